@@ -1,18 +1,25 @@
 """Do the rows vary more than multinomial counts would?"""
 
+import math
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, lambertw
+from scipy.special import chdtrc, ndtr
 
 from polya._core.estimators import Options, estimate, informative
 from polya._core.loglik import log_likelihood
+from polya._core.profile import Profile
 from polya._core.simulation import simulate
 from polya._core.tallies import Tallies
 from polya._core.types import Array
 from polya._inference.fitted import Fitted
 from polya._inference.intervals import rho_profile
 from polya._inference.testing import TestResult, resampled_pvalue, resamples, whole_rows
+
+# Beyond these degrees of freedom, x is so near 1 that rounding it costs more than the normal approximation does.
+_NORMAL_FROM = 1e12
+# A difference of log-likelihoods that is this small beside them has lost too many digits.
+_CANCELS = 1e-8
 
 
 def test_overdispersion(fitted: Fitted, n_resamples: int | None, rng: Any) -> TestResult:
@@ -26,6 +33,9 @@ def test_overdispersion(fitted: Fitted, n_resamples: int | None, rng: Any) -> Te
         ratios = np.concatenate([_likelihood_ratio(batch, options)[0] for batch in tables])
         method = f"parametric bootstrap, {n_resamples:,} tables"
         return TestResult(float(statistic[0]), resampled_pvalue(statistic[0], ratios), method)
+    cancels = statistic[0] < -_CANCELS * log_likelihood(tallies, null, np.zeros(1))[0]
+    if cancels and (profile := rho_profile(fitted, adjusted=False)) is not None:
+        statistic[0] = _profile_ratio(profile)
     return TestResult(float(statistic[0]), _adjusted_pvalue(fitted), "adjusted likelihood ratio")
 
 
@@ -36,6 +46,18 @@ def _likelihood_ratio(tallies: Tallies, options: Options) -> tuple[Array, Array]
     return np.where(free.theta > 0, np.maximum(ratio, 0), 0.0), null.proportions
 
 
+def _profile_ratio(profile: Profile) -> float:
+    """Twice the rise from rho = 0 to the highest peak. With very many rows, only the score keeps a small rise."""
+    null, ratio = profile.height(0.0), 0.0
+    for v, height in profile.peaks():
+        rise = height - null
+        if v > 0 and abs(rise) < _CANCELS * abs(null):
+            nodes, weights = np.polynomial.legendre.leggauss(12)
+            rise = v / 2 * float(weights @ [profile.score(v / 2 * (1 + node)) for node in nodes])
+        ratio = max(ratio, 2 * rise)
+    return float(ratio)
+
+
 def _adjusted_pvalue(fitted: Fitted) -> float:
     """Treat the Cox-Reid likelihood ratio as that of a normal variance, whose law is known for few rows too.
 
@@ -44,7 +66,7 @@ def _adjusted_pvalue(fitted: Fitted) -> float:
     fixed = fitted.options.proportions
     if (profile := rho_profile(fitted)) is None:
         return 1.0
-    ratio = 2 * (max(height for _, height in profile.peaks()) - profile.height(0.0))
+    ratio = _profile_ratio(profile)
     if ratio <= 1e-9:
         return 1.0
     # Deep rows say most about rho, so they count for more.
@@ -52,6 +74,18 @@ def _adjusted_pvalue(fitted: Fitted) -> float:
     say = totals * (totals - 1.0)
     effective_rows = float((rows @ say) ** 2 / (rows @ say**2))
     freedom = max(effective_rows - (fixed is None), 1) * (np.count_nonzero(fitted.proportions) - 1)
-    level = 1 + ratio / freedom
-    x = level + np.log(level) if level > 500 else -lambertw(-np.exp(-level), -1).real
-    return float(chdtrc(freedom, freedom * x))
+    return variance_ratio_pvalue(ratio, freedom)
+
+
+def variance_ratio_pvalue(ratio: float, freedom: float) -> float:
+    """The upper tail of chi-square on f degrees of freedom at f·x, where x > 1 solves f·(x − 1 − log x) = ratio."""
+    if freedom > _NORMAL_FROM:
+        # Barndorff-Nielsen's r*, whose correction to the signed root is a sixth of the skewness.
+        return float(ndtr(-math.sqrt(ratio) - math.sqrt(2 / freedom) / 3))
+    # Lambert's W gives x, but from an argument that rounds to its branch point when the ratio is small beside f.
+    # So Newton's method finds x − 1. The function is convex and the start an upper bound, so five steps are enough.
+    level = ratio / freedom
+    excess = level + math.sqrt(2 * level)
+    for _ in range(5):
+        excess -= (excess - math.log1p(excess) - level) * (1 + 1 / excess)
+    return float(chdtrc(freedom, freedom + freedom * excess))

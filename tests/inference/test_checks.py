@@ -1,5 +1,6 @@
 """Outliers, the test of overdispersion and the test of fit."""
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import polya
+from polya._inference.overdispersion import variance_ratio_pvalue
 from tests.benchmarks.calibration import goodness_rate, overdispersion_rate
 from tests.tables import BY_STATUS, SAXONY, SMALL, draw, small
 
@@ -59,6 +61,38 @@ def test_saxony_is_overdispersed_and_fits():
 @pytest.mark.parametrize("proportions", [[0.3, 0.7], [0.1, 0.2, 0.3, 0.4]])
 def test_the_overdispersion_test_is_calibrated_for_uneven_totals(proportions):
     assert 0.02 <= overdispersion_rate(proportions, np.resize([5, 200], 20), 400) <= 0.07
+
+
+@pytest.mark.parametrize("rows", [1e10, 1e13, 1e16, 1e20])
+def test_slight_overdispersion_in_very_many_rows(rows):
+    x, a = np.arange(11), 1.3 * rows**0.5
+    with mpmath.workdps(50):
+        mass = [
+            mpmath.binomial(10, k) * mpmath.rf(a, k) * mpmath.rf(a, 10 - k) / mpmath.rf(2 * a, 10) for k in range(11)
+        ]
+    test = polya.fit(np.c_[x, 10 - x], weights=rows * np.array(mass, float)).test_overdispersion()
+    # Each of a row's 45 pairs of draws has an information of 1 about rho.
+    z = np.sqrt(45 * rows) / (1 + 2 * a)
+    assert (test.statistic, test.pvalue) == pytest.approx((z**2, stats.norm.sf(z)), rel=1e-3)
+
+
+@pytest.mark.parametrize("freedom", [1, 2.5, 40, 1e4, 1e7, 1e10, 1e12, 2e12, 1e20, 1e40])
+@pytest.mark.parametrize("ratio", [1e-9, 0.01, 6.66, 100, 1200])
+def test_the_p_value_of_a_variance_ratio_against_mpmath(ratio, freedom):
+    with mpmath.workdps(70):
+        shape = mpmath.mpf(freedom) / 2
+        edge = -shape * mpmath.lambertw(-mpmath.exp(-1 - ratio / (2 * shape)), -1).real
+        log_density = (shape - 1) * mpmath.log(edge) - edge - mpmath.loggamma(shape)
+        scale = mpmath.sqrt(shape) / (1 + mpmath.sqrt(ratio)) + 1
+
+        def relative_density(t):
+            with mpmath.workdps(70):
+                return mpmath.exp((shape - 1) * mpmath.log1p(t * scale / edge) - t * scale)
+
+        with mpmath.workdps(15):
+            area = mpmath.quad(relative_density, [0, 1, 10, mpmath.inf])
+        wanted = float(mpmath.exp(log_density) * scale * area)
+    assert variance_ratio_pvalue(ratio, freedom) == pytest.approx(wanted, rel=1e-8, abs=0)
 
 
 def test_the_bootstrap_agrees_with_the_formula():
