@@ -19,8 +19,7 @@ from polya._core.estimators import (
     status_codes,
 )
 from polya._core.loglik import log_likelihood
-from polya._core.profile import Profile, tell_of_theta
-from polya._core.tallies import Tallies
+from polya._core.shared_rho import shared_theta
 from polya._core.types import Array
 from polya._data import partitions
 from polya._data.groups import position_of
@@ -57,14 +56,16 @@ def fit_by(
     """Fit each group as `polya.fit` would, all in one batch. No group can stop the others.
 
     `by` is a column or index level, a list of them, or an array of labels. Rows may come in any order, and those
-    with a missing key form a group of their own. `rho="shared"` estimates one rho for all groups, adjusted for the
-    proportions that each estimates (Cox-Reid). `progress` shows a bar. The rest is as in `polya.fit`.
+    with a missing key form a group of their own. `rho="shared"` estimates one rho for all groups, by an analysis
+    of variance that holds however few counts each has; with `proportions`, by maximum likelihood. `progress` shows a
+    bar. The rest is as in `polya.fit`.
     """
     shared = isinstance(rho, str) and rho == "shared"
     if shared and method == "moments":
-        raise ValueError("rho='shared' is estimated from the likelihood. Use the default method.")
+        raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
     settings = Settings(method, proportions, None if shared else rho, None, accelerate, max_iter)
-    request = Request(Selection(columns, successes, trials, failures, weights), True, by, method == "moments")
+    squares = method == "moments" or (shared and proportions is None)
+    request = Request(Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares)
     on_workers = is_dask(data) and not shared
     if on_workers:
         reading, waiting = partitions.read_and_map(data, request, partial(_estimate_share, settings))
@@ -72,7 +73,7 @@ def fit_by(
         reading = read(data, request)
     options = settings.options(reading)
     if shared:
-        theta, error = _shared_theta(reading.tallies, options.proportions)
+        theta, error = shared_theta(reading.tallies, options.proportions)
         options = replace(options, theta=theta, shared_error=error)
     with progress_bar(progress, reading.tallies.n_groups, "groups") as advance:
         estimates = _gather(waiting, advance) if on_workers else estimate(reading.tallies, options, advance=advance)
@@ -95,17 +96,6 @@ def _gather(waiting: list[Callable[[], Estimates]], advance: Callable[[int], obj
     return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _shared_theta(tallies: Tallies, fixed: Array | None) -> tuple[float, float]:
-    """The estimate and its standard error."""
-    useful = tell_of_theta(tallies, fixed)
-    if useful.any() and not tallies.excess[useful].any():
-        # Any row that mixes categories rules out rho = 1, even one that is alone in its group.
-        useful |= tallies.excess > 0
-    if not useful.any():
-        return np.nan, np.nan
-    return Profile(tallies.take(np.flatnonzero(useful)), fixed).maximum()
-
-
 def _describe_shared(options: Options) -> str:
     assert options.theta is not None
     if np.isnan(options.theta):
@@ -113,7 +103,7 @@ def _describe_shared(options: Options) -> str:
     text = number(float(rho_of(np.array(options.theta))))
     if options.shared_error and options.shared_error > 0:
         text += f" (std error {number(options.shared_error / (1 + options.theta) ** 2)})"
-    return text + ", Cox-Reid adjusted" * (options.proportions is None)
+    return text + ", allowing for each group's own proportions" * (options.proportions is None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -6,8 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import polya
+from polya._core.shared_rho import _Anova
+from polya._core.simulation import tally_tables
 from tests.tables import BY_STATUS, TWO_PEAKS, count_tables, draw, small
 
 OPTIONS = [
@@ -42,7 +46,8 @@ def test_each_group_equals_a_fit_of_its_own(options):
             [own.rho, own.concentration, own.loglik],
         )
         assert_allclose(frame.loc[key, "alpha_b_std_error"], own.std_error["b"], rtol=1e-6)
-        pd.testing.assert_frame_equal(fits[key].tidy(), own.tidy(), rtol=1e-6)
+        columns = ["parameter", "category", "estimate", "std_error"]
+        pd.testing.assert_frame_equal(fits[key].tidy()[columns], own.tidy()[columns], rtol=1e-6)
     assert (fits.status["empty"], fits["empty"].status) == ("empty", "empty")
     assert fits.alpha.loc["empty"].isna().all()
     assert "no counts" in repr(fits["empty"])
@@ -105,6 +110,86 @@ def test_a_shared_rho_is_nearly_unbiased_with_three_rows_a_group(rho, spread):
     assert frame["rho"].nunique() == 1
     assert frame["rho"].iloc[0] == pytest.approx(rho, rel=0.15)
     assert abs(frame["rho"].iloc[0] - rho) < 4 * frame["rho_std_error"].iloc[0] < rho / 2
+
+
+def grouped_rows(rng, proportions, totals, rho):
+    """Counts and their groups, for (groups, K) proportions and (groups, rows) totals."""
+    by = np.repeat(np.arange(len(totals)), totals.shape[1])
+    gammas = rng.gamma(proportions[by] * (1 / rho - 1))
+    return rng.multinomial(totals.ravel(), gammas / gammas.sum(axis=1, keepdims=True)), by
+
+
+def shared(rows, by, **options):
+    """The shared rho and its standard error."""
+    tidy = polya.fit_by(rows, by, rho="shared", **options)[0].tidy()
+    return tidy[["estimate", "std_error"]].iloc[-1].to_numpy()
+
+
+@pytest.mark.parametrize("totals", [(2, 2), (3, 3, 3), (1, 2)])
+def test_a_shared_rho_is_consistent_with_very_few_counts_a_group(totals):
+    rng = np.random.default_rng(0)
+    rho, error = shared(*grouped_rows(rng, rng.dirichlet([1, 1], 30_000), np.tile(totals, (30_000, 1)), 0.1))
+    assert abs(rho - 0.1) < 3 * error < 0.03
+
+
+@pytest.mark.parametrize("totals", [(2, 2), (1, 3), (1, 2, 4)])
+@pytest.mark.parametrize(("width", "rho"), [(2, 0.1), (3, 0.6)])
+def test_a_shared_rho_is_exact_when_each_outcome_has_its_expected_frequency(totals, width, rho):
+    """No sampling error is left, so any miss is the bias that more groups would not remove."""
+    alpha = np.array([0.1, 0.9] if width == 2 else [0.1, 0.2, 0.7]) * (1 / rho - 1)
+    rows = [[x for x in itertools.product(range(n + 1), repeat=width) if sum(x) == n] for n in totals]
+    tables = np.array(list(itertools.product(*rows)))
+    chance = stats.dirichlet_multinomial.pmf(tables, alpha, np.array(totals)).prod(axis=1)
+    anova = _Anova.of(tally_tables(tables, squares=True), np.ones(len(tables), bool))
+    between, within = chance @ anova.between, chance @ anova.within
+    assert_allclose(between / (between + within), rho, rtol=1e-11)
+
+
+def test_a_shared_rho_of_one_group_is_the_intraclass_correlation():
+    x, n = np.array([1, 7, 3, 12, 0]), np.array([10, 12, 5, 30, 8])
+    draws = [np.arange(total) < count for count, total in zip(x, n, strict=True)]
+    f, typical = stats.f_oneway(*draws).statistic, (n.sum() - n @ n / n.sum()) / 4
+    assert shared(np.c_[x, n - x], np.zeros(5, int))[0] == pytest.approx((f - 1) / (f - 1 + typical), rel=1e-10)
+
+
+@pytest.mark.parametrize(("groups", "width"), [(4, 2), (60, 2), (6, 100)])
+def test_the_error_of_a_shared_rho_is_its_spread(groups, width):
+    rng, results = np.random.default_rng(0), []
+    for _ in range(150):
+        proportions = rng.dirichlet(5 * width / np.arange(1, width + 1), groups)
+        results.append(shared(*grouped_rows(rng, proportions, rng.integers(50, 500, (groups, 5)), 0.03)))
+    rho, error = np.transpose(results)
+    assert rho.mean() == pytest.approx(0.03, rel=0.1)
+    assert np.nanmean(error) == pytest.approx(rho.std(), rel=0.25)
+
+
+def test_one_deep_group_does_not_decide_a_shared_rho():
+    rng = np.random.default_rng(0)
+    rows, by = grouped_rows(rng, rng.dirichlet([2, 2], 500), np.full((500, 3), 30), 0.1)
+    twins = [(10**12, 10**12)] * 2
+    assert shared([*rows, *twins], np.r_[by, 500, 500])[0] == pytest.approx(0.1, rel=0.1)
+
+
+def test_a_shared_rho_from_weights_and_from_chunks():
+    rng = np.random.default_rng(0)
+    rows, by = grouped_rows(rng, rng.dirichlet([1, 2, 3], 40), rng.integers(1, 30, (40, 3)), 0.2)
+    times = rng.integers(0, 4, len(rows))
+    table = pd.DataFrame(rows, columns=["a", "b", "c"]).assign(site=by).loc[np.repeat(np.arange(len(rows)), times)]
+    wanted = shared(table, "site")
+    assert_allclose(shared(rows, by, weights=times), wanted, rtol=1e-9)
+    assert_allclose(shared((table[start::7] for start in range(7)), "site"), wanted, rtol=1e-9)
+
+
+@pytest.mark.parametrize("weight", [0.4, 0.6, 1.5, 1e12])
+def test_a_shared_rho_with_fractional_or_huge_weights(weight):
+    rows = [(900, 100), (2, 8), (5, 5), (30, 2), (1, 9), (6, 14)]
+    fits = polya.fit_by(rows, np.arange(6) // 3, weights=np.full(6, weight), rho="shared")
+    assert np.isfinite(fits.loglik).all()
+
+
+@pytest.mark.parametrize("rows", [[(1, 10**14), (2, 0)], [(3000, 3 * 10**14), (3, 2 * 10**14)]])
+def test_a_shared_rho_has_an_error_where_one_category_holds_nearly_all(rows):
+    assert (shared(rows, np.zeros(2, int)) > 0).all()
 
 
 def test_a_shared_rho_with_fixed_proportions_is_the_pooled_fit():
