@@ -97,8 +97,8 @@ def shrinkage(
 
 
 def profile(fit: Fit, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """The profile log-likelihood of rho, and the adjusted one that gives `fit.rho_interval()`."""
-    drop = intervals.normal_quantile(confidence_level) ** 2 / 2
+    """The profile log-likelihood of rho, and the adjusted one, which the dotted line cuts at `fit.rho_interval()`."""
+    drop = intervals.profile_drop(fit._uncertainty, confidence_level)
     plain, adjusted = (intervals.rho_profile(fit._fitted, adjusted) for adjusted in (False, True))
     if plain is None or adjusted is None:
         raise ValueError("There is no profile to plot: these data say nothing about rho.")

@@ -55,3 +55,10 @@ def test_efficiency_and_criteria():
     assert_allclose(ax.lines[-1].get_ydata(), polya.crlb([2, 5], 10)[0, 0] / np.array([1, 10, 400]))
     selection = small().polya.select_mixture([1, 2], rng=0)
     assert_allclose(selection.plot().lines[0].get_ydata(), 2 * selection.table["laplace"])
+
+
+def test_the_profile_is_cut_at_the_robust_interval():
+    fit = polya.datasets.rodents().polya.fit()
+    _, adjusted, cut = polya.plot.profile(fit).lines
+    assert cut.get_ydata()[0] < -stats.chi2.ppf(0.95, 1) / 2
+    assert_allclose(np.interp(fit.rho_interval(), *adjusted.get_data()), cut.get_ydata(), atol=0.01)

@@ -67,16 +67,16 @@ class Covariance:
 
     def of_proportions(self) -> Array:
         """(G, K) variances."""
-        return self._at_known_theta() + _times(self.drift**2, self.of_theta[:, None])
+        return self.at_known_theta() + _times(self.drift**2, self.of_theta[:, None])
 
     def of_alpha(self) -> Array:
         """(G, K) variances; infinite at rho = 0."""
-        spread = self._at_known_theta() + _times(self._lever() ** 2, self.of_theta[:, None])
+        spread = self.at_known_theta() + _times(self.lever() ** 2, self.of_theta[:, None])
         return _times(spread, concentration_of(self.theta)[:, None] ** 2)
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
-        lever = self._lever()[0]
+        lever = self.lever()[0]
         if np.isinf(self.of_theta[0]) or self.theta[0] == 0:
             return _times(np.outer(self.proportions[0], self.proportions[0]), np.array(np.inf))
         matrix = self._matrix_at_known_theta()
@@ -90,17 +90,18 @@ class Covariance:
         inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(drift, drift), variance)
         return _bordered(inner, _times(drift, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
 
-    def _lever(self) -> Array:
+    def lever(self) -> Array:
         """theta times the derivative of alpha in theta."""
         return self.drift - _times(self.proportions, concentration_of(self.theta)[:, None])
 
-    def _at_known_theta(self) -> Array:
+    def at_known_theta(self) -> Array:
+        """(G, K) variances of the proportions."""
         return self.softness * (sum_of_others(self.softness) / (self.softness.sum(axis=1, keepdims=True) + TINY))
 
     def _matrix_at_known_theta(self) -> Array:
         softness = self.softness[0]
         matrix = np.outer(-softness / (softness.sum() + TINY), softness)
-        np.fill_diagonal(matrix, self._at_known_theta()[0])
+        np.fill_diagonal(matrix, self.at_known_theta()[0])
         return matrix
 
 

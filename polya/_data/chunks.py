@@ -33,9 +33,7 @@ def read_chunks(chunks: Iterator[Any], request: Request) -> Reading:
     if not rows:
         raise CountsError("There are no counts: the iterator gave no rows. An iterator can be read only once.")
     selection = settle_pieces(opening, request)
-    reading = fold(
-        _readings(chain(opening, chunks), selection, request), Reading.join, lambda piece: piece.tallies.size
-    )
+    reading = fold(_readings(chain(opening, chunks), selection, request), Reading.join, lambda piece: piece.size)
     for argument in request.row_arguments:
         if _by_position(argument, reading.labelled) and len(argument) != reading.footer.rows:
             raise CountsError(f"An array of {len(argument):,} values was given for {reading.footer.rows:,} rows.")
@@ -75,6 +73,8 @@ def _readings(pieces: Iterator[Any], selection: Selection, request: Request) -> 
         if getattr(piece, "shape", (1,))[:1] != (0,):
             reading = read_piece(piece, number, selection, request, start)
             start += reading.footer.rows
+            if request.sample_after is not None and reading.sample is not None:
+                request = replace(request, sample_after=request.sample_after.plus(reading.sample.seen))
             yield reading
 
 

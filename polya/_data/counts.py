@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polya._core.block import Block
+from polya._core.row_sample import Sampler
 from polya._core.tallies import Tallies, add, tally
 from polya._core.types import Array
 from polya._data import strays, values
@@ -97,8 +98,10 @@ class Counts:
         rows = np.flatnonzero(filled)
         return block.take(rows), None if weights is None else weights[rows], rows
 
-    def tally(self, squares: bool = False, group: Array | None = None, n_groups: int = 1) -> tuple[Tallies, Footer]:
-        """The footer is left to the caller to check, since more rows may follow."""
+    def tally(
+        self, squares: bool = False, group: Array | None = None, n_groups: int = 1, sampler: Sampler | None = None
+    ) -> tuple[Tallies, Footer]:
+        """The footer is left to the caller to check, since more rows may follow. `sampler` is shown every block."""
         footers = []
 
         def pieces() -> Iterator[Tallies]:
@@ -107,6 +110,8 @@ class Counts:
                 piece = tally(block, weights, None if group is None else group[rows], n_groups, squares)
                 plain = piece if weights is None and group is None else None
                 footers.append(Footer.of(block, self.table.index, rows.start, plain))
+                if sampler is not None:
+                    sampler.add(block, weights, piece)
                 yield piece
 
         tallies = add(pieces())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._core.row_sample import RowSample, Sampler, Seen
 from polya._core.tallies import Tallies, pool
 from polya._data.counts import Counts, require_counts
 from polya._data.footer import Footer
@@ -23,6 +24,7 @@ class Request:
     grouped: bool = False
     by: Any = None
     squares: bool = False
+    sample_after: Seen | None = None  # to keep a sample of rows: how much of the table precedes them
 
     @property
     def row_arguments(self) -> list[Any]:
@@ -49,14 +51,17 @@ class Reading:
     keys: pd.Index | None
     footer: Footer
     labelled: bool
+    sample: RowSample | None = None
 
     @classmethod
     def of(cls, counts: Counts, request: Request) -> "Reading":
         codes, keys = groups_of(counts.table, request.by) if request.grouped else (None, None)
         n_groups = 1 if keys is None else len(keys)
         require_room(n_groups, len(counts.source.names))
-        tallies, footer = counts.tally(request.squares, codes, n_groups)
-        return cls(counts.selection.without_rows(), tallies, keys, footer, counts.table.labelled)
+        sampler = None if request.sample_after is None else Sampler(request.sample_after)
+        tallies, footer = counts.tally(request.squares, codes, n_groups, sampler)
+        sample = None if sampler is None else sampler.sample()
+        return cls(counts.selection.without_rows(), tallies, keys, footer, counts.table.labelled, sample)
 
     @classmethod
     def join(cls, pieces: list["Reading"]) -> "Reading":
@@ -68,7 +73,13 @@ class Reading:
             require_room(len(keys), first.tallies.n_categories)
         tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
         footer = sum((piece.footer for piece in pieces[1:]), first.footer)
-        return cls(first.selection, tallies, keys, footer, first.labelled)
+        samples = [piece.sample for piece in pieces if piece.sample is not None]
+        return cls(first.selection, tallies, keys, footer, first.labelled, RowSample.join(samples) if samples else None)
+
+    @property
+    def size(self) -> int:
+        """Roughly, the memory held, in entries of the tallies. A sampled count takes far less than one."""
+        return self.tallies.size + (0 if self.sample is None else self.sample.counts.size // 8)
 
     def finished(self) -> "Reading":
         """Make the checks that need every row."""

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polya._core.estimators import STATUSES, Options, alpha_of, concentration_of, rho_of, status_codes
 from polya._core.loglik import log_likelihood
+from polya._core.row_sample import RowSample
 from polya._core.tallies import Tallies
 from polya._core.types import Array
 from polya._data.counts import Counts
@@ -33,6 +35,11 @@ class Fitted:
     n_iter: int
     converged: bool
     rows: int | None = None  # all that were read, with counts or without
+    sample: RowSample | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Repeated rows are saved once. Merging them any sooner would slow every fit."""
+        return self.__dict__ | {"sample": None if self.sample is None else self.sample.merged()}
 
     @property
     def categories(self) -> pd.Index:
@@ -63,6 +70,13 @@ class Fitted:
     def totals(self) -> tuple[Array, Array]:
         """The distinct row totals, and the rows with each."""
         return self.tallies.entries(self.tallies.n_categories)
+
+    @property
+    def design_effect(self) -> float:
+        totals, rows = self.totals
+        if not len(totals):
+            return np.nan
+        return 1.0 if totals[-1] == 1 else float(1 + self.rho * (rows @ (totals * (totals - 1.0))) / (rows @ totals))
 
     @property
     def status(self) -> str:

@@ -15,6 +15,7 @@ from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import ByCategory, DirichletMultinomial
 from polya._distributions.labels import Labels
 from polya._inference.fitted import Fitted
+from polya._inference.robust import Uncertainty
 
 Parametrization = Literal["alpha", "rho"]
 
@@ -135,11 +136,17 @@ def bound_of_fit(fitted: Fitted, parametrization: str) -> pd.DataFrame:
     return _labelled(_matrix(_within_model(information, fitted), parametrization), fitted, parametrization)
 
 
-def covariance_of_fit(fitted: Fitted, parametrization: str) -> pd.DataFrame:
+def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str) -> pd.DataFrame:
+    fitted = uncertainty.fitted
+    if kind not in ("observed", "robust"):
+        raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
     if fitted.options.method == "moments":
         raise ValueError("The method of moments gives no standard errors. Fit with the default method for those.")
-    information = _at_fit(fitted, "The covariance", "observed", parametrization)
-    matrix = _matrix(_within_model(information, fitted), parametrization)
+    _check_matrix(len(fitted.proportions), parametrization)
+    fitted.require("The covariance")
+    matrix = (
+        uncertainty.matrix(parametrization) if kind == "robust" else _matrix(uncertainty.covariance, parametrization)
+    )
     if fitted.options.proportions is None:
         absent = np.flatnonzero(fitted.proportions[: None if parametrization == "alpha" else -1] == 0)
         matrix[absent] = matrix[:, absent] = np.nan

@@ -14,6 +14,7 @@ from polya._core.profile import Profile, tell_of_theta
 from polya._core.tallies import Tallies
 from polya._core.types import Array
 from polya._inference.fitted import Fitted
+from polya._inference.robust import Uncertainty
 
 TIDY_COLUMNS = ["parameter", "category", "estimate", "std_error", "conf_low", "conf_high"]
 
@@ -70,44 +71,80 @@ def rho_profile(fitted: Fitted, adjusted: bool = True) -> Profile | None:
     return Profile(fitted.tallies, fixed, adjusted) if tell_of_theta(fitted.tallies, fixed)[0] else None
 
 
-def theta_interval(fitted: Fitted, confidence_level: float) -> tuple[float, float]:
+def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
+    """NaN wherever the observed information's `errors` are."""
+    fitted = uncertainty.fitted
+    if not _has_intervals(fitted):
+        return errors
+    robust, stretch = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
+    alpha, proportions = (
+        np.where(np.isnan(plain), np.nan, np.sqrt(variance))
+        for plain, variance in ((errors.alpha, robust.alpha), (errors.proportions, robust.proportions))
+    )
+    return StandardErrors(alpha, proportions, errors.concentration * stretch, errors.rho * stretch)
+
+
+def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
+    """The fall of the adjusted profile that ends rho's interval."""
+    if not _has_intervals(uncertainty.fitted):
+        return normal_quantile(confidence_level) ** 2 / 2
+    return uncertainty.drop(tail_probability(confidence_level))
+
+
+def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
+    fitted = uncertainty.fitted
     z, options = normal_quantile(confidence_level), fitted.options
     if options.shared_error is not None and 0 < fitted.theta < np.inf:
         factor = math.exp(min(z * options.shared_error / fitted.theta, 700))
         return fitted.theta / factor, fitted.theta * factor
     if options.theta is not None:
         return (fitted.theta, fitted.theta) if options.shared_error is None else (np.nan, np.nan)
-    if (profile := rho_profile(fitted)) is None:
+    if (profile := uncertainty.profile) is None:
         return 0.0, np.inf
-    low, high = profile.interval(z**2 / 2)
+    low, high = profile.interval(profile_drop(uncertainty, confidence_level))
     # With many categories and few rows, the adjustment can shift the interval past the estimate itself.
     return min(low, fitted.theta), max(high, fitted.theta)
 
 
-def rho_interval(fitted: Fitted, confidence_level: float) -> tuple[float, float]:
-    fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
-    if fitted.options.method == "moments":
+def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
+    uncertainty.fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
+    if uncertainty.fitted.options.method == "moments":
         raise ValueError("The method of moments gives no intervals. Fit with the default method for those.")
-    low, high = rho_of(np.array(theta_interval(fitted, confidence_level))).tolist()
+    low, high = rho_of(np.array(theta_interval(uncertainty, confidence_level))).tolist()
     return low, high
 
 
-def tidy(fitted: Fitted, errors: StandardErrors, confidence_level: float) -> pd.DataFrame:
-    z = normal_quantile(confidence_level) * np.array([[-1], [1]])
-    alpha, p, width = fitted.alpha, fitted.proportions, len(fitted.proportions)
-    has_interval = fitted.options.method != "moments" and fitted.status != "empty"
-    thetas = np.array(theta_interval(fitted, confidence_level) if has_interval else (np.nan, np.nan))
-    with np.errstate(all="ignore"):
-        # Symmetric in log alpha and in logit p, so that they stay inside their ranges.
-        alpha_ends = np.where(errors.alpha == 0, alpha, alpha * np.exp(z * errors.alpha / alpha))
-        logits = np.log(p / (1 - p)) + z * errors.proportions / (p * (1 - p))
-        proportion_ends = np.where(errors.proportions == 0, p, expit(logits))
-        ends = np.column_stack([alpha_ends, proportion_ends, 1 / thetas[::-1], rho_of(thetas)])
+def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> pd.DataFrame:
+    fitted, tail = uncertainty.fitted, tail_probability(confidence_level)
+    width = len(fitted.proportions)
+    ends = np.full((2, 2 * width + 2), np.nan)
+    if _has_intervals(fitted):
+        thetas = np.array(theta_interval(uncertainty, confidence_level))
+        with np.errstate(all="ignore"):
+            ends = np.column_stack([*_category_ends(uncertainty, errors, tail), 1 / thetas[::-1], rho_of(thetas)])
     columns = (
         ["alpha"] * width + ["proportion"] * width + ["concentration", "rho"],
         pd.Series([*fitted.categories, *fitted.categories, None, None], dtype=object),
-        np.concatenate([alpha, p, [fitted.concentration, fitted.rho]]),
+        np.concatenate([fitted.alpha, fitted.proportions, [fitted.concentration, fitted.rho]]),
         np.concatenate([values.ravel() for values in errors]),
         *ends,
+        np.concatenate([values.ravel() for values in robust_errors(uncertainty, errors)]),
     )
-    return pd.DataFrame(dict(zip(TIDY_COLUMNS, columns, strict=True)))
+    return pd.DataFrame(dict(zip([*TIDY_COLUMNS, "robust_std_error"], columns, strict=True)))
+
+
+def _has_intervals(fitted: Fitted) -> bool:
+    return fitted.options.method != "moments" and fitted.status != "empty"
+
+
+def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, tail: float) -> tuple[Array, Array]:
+    """(2, K) each, on the scales of log alpha and logit p, so that they stay inside their ranges."""
+    fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
+    alpha, p = fitted.alpha, fitted.proportions
+    of_alpha, of_p = (
+        np.where(np.isnan(plain), np.nan, margin)
+        for plain, margin in zip(errors[:2], uncertainty.margins(tail), strict=True)
+    )
+    alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
+    p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))
+    return np.where(of_alpha == 0, alpha, alpha_ends), np.where(of_p == 0, p, p_ends)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from polya import plot
 from polya._core.estimators import estimate
+from polya._core.row_sample import Seen
 from polya._data.counts import Counts
 from polya._data.reading import Reading, Request
 from polya._data.routes import read
@@ -20,6 +21,7 @@ from polya._inference import goodness, information, intervals, outliers, overdis
 from polya._inference.fitted import FIX_RHO, Fitted
 from polya._inference.information import Parametrization
 from polya._inference.posterior import Posterior
+from polya._inference.robust import Uncertainty
 from polya._models.fit_summary import summarise
 from polya._models.scored import Scored
 from polya._models.settings import Method, Settings
@@ -71,7 +73,7 @@ def fit(
     """
     settings = Settings(method, proportions, rho, start, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
-    return fit_reading(read(data, Request(selection, squares=method == "moments")), settings)
+    return fit_reading(read(data, Request(selection, squares=method == "moments", sample_after=Seen())), settings)
 
 
 def fit_reading(reading: Reading, settings: Settings) -> "Fit":
@@ -88,6 +90,7 @@ def fit_reading(reading: Reading, settings: Settings) -> "Fit":
         int(n_iter),
         bool(converged),
         reading.footer.rows,
+        reading.sample,
     )
     return Fit(fitted)
 
@@ -98,7 +101,7 @@ def remedy(settings: Settings) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Scored):
-    """The result of `polya.fit`. It keeps tallies of the data, not the rows.
+    """The result of `polya.fit`. It keeps tallies of the data, and a bounded sample of the rows.
 
     Methods that take `data` pick the columns that the fit did, by label, and keep the index. To pick others,
     give them `columns=`, or `successes=` with `trials=` or `failures=`.
@@ -130,6 +133,11 @@ class Fit(Scored):
     def rho(self) -> float:
         """1 / (1 + concentration): the correlation of two draws in one row. 0 is the multinomial."""
         return self._fitted.rho
+
+    @property
+    def design_effect(self) -> float:
+        """The variance of the pooled proportions under the fitted model, over that under the multinomial."""
+        return self._fitted.design_effect
 
     @property
     def loglik(self) -> float:
@@ -167,16 +175,26 @@ class Fit(Scored):
         return summarise(self._fitted, self.tidy(), self._scores())
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
-        """A row for each alpha and proportion, the concentration and rho, with standard errors and intervals."""
-        return intervals.tidy(self._fitted, self._errors, confidence_level)
+        """A row for each alpha and proportion, the concentration and rho, with standard errors and intervals.
+
+        `std_error` is from the observed information. `robust_std_error` and the intervals also hold where the rows
+        are no Dirichlet-multinomial, so long as they are independent.
+        """
+        return intervals.tidy(self._uncertainty, self._errors, confidence_level)
 
     def rho_interval(self, *, confidence_level: float = 0.95) -> tuple[float, float]:
-        """(low, high) from the profile likelihood, adjusted for the proportions that were estimated."""
-        return intervals.rho_interval(self._fitted, confidence_level)
+        """(low, high) from the profile likelihood, adjusted for the proportions and widened by the sandwich."""
+        return intervals.rho_interval(self._uncertainty, confidence_level)
 
-    def cov(self, *, parametrization: Parametrization = "alpha") -> pd.DataFrame:
-        """The covariance of the estimates, from the observed information."""
-        return information.covariance_of_fit(self._fitted, parametrization)
+    def cov(
+        self, kind: Literal["observed", "robust"] = "observed", *, parametrization: Parametrization = "alpha"
+    ) -> pd.DataFrame:
+        """The covariance of the estimates.
+
+        "observed" is the inverse of the observed information. "robust" has the squares of `tidy()`'s
+        `robust_std_error` on its diagonal, and the correlations of the sandwich.
+        """
+        return information.covariance_of_fit(self._uncertainty, kind, parametrization)
 
     def fisher_information(
         self,
@@ -237,6 +255,10 @@ class Fit(Scored):
     @cached_property
     def _errors(self) -> intervals.StandardErrors:
         return intervals.standard_errors(self._fitted.tallies, *self._fitted.point, self._fitted.options)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._fitted)
 
     def _counts(self, data: Any, named: dict[str, Any], weighted: bool = False) -> Counts:
         return Counts.like(data, self._fitted.selection, named, weighted)

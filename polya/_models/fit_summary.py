@@ -5,8 +5,10 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from polya._core.estimators import shares
 from polya._data.selection import Selection
 from polya._data.sources import Argument
+from polya._inference import misfit
 from polya._inference.fitted import Fitted
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
 
@@ -15,6 +17,7 @@ METHOD_NAMES = {
     "fixed-point": "maximum likelihood (Minka's fixed point)",
     "moments": "method of moments",
 }
+_MOST_NAMED = 3
 
 
 def model_name(n_categories: int) -> str:
@@ -54,13 +57,9 @@ def summarise(fitted: Fitted, tidy: pd.DataFrame, scores: str) -> Summary:
     if fitted.status == "empty":
         return Summary.of(title, facts, [], ["This group has no counts, so nothing can be estimated."])
     facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
+    if fitted.options.method != "moments":
+        facts["Intervals"] = _intervals(fitted)
     return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(fitted, tidy))
-
-
-def design_effect(fitted: Fitted) -> float:
-    """The variance of the pooled proportions, over what it would be under the multinomial."""
-    totals, rows = fitted.totals
-    return float(1 + fitted.rho * (rows @ (totals * (totals - 1.0))) / (rows @ totals))
 
 
 def _rows(fitted: Fitted) -> str:
@@ -88,28 +87,45 @@ def _method(fitted: Fitted) -> str:
     return METHOD_NAMES[options.method] + (f", with {' and '.join(held)} held fixed" if held else "")
 
 
+def _intervals(fitted: Fitted) -> str:
+    if fitted.sample is None:
+        return (
+            "the model's, not robust: fit_by keeps no rows. They are too narrow if the model is off. "
+            "For robust ones, call fit on this group's rows"
+        )
+    return "robust, as are the standard errors"
+
+
 def _categories(fitted: Fitted, tidy: pd.DataFrame) -> Grid:
     width, caption = len(fitted.categories), ""
     shown = np.arange(width)
     if width > MOST_ROWS:
         shown = np.argsort(-fitted.proportions, kind="stable")[: MOST_ROWS - 2]
         caption = f"The {len(shown)} largest of {width:,} categories. tidy() has them all."
+    if (sample := fitted.sample) is None:
+        name, seen = "pooled share", shares(fitted.tallies.sums)[0]
+    else:
+        name, seen = "mean share", misfit.mean_shares(sample)
+        if not sample.whole:
+            caption = f"{caption} Mean shares are estimated from a sample of the rows.".strip()
+    alphas, proportions = tidy.iloc[shown].itertuples(), tidy.iloc[shown + width].itertuples()
     rows = [
         (
             label(alpha.category),
             number(alpha.estimate),
-            number(alpha.std_error),
+            number(alpha.robust_std_error),
             number(p.estimate),
             span(p.conf_low, p.conf_high),
+            number(share, 3),
         )
-        for alpha, p in zip(tidy.iloc[shown].itertuples(), tidy.iloc[shown + width].itertuples(), strict=True)
+        for alpha, p, share in zip(alphas, proportions, seen[shown], strict=True)
     ]
-    return Grid(("category", "alpha", "std error", "proportion", "95% interval"), rows, caption)
+    return Grid(("category", "alpha", "std error", "proportion", "95% interval", name), rows, caption)
 
 
 def _dispersion(tidy: pd.DataFrame) -> Grid:
     rows = [
-        (row.parameter, number(row.estimate), number(row.std_error), span(row.conf_low, row.conf_high))
+        (row.parameter, number(row.estimate), number(row.robust_std_error), span(row.conf_low, row.conf_high))
         for row in tidy.iloc[[-1, -2]].itertuples()
     ]
     return Grid(("", "estimate", "std error", "95% interval"), rows)
@@ -119,12 +135,23 @@ def _notes(fitted: Fitted, tidy: pd.DataFrame) -> list[str]:
     notes = [_meaning(fitted, tidy["conf_low"].iloc[-1] == 0)]
     if not fitted.converged:
         notes.insert(0, f"NOT CONVERGED: the fit stopped at iteration {fitted.n_iter:,}, short of the maximum.")
+    if unequal := misfit.unequal_spread(fitted):
+        notes.append(_unequal_spread(fitted, unequal))
     absent = fitted.categories[fitted.proportions == 0]
     if len(absent) and fitted.options.proportions is None:
         notes.append(f"Never seen, so with a proportion of 0 and no standard error: {labels(absent, len(absent))}.")
     if fitted.options.method == "moments":
         notes.append("The method of moments gives no standard errors.")
     return notes
+
+
+def _unequal_spread(fitted: Fitted, unequal: list[misfit.OwnRho]) -> str:
+    worst = [f"{number(own.rho, 2)} for {label(fitted.categories[own.category])}" for own in unequal[:_MOST_NAMED]]
+    named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
+    return (
+        f"One rho does not describe these categories: fitted alone against the rest, rho is {named}. "
+        "A fitted proportion can then be far from the mean share. Its interval is for the proportion, not the share."
+    )
 
 
 def _meaning(fitted: Fitted, could_be_zero: bool) -> str:
@@ -141,10 +168,10 @@ def _meaning(fitted: Fitted, could_be_zero: bool) -> str:
     if fitted.status == "all-or-none":
         if fitted.tallies.excess[0]:
             return "The rows vary more than any rho allows about these proportions, so the estimate stops at 1."
-        shares = " The proportions are the shares of rows." * (fitted.options.proportions is None)
-        return f"Every row falls in a single category, so rho is 1 and alpha is 0.{shares}"
+        of_rows = " The proportions are the shares of rows." * (fitted.options.proportions is None)
+        return f"Every row falls in a single category, so rho is 1 and alpha is 0.{of_rows}"
     text = (
         f"Two draws from one row have a correlation of rho = {number(fitted.rho, 3)}. At these totals the counts vary "
-        f"{number(design_effect(fitted), 3)} times as much as {plain} counts would (the design effect)."
+        f"{number(fitted.design_effect, 3)} times as much as {plain} counts would (the design effect)."
     )
     return text + (f" The interval for rho reaches 0, so the {plain} may do." if could_be_zero else "")

@@ -249,7 +249,7 @@ def test_results_are_immutable_and_can_be_pickled():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).tidy(), small().polya.fit().tidy())
 
 
-def test_a_fit_keeps_no_rows():
+def test_a_saved_fit_holds_each_distinct_row_once():
     rows = draw(0, [2, 3], np.full(50_000, 10))
     fit = polya.fit(pd.DataFrame(rows), successes=rows[:, 0], trials=rows.sum(axis=1), weights=np.ones(len(rows)))
     assert len(pickle.dumps(fit)) < 10_000

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import polya
-from tests.tables import BY_STATUS, small
+from tests.tables import BY_STATUS, draw, real_table, small
 
 
 def flat(text):
@@ -50,3 +50,44 @@ def test_the_summary_stays_short_for_many_categories():
     fit = polya.fit(words)
     assert len(repr(fit).splitlines()) < 35
     assert len(fit._repr_html_()) < 10_000
+
+
+def test_the_summary_prints_robust_errors_and_mean_shares():
+    plots = polya.datasets.rodents().drop(columns="treatment")
+    fit = plots.polya.fit()
+    line = next(line for line in repr(fit).splitlines() if line.startswith("Dipodomys merriami"))
+    error, share = fit.tidy()["robust_std_error"][0], (plots.iloc[:, 0] / plots.sum(axis=1)).mean()
+    assert (line.split()[3], line.split()[-1]) == (f"{error:.4f}", f"{share:.3f}")
+
+
+def test_a_group_says_that_its_intervals_are_the_models():
+    text = flat(small().polya.fit_by(np.zeros(6))[0])
+    assert "the model's, not robust" in text
+    assert "pooled share" in text
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "moments"}, {"rho": 0.5}])
+def test_a_category_with_a_spread_of_its_own_is_named(options):
+    rng = np.random.default_rng(0)
+    patchy = rng.binomial(200, rng.beta(0.5, 2, 60))
+    table = pd.DataFrame(draw(rng, np.full(6, 10), 200 - patchy)).assign(patchy=patchy)
+    text = flat(table.polya.fit(list(table), **options))
+    own = polya.fit(np.c_[patchy, 200 - patchy]).rho
+    assert (
+        f"One rho does not describe these categories: fitted alone against the rest, rho is {own:.2f} for patchy"
+        in text
+    )
+
+
+@pytest.mark.parametrize(("rows", "tables"), [(5, 20), (60, 20), (300_000, 1)])
+def test_tables_from_the_model_draw_no_remark(rows, tables):
+    for seed in range(tables):
+        table = draw(seed, [0.05, 0.5, 1, 2, 6], np.resize([15, 60, 1500], rows))
+        assert "One rho" not in flat(polya.fit(table))
+    assert "One rho" not in flat(polya.fit(table, rho=0.6))
+
+
+@pytest.mark.parametrize("name", ["bci", "goodbooks", "mite", "twins"])
+def test_real_tables_that_one_rho_does_not_describe(name):
+    table, reference = real_table(name)
+    assert "One rho does not describe" in flat(table.polya.fit(**reference["counts"]))

@@ -1,0 +1,82 @@
+"""Where a table departs from its fit: the shares that were seen, and categories whose spread is not the common one.
+
+Under the model each category against the rest is beta-binomial, with the rho of the whole table. So each of the
+largest is fitted alone, and its own rho is tested against that one by the likelihood ratio.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri
+
+from polya._core.block import Block
+from polya._core.estimators import Options, estimate, rho_of
+from polya._core.loglik import log_likelihood
+from polya._core.row_sample import RowSample
+from polya._core.tallies import Tallies, add, tally
+from polya._core.types import Array
+from polya._inference.fitted import Fitted
+
+# For all the categories together, by Bonferroni. It is low because every summary makes this test unasked.
+LEVEL = 0.005
+_MOST_TESTED = 20
+
+
+class OwnRho(NamedTuple):
+    category: int
+    rho: float
+
+
+def mean_shares(sample: RowSample) -> Array:
+    """Each category's share of a row, averaged over the rows."""
+    sums = np.zeros(sample.n_categories)
+    for block, weights in sample.blocks():
+        sums += np.bincount(block.categories, block.counts * block.of_rows(weights / block.totals), len(sums))
+    return sums / sums.sum()
+
+
+def unequal_spread(fitted: Fitted) -> list[OwnRho]:
+    """The categories that reject the common rho, the worst first."""
+    sample, counts = fitted.sample, fitted.tallies.sums[0, :-1]
+    # Two categories have one spread between them.
+    if sample is None or np.count_nonzero(counts) < 3 or fitted.nobs <= 1 or not np.isfinite(theta := _theta(fitted)):
+        return []
+    tested = np.argsort(-counts, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(counts))]
+    margins = _against_the_rest(sample, tested)
+    own, common = estimate(margins, Options()), estimate(margins, Options(theta=theta))
+    with np.errstate(invalid="ignore"):
+        ratio = 2 * (log_likelihood(margins, *own[:2]) - log_likelihood(margins, *common[:2]))
+    # One row's worth of spread goes into the category's mean, which inflates the ratio when rows are few.
+    ratio *= (1 - 1 / fitted.nobs) / _sampling_effect(sample)
+    rho, cut = rho_of(own.theta), chdtri(1, LEVEL / len(tested))
+    return [OwnRho(int(tested[k]), float(rho[k])) for k in np.argsort(-ratio, kind="stable") if ratio[k] > cut]
+
+
+def _theta(fitted: Fitted) -> float:
+    """The best common theta. A part that the caller held at a poor value is no fault of the categories."""
+    options = fitted.options
+    if options.method != "moments" and options.theta is None and options.proportions is None and fitted.converged:
+        return fitted.theta
+    return float(estimate(fitted.tallies, Options()).theta[0])
+
+
+def _against_the_rest(sample: RowSample, categories: Array) -> Tallies:
+    """A group for each category, of its counts and the rest of their rows."""
+    place = np.full(sample.n_categories, -1)
+    place[categories] = np.arange(len(categories))
+
+    def piece(block: Block, weights: Array) -> Tallies:
+        assert block.row is not None
+        own, wanted = np.zeros((len(categories), len(weights)), np.int64), place[block.categories] >= 0
+        own[place[block.categories[wanted]], block.row[wanted]] = block.counts[wanted]
+        totals, group = np.tile(block.totals, len(own)), np.repeat(np.arange(len(own)), len(weights))
+        margins = Block(2, np.array([own.ravel(), totals - own.ravel()]), totals)
+        return tally(margins, np.tile(weights, len(own)), group, len(own))
+
+    return add(piece(block, weights) for block, weights in sample.blocks())
+
+
+def _sampling_effect(sample: RowSample) -> float:
+    """A sampled row is the evidence of one row, however many it stands for."""
+    weights = sample.weights
+    return 1.0 if sample.whole else max(float(weights @ weights / weights.sum()), 1.0)

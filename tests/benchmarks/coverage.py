@@ -1,0 +1,97 @@
+"""How often a fit's 95% intervals hold the truth: on real tables, and on few rows drawn from the model."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import polya
+from tests.benchmarks.harness import figure
+from tests.tables import REAL_TABLES, draw
+
+TABLES = 2000
+FEWEST_ROWS = 20
+MERGED_TO = 5
+TOTALS = {"totals 50": [50], "totals 15, 60 and 1,500": [15, 60, 1500]}
+PROPORTIONS = ([0.3, 0.7], [0.1, 0.2, 0.3, 0.4], np.arange(1, 21) / 210)
+RHOS = (0.02, 0.2)
+
+
+def real_tables():
+    """Each table that has rows enough, as an array of counts."""
+    yield "rodents", polya.datasets.rodents().select_dtypes("number").to_numpy()
+    if not (folder := os.environ.get("POLYA_REFERENCE_DATA")):
+        return
+    for name in REAL_TABLES:
+        table = pd.read_csv(Path(folder) / f"{name}.csv")
+        counts = json.loads((Path(folder) / f"{name}.json").read_text())["counts"]
+        if len(table) < FEWEST_ROWS:
+            continue
+        if "columns" in counts:
+            yield name, table[counts["columns"]].to_numpy()
+        else:
+            hits = table[counts["successes"]]
+            misses = table[counts["failures"]] if "failures" in counts else table[counts["trials"]] - hits
+            yield name, np.c_[hits, misses]
+    yield "mouse", pd.read_csv(Path(folder) / "features/mouse.csv").iloc[:, 4:].to_numpy()
+
+
+def merged(table, width=MERGED_TO):
+    """The largest categories, and the rest as one."""
+    order = np.argsort(-table.sum(axis=0), kind="stable")
+    return np.c_[table[:, order[: width - 1]], table[:, order[width - 1 :]].sum(axis=1)]
+
+
+def coverage(tables, proportions, rho):
+    """Of the three largest proportions, of rho, and of the largest alpha where its estimate is finite."""
+    largest = np.argsort(-np.asarray(proportions), kind="stable")[:3]
+    places = [*(len(proportions) + largest), -1, largest[0]]
+    truth = np.array([*np.take(proportions, largest), rho, proportions[largest[0]] * (1 / rho - 1)])
+    low, high = np.stack([polya.fit(x).tidy()[["conf_low", "conf_high"]].to_numpy()[places].T for x in tables], 1)
+    held = (low <= truth) & (truth <= high)
+    return held[:, :-2].mean(axis=0), held[:, -2].mean(), held[~np.isnan(low[:, -1]), -1].mean()
+
+
+def resampled_coverage(table, tables=TABLES, rows=40):
+    """The whole table is the population, and its fit the truth."""
+    rng, truth = np.random.default_rng(0), polya.fit(table)
+    samples = (table[rng.integers(len(table), size=rows)] for _ in range(tables))
+    return coverage(samples, truth.proportions.to_numpy(), truth.rho)
+
+
+def model_coverage(proportions, rho, totals, tables=TABLES):
+    rng, alpha = np.random.default_rng(0), np.multiply(proportions, 1 / rho - 1)
+    return coverage((draw(rng, alpha, totals) for _ in range(tables)), proportions, rho)
+
+
+def described(proportions, rho, alpha):
+    return f"proportions {', '.join(f'{share:.1%}' for share in proportions)}; rho {rho:.1%}; alpha {alpha:.1%}"
+
+
+def real_rows(tables=TABLES):
+    for name, table in real_tables():
+        forms = {name: table} | ({f"{name} merged to {MERGED_TO}": merged(table)} if table.shape[1] > MERGED_TO else {})
+        for form, counts in forms.items():
+            result = described(*resampled_coverage(counts, tables))
+            yield figure(f"Coverage from 40 rows of {form}", result, "proportions 88%; rho 85%")
+
+
+def model_rows(tables=TABLES, rows=5):
+    for proportions in PROPORTIONS:
+        for name, totals in TOTALS.items():
+            for rho in RHOS:
+                result = described(*model_coverage(proportions, rho, np.resize(totals, rows), tables))
+                case = f"Coverage under the model, {rows} rows, K = {len(proportions)}, {name}, rho {rho}"
+                yield figure(case, result, "proportions and rho 90 to 99%")
+
+
+def rows():
+    yield from real_rows()
+    yield from model_rows()
+    for weights, rho in (([0.3, 0.7], 0.05), (1 / np.arange(1, 131) ** 1.5, 0.01)):
+        proportions, totals = np.divide(weights, np.sum(weights)), np.resize([10, 25, 40, 60], 40)
+        result = described(*model_coverage(proportions, rho, totals))
+        case = f"Coverage under the model, 40 rows, K = {len(weights)}, totals 10 to 60, rho {rho}"
+        yield figure(case, result, "proportions and rho 90 to 99%")
