@@ -33,7 +33,7 @@ class Leverage(NamedTuple):
     rows: Array  # with each total
 
     def of(self, totals: Array) -> Array:
-        return _effective_draws(totals, self.rho) / (self.rows @ _effective_draws(self.totals, self.rho))
+        return effective_draws(totals, self.rho) / (self.rows @ effective_draws(self.totals, self.rho))
 
     @property
     def leaves_residuals(self) -> bool:
@@ -53,7 +53,7 @@ class Leverage(NamedTuple):
 
     def inflation(self, rho: float) -> float:
         """The variance of the estimate if the truth is `rho`, over that at the rho which weighted the rows."""
-        stretch = _effective_draws(self.totals, self.rho) / _effective_draws(self.totals, rho)
+        stretch = effective_draws(self.totals, self.rho) / effective_draws(self.totals, rho)
         return float((self.rows * self.of(self.totals)) @ stretch)
 
 
@@ -148,7 +148,8 @@ class Sandwich:
         return np.bincount(cell, weight * (self._softness[cell] * score) ** 2, tallies.n_categories)
 
 
-def _effective_draws(totals: Array, rho: float) -> Array:
+def effective_draws(totals: Array, rho: float) -> Array:
+    """The independent draws that a row is worth."""
     return totals / (1 + (totals - 1) * rho)
 
 

@@ -1,7 +1,7 @@
 """Where a table departs from its fit: the shares that were seen, and categories whose spread is not the common one.
 
 Under the model each category against the rest is beta-binomial, with the rho of the whole table. So each of the
-largest is fitted alone, and its own rho is tested against that one by the likelihood ratio.
+largest is fitted alone, and its own rho is tested against that one by the adjusted likelihood ratio.
 """
 
 from typing import NamedTuple
@@ -12,10 +12,12 @@ from scipy.special import chdtri
 from polya._core.block import Block
 from polya._core.estimators import Options, estimate, rho_of
 from polya._core.loglik import log_likelihood
+from polya._core.profile import Profile, tell_of_theta
 from polya._core.row_sample import RowSample
+from polya._core.sandwich import effective_draws
 from polya._core.tallies import Tallies, add, tally
 from polya._core.types import Array
-from polya._inference.fitted import Fitted
+from polya._inference.robust import Uncertainty
 
 # For all the categories together, by Bonferroni. It is low because every summary makes this test unasked.
 LEVEL = 0.005
@@ -35,29 +37,32 @@ def mean_shares(sample: RowSample) -> Array:
     return sums / sums.sum()
 
 
-def unequal_spread(fitted: Fitted) -> list[OwnRho]:
-    """The categories that reject the common rho, the worst first."""
+def unequal_spread(uncertainty: Uncertainty) -> list[OwnRho]:
+    """The categories that reject the common rho, the clearest first."""
+    fitted = uncertainty.fitted
     sample, counts = fitted.sample, fitted.tallies.sums[0, :-1]
     # Two categories have one spread between them.
-    if sample is None or np.count_nonzero(counts) < 3 or fitted.nobs <= 1 or not np.isfinite(theta := _theta(fitted)):
+    if sample is None or np.count_nonzero(counts) < 3 or not np.isfinite(theta := _common_theta(uncertainty)):
         return []
     tested = np.argsort(-counts, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(counts))]
     margins = _against_the_rest(sample, tested)
     own, common = estimate(margins, Options()), estimate(margins, Options(theta=theta))
     with np.errstate(invalid="ignore"):
         ratio = 2 * (log_likelihood(margins, *own[:2]) - log_likelihood(margins, *common[:2]))
-    # One row's worth of spread goes into the category's mean, which inflates the ratio when rows are few.
-    ratio *= (1 - 1 / fitted.nobs) / _sampling_effect(sample)
-    rho, cut = rho_of(own.theta), chdtri(1, LEVEL / len(tested))
+    # Cox and Reid's adjustment. Without it a rho of 0 wins whenever the category's mean can fit one deep row.
+    rho, (totals, rows) = rho_of(np.append(own.theta, theta)), fitted.totals
+    information = np.log([rows @ effective_draws(totals, value) for value in rho])
+    ratio = ratio / _sampling_effect(sample) - (information[:-1] - information[-1])
+    cut = chdtri(1, LEVEL / len(tested))
     return [OwnRho(int(tested[k]), float(rho[k])) for k in np.argsort(-ratio, kind="stable") if ratio[k] > cut]
 
 
-def _theta(fitted: Fitted) -> float:
-    """The best common theta. A part that the caller held at a poor value is no fault of the categories."""
-    options = fitted.options
-    if options.method != "moments" and options.theta is None and options.proportions is None and fitted.converged:
-        return fitted.theta
-    return float(estimate(fitted.tallies, Options()).theta[0])
+def _common_theta(uncertainty: Uncertainty) -> float:
+    """The adjusted estimate with nothing held fixed: a poor fixed value is no fault of the categories."""
+    tallies, options = uncertainty.fitted.tallies, uncertainty.fitted.options
+    if options.method != "moments" and options.theta is None and options.proportions is None:
+        return uncertainty.adjusted_theta
+    return Profile(tallies).maximum()[0] if tell_of_theta(tallies, None)[0] else np.nan
 
 
 def _against_the_rest(sample: RowSample, categories: Array) -> Tallies:

@@ -172,7 +172,7 @@ class Fit(Scored):
 
     def summary(self) -> Summary:
         """What was fitted, the estimates, and what they mean: text that a notebook shows as HTML."""
-        return summarise(self._fitted, self.tidy(), self._scores())
+        return summarise(self._uncertainty, self.tidy(), self._scores())
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """A row for each alpha and proportion, the concentration and rho, with standard errors and intervals.

@@ -10,6 +10,7 @@ from polya._data.selection import Selection
 from polya._data.sources import Argument
 from polya._inference import misfit
 from polya._inference.fitted import Fitted
+from polya._inference.robust import Uncertainty
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
 
 METHOD_NAMES = {
@@ -51,7 +52,8 @@ def describe_counts(selection: Selection) -> dict[str, str]:
     return facts
 
 
-def summarise(fitted: Fitted, tidy: pd.DataFrame, scores: str) -> Summary:
+def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summary:
+    fitted = uncertainty.fitted
     title = f"{model_name(len(fitted.categories))} fit"
     facts = {"Rows": _rows(fitted), **describe_counts(fitted.selection)}
     if fitted.status == "empty":
@@ -59,7 +61,7 @@ def summarise(fitted: Fitted, tidy: pd.DataFrame, scores: str) -> Summary:
     facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
     if fitted.options.method != "moments":
         facts["Intervals"] = _intervals(fitted)
-    return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(fitted, tidy))
+    return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(uncertainty, tidy))
 
 
 def _rows(fitted: Fitted) -> str:
@@ -131,11 +133,12 @@ def _dispersion(tidy: pd.DataFrame) -> Grid:
     return Grid(("", "estimate", "std error", "95% interval"), rows)
 
 
-def _notes(fitted: Fitted, tidy: pd.DataFrame) -> list[str]:
+def _notes(uncertainty: Uncertainty, tidy: pd.DataFrame) -> list[str]:
+    fitted = uncertainty.fitted
     notes = [_meaning(fitted, tidy["conf_low"].iloc[-1] == 0)]
     if not fitted.converged:
         notes.insert(0, f"NOT CONVERGED: the fit stopped at iteration {fitted.n_iter:,}, short of the maximum.")
-    if unequal := misfit.unequal_spread(fitted):
+    if unequal := misfit.unequal_spread(uncertainty):
         notes.append(_unequal_spread(fitted, unequal))
     absent = fitted.categories[fitted.proportions == 0]
     if len(absent) and fitted.options.proportions is None:

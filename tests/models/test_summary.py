@@ -87,6 +87,11 @@ def test_tables_from_the_model_draw_no_remark(rows, tables):
     assert "One rho" not in flat(polya.fit(table, rho=0.6))
 
 
+def test_one_deep_row_among_few_draws_no_remark():
+    tables = (draw(seed, np.full(20, 5), [15, 60, 1500, 15, 60]) for seed in range(40))
+    assert not any("One rho" in flat(polya.fit(table)) for table in tables)
+
+
 @pytest.mark.parametrize("name", ["bci", "goodbooks", "mite", "twins"])
 def test_real_tables_that_one_rho_does_not_describe(name):
     table, reference = real_table(name)
