@@ -8,6 +8,7 @@ from polya import _accessor as _accessor
 if TYPE_CHECKING:
     from polya import datasets as datasets
     from polya import plot as plot
+    from polya._comparison.testing import TestResult as TestResult
     from polya._distributions.beta_binomial import BetaBinomial as BetaBinomial
     from polya._distributions.dirichlet_multinomial import DirichletMultinomial as DirichletMultinomial
     from polya._distributions.urn import urn as urn
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from polya._inference.information import required_nobs as required_nobs
     from polya._inference.posterior import Posterior as Posterior
     from polya._inference.study import efficiency_study as efficiency_study
-    from polya._inference.testing import TestResult as TestResult
     from polya._models.compare import Comparison as Comparison
     from polya._models.compare import compare as compare
     from polya._models.compare import compare_by as compare_by
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from polya._models.regress import regress as regress
     from polya._models.shrink import shrink as shrink
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that `import polya` costs next to nothing.
 _MODULES = {
@@ -45,7 +45,7 @@ _MODULES = {
     "_errors": ["ConvergenceWarning", "CountsError"],
     "_inference.goodness": ["GoodnessOfFit"],
     "_inference.information": ["crlb", "fisher_information", "required_nobs"],
-    "_inference.testing": ["TestResult"],
+    "_comparison.testing": ["TestResult"],
     "_inference.posterior": ["Posterior"],
     "_inference.study": ["efficiency_study"],
     "_models.compare": ["Comparison", "compare", "compare_by"],

@@ -4,6 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 MOST_ROWS = 12
@@ -69,6 +70,13 @@ def number(value: float, digits: int = 4) -> str:
     if 10**digits <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if value and math.isfinite(value) else f"{value + 0:g}"
+
+
+def p_value(log_pvalue: float) -> str:
+    """Also one that is too small for a float."""
+    if not -math.inf < log_pvalue < -700:
+        return number(math.exp(log_pvalue), 3)
+    return f"{Decimal(log_pvalue).exp():.2e}" if log_pvalue > -1e6 else f"exp({log_pvalue:.3g})"
 
 
 def amount(value: float) -> str:

@@ -11,7 +11,7 @@ from tests.tables import small
 
 ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
-LAYERS = ["_core", "_data", "_distributions", "_inference", "plot", "_models"]
+LAYERS = ["_core", "_data", "_distributions", "_comparison", "_inference", "plot", "_models"]
 SHARED = ["_errors", "_extras", "_report"]
 
 

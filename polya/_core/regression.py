@@ -95,19 +95,26 @@ class Problem:
             gradient[size:] += z.dot(firsts - own_first)
             # In the log ratios a row's Hessian is a diagonal plus p·vᵀ + v·pᵀ.
             v = p * ((seconds + firsts) / 2) - second[:-1]
-            hessian[:size, :size] += _spread(p, x).dot(_spread(v, x).T)
-            within += _spread(second[:-1] - p * firsts, x).dot(x.T).reshape(within.shape)
-            hessian[:size, size:] += _spread(second[:-1] - p * seconds, x).dot(z.T)
+            hessian[:size, :size] += by_parameter(p, x).dot(by_parameter(v, x).T)
+            within += by_parameter(second[:-1] - p * firsts, x).dot(x.T).reshape(within.shape)
+            hessian[:size, size:] += by_parameter(second[:-1] - p * seconds, x).dot(z.T)
             hessian[size:, size:] += (z * ((seconds - own_second) / 2)).dot(z.T)
         hessian += hessian.T
         places = np.arange(size).reshape(free, terms)
         hessian[places[:, :, None], places[:, None, :]] += within
         return Derivatives(value, gradient, -hessian)
 
+    def row_scores(self, parameters: Array) -> tuple[Array, Array]:
+        """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
+        p, concentration = predictions(*self.predictors(parameters))
+        first = rising_terms(p * concentration, self.counts.astype(float))[1]
+        firsts = first.sum(axis=0)
+        return (first - p * firsts)[:-1], firsts - rising_terms(concentration, self.totals.astype(float))[1]
+
     def _sum(self, values: Array) -> float:
         return float(values.sum() if self.weights is None else values.dot(self.weights))
 
 
-def _spread(by_category: Array, by_term: Array) -> Array:
+def by_parameter(by_category: Array, by_term: Array) -> Array:
     """Every product of a row of each, in the order of the parameters."""
     return (by_category[:, None] * by_term).reshape(-1, by_term.shape[1])

@@ -84,6 +84,11 @@ class Formula:
         """Of the matrix's columns."""
         return list(self.spec.column_names)
 
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The columns of each term but the intercept."""
+        return {str(term): list(columns) for term, columns in self.spec.term_indices.items() if str(term) != "1"}
+
     def matrix(self, table: Table) -> Array:
         """For new rows."""
         assert self.probe is not None

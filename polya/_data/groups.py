@@ -28,6 +28,17 @@ def groups_of(table: Table, by: Any, keyword: str = "by") -> Groups:
     return encode([_key_column(table, key, keyword) for key in (by if isinstance(by, list) else [by])])
 
 
+def labels_of(table: Table, argument: Any, keyword: str, rows: Array | slice) -> Groups:
+    """For the `rows` that hold counts, which must each have a label. Only the labels of those rows are kept."""
+    codes, keys = groups_of(table, argument, keyword)
+    codes, levels = codes[rows], map(keys.get_level_values, range(keys.nlevels))
+    if (missing := np.any([level.isna() for level in levels], axis=0)[codes]).any():
+        row = shown(table.index[rows][missing.argmax()])
+        raise CountsError(f"Row {row} has no {keyword}. Give it a label, or drop it with dropna().")
+    used = np.bincount(codes, minlength=len(keys)) > 0
+    return Groups((used.cumsum() - 1)[codes], keys[used])
+
+
 def encode(columns: Sequence[pd.Series | pd.Index]) -> Groups:
     """One group for each distinct combination of the columns' values."""
     parts = [_factorize(column) for column in columns]

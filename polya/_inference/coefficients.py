@@ -16,6 +16,7 @@ class Coefficients(NamedTuple):
     estimate: Array  # ±inf where unbounded, and NaN where even the sign is open
     std_error: Array
     limits: Limits
+    influence: Array  # what the score in the designs' bases moves each estimate by
 
 
 def coefficients(problem: Problem, summit: Summit, mean_to_terms: Array, concentration_to_terms: Array) -> Coefficients:
@@ -37,4 +38,6 @@ def coefficients(problem: Problem, summit: Summit, mean_to_terms: Array, concent
     if not summit.converged:
         # Short of the top, little information is no proof of a limit.
         heading, limits = np.zeros(len(heading)), Limits.of(problem, summit.parameters, flat[:, :0])
-    return Coefficients(to_terms(summit.parameters[:, None])[:, 0] + heading, std_error, limits)
+    return Coefficients(
+        to_terms(summit.parameters[:, None])[:, 0] + heading, std_error, limits, to_terms(root) @ root.T
+    )

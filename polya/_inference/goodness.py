@@ -1,16 +1,18 @@
 """Does the fitted law describe the rows? Pearson's statistic on the frequencies of each category's share."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
+from polya._comparison.testing import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._core import sampling, tails
 from polya._core.block import Block
 from polya._core.estimators import Options, estimate, rho_of
+from polya._core.f_law import log_chi_square_tail
 from polya._core.simulation import tally_tables
 from polya._core.special import sum_of_others
 from polya._core.tallies import Tallies, tally
@@ -18,7 +20,6 @@ from polya._core.types import Array
 from polya._data.counts import Counts
 from polya._inference.fitted import Fitted
 from polya._inference.frequencies import Rows, bins_of, expected_rows, observed_rows
-from polya._inference.testing import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
 
 _FEWEST_ROWS = 5
@@ -38,6 +39,7 @@ class GoodnessOfFit(Summarised):
 
     statistic: float
     pvalue: float
+    log_pvalue: float
     df: int | None
     method: str
     _frequencies: pd.DataFrame
@@ -92,19 +94,21 @@ def goodness_of_fit(fitted: Fitted, counts: Counts, n_resamples: int | None, rng
         margins = [_margin(fitted, block, weights, rows, k, floor) for k in tested]
     statistic = sum(float(((m.observed - m.expected) ** 2 / m.expected).sum()) for m in margins)
     if (tallies.sums[0, :-1][fitted.proportions == 0] > 0).any() or (fitted.rho == 1 and tallies.excess[0]):
-        statistic, pvalue, method = np.inf, 0.0, "some rows are impossible under the fit"
+        statistic, pvalue, log_pvalue, method = np.inf, 0.0, -np.inf, "some rows are impossible under the fit"
     elif rows.weights.sum() < _FEWEST_ROWS or all(len(margin.expected) == 1 for margin in margins):
         raise ValueError(
             f"There are no frequencies to test: that takes {_FEWEST_ROWS} rows or more, in which some category's share "
             "can vary. To judge single rows, use outliers()."
         )
     elif df is not None:
-        pvalue, method = float(chdtrc(df, statistic)), f"chi-square, {df} degrees of freedom"
+        log_pvalue = log_chi_square_tail(statistic, df)
+        pvalue, method = math.exp(log_pvalue), f"chi-square, {df} degrees of freedom"
     else:
         count = n_resamples or DEFAULT_RESAMPLES
         resampled = _bootstrap(fitted, rows, margins, estimated, count, np.random.default_rng(rng))
         pvalue, method = resampled_pvalue(statistic, resampled), f"parametric bootstrap, {count:,} tables"
-    return GoodnessOfFit(statistic, pvalue, df, method, _table(fitted, rows, margins))
+        log_pvalue = math.log(pvalue)
+    return GoodnessOfFit(statistic, pvalue, log_pvalue, df, method, _table(fitted, rows, margins))
 
 
 def _are_same(tallies: Tallies, other: Tallies) -> bool:

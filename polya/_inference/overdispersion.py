@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import log_ndtr
 
+from polya._comparison.testing import TestResult, resampled_pvalue, resamples, whole_rows
 from polya._core.estimators import Options, estimate, informative
+from polya._core.f_law import log_chi_square_tail
 from polya._core.loglik import log_likelihood
 from polya._core.profile import Profile
 from polya._core.simulation import simulate
@@ -14,7 +16,6 @@ from polya._core.tallies import Tallies
 from polya._core.types import Array
 from polya._inference.fitted import Fitted
 from polya._inference.intervals import rho_profile
-from polya._inference.testing import TestResult, resampled_pvalue, resamples, whole_rows
 
 # Beyond these degrees of freedom, x is so near 1 that rounding it costs more than the normal approximation does.
 _NORMAL_FROM = 1e12
@@ -32,11 +33,13 @@ def test_overdispersion(fitted: Fitted, n_resamples: int | None, rng: Any) -> Te
         tables = simulate(np.random.default_rng(rng), null[0], 0.0, totals, whole_rows(rows), n_resamples)
         ratios = np.concatenate([_likelihood_ratio(batch, options)[0] for batch in tables])
         method = f"parametric bootstrap, {n_resamples:,} tables"
-        return TestResult(float(statistic[0]), resampled_pvalue(statistic[0], ratios), method)
+        pvalue = resampled_pvalue(statistic[0], ratios)
+        return TestResult(float(statistic[0]), pvalue, math.log(pvalue), method)
     cancels = statistic[0] < -_CANCELS * log_likelihood(tallies, null, np.zeros(1))[0]
     if cancels and (profile := rho_profile(fitted, adjusted=False)) is not None:
         statistic[0] = _profile_ratio(profile)
-    return TestResult(float(statistic[0]), _adjusted_pvalue(fitted), "adjusted likelihood ratio")
+    log_pvalue = _adjusted_log_pvalue(fitted)
+    return TestResult(float(statistic[0]), math.exp(log_pvalue), log_pvalue, "adjusted likelihood ratio")
 
 
 def _likelihood_ratio(tallies: Tallies, options: Options) -> tuple[Array, Array]:
@@ -58,34 +61,34 @@ def _profile_ratio(profile: Profile) -> float:
     return float(ratio)
 
 
-def _adjusted_pvalue(fitted: Fitted) -> float:
+def _adjusted_log_pvalue(fitted: Fitted) -> float:
     """Treat the Cox-Reid likelihood ratio as that of a normal variance, whose law is known for few rows too.
 
     That ratio is f·(x − 1 − log x), where f·x is chi-square on f degrees of freedom.
     """
     fixed = fitted.options.proportions
     if (profile := rho_profile(fitted)) is None:
-        return 1.0
+        return 0.0
     ratio = _profile_ratio(profile)
     if ratio <= 1e-9:
-        return 1.0
+        return 0.0
     # Deep rows say most about rho, so they count for more.
     totals, rows = fitted.totals
     say = totals * (totals - 1.0)
     effective_rows = float((rows @ say) ** 2 / (rows @ say**2))
     freedom = max(effective_rows - (fixed is None), 1) * (np.count_nonzero(fitted.proportions) - 1)
-    return variance_ratio_pvalue(ratio, freedom)
+    return log_variance_ratio_pvalue(ratio, freedom)
 
 
-def variance_ratio_pvalue(ratio: float, freedom: float) -> float:
-    """The upper tail of chi-square on f degrees of freedom at f·x, where x > 1 solves f·(x − 1 − log x) = ratio."""
+def log_variance_ratio_pvalue(ratio: float, freedom: float) -> float:
+    """The log tail of chi-square on f degrees of freedom at f·x, where x > 1 solves f·(x − 1 − log x) = ratio."""
     if freedom > _NORMAL_FROM:
         # Barndorff-Nielsen's r*, whose correction to the signed root is a sixth of the skewness.
-        return float(ndtr(-math.sqrt(ratio) - math.sqrt(2 / freedom) / 3))
+        return float(log_ndtr(-math.sqrt(ratio) - math.sqrt(2 / freedom) / 3))
     # Lambert's W gives x, but from an argument that rounds to its branch point when the ratio is small beside f.
     # So Newton's method finds x − 1. The function is convex and the start an upper bound, so five steps are enough.
     level = ratio / freedom
     excess = level + math.sqrt(2 * level)
     for _ in range(5):
         excess -= (excess - math.log1p(excess) - level) * (1 + 1 / excess)
-    return float(chdtrc(freedom, freedom + freedom * excess))
+    return log_chi_square_tail(freedom + freedom * excess, freedom)

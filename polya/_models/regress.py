@@ -10,24 +10,28 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._core.ascent import Summit
+from polya._comparison.least_squares import Labels as RowLabels
+from polya._comparison.mean_test import MeanTest
+from polya._comparison.testing import TestResult, resamples
+from polya._core.ascent import Summit, maximise
 from polya._core.design import Collinear, Design
 from polya._core.estimators import alpha_of, concentration_of, rho_of
 from polya._core.regression import Problem
 from polya._core.types import Array
 from polya._data.counts import Counts
 from polya._data.formula import Formula
+from polya._data.groups import labels_of
 from polya._data.selection import Selection
 from polya._data.tables import Table, as_table
 from polya._data.wording import listed, shown
 from polya._distributions.labels import Labels
-from polya._errors import CountsError
-from polya._inference import terms
+from polya._errors import CountsError, warn_unconverged
+from polya._inference.coefficient_intervals import RobustErrors
 from polya._inference.coefficients import Coefficients, coefficients
-from polya._inference.intervals import TIDY_COLUMNS, normal_quantile
+from polya._inference.intervals import TIDY_COLUMNS, tail_probability
 from polya._inference.posterior import Posterior
-from polya._inference.testing import TestResult, resamples
-from polya._models.regress_summary import summarise
+from polya._inference.terms import TermTests
+from polya._models.regress_summary import Checks, summarise
 from polya._models.scored import Scored
 from polya._report import Summary
 
@@ -41,6 +45,7 @@ def regress(
     trials: Any = None,
     failures: Any = None,
     weights: Any = None,
+    cluster: Any = None,
     concentration: str = "~ 1",
     reference: Hashable | None = None,
 ) -> "Regression":
@@ -48,7 +53,8 @@ def regress(
 
     The log ratio of each proportion to that of `reference` is linear in `formula`, a right-hand side such as
     "~ dose + C(litter)", and log A is linear in `concentration`. The default reference is "failure", or else the most
-    abundant category. The counts must be named. A formula is Python code: never take one from a source you distrust.
+    abundant category. The counts must be named. `cluster` marks rows that belong together, such as one animal's
+    samples, for the tests and intervals. A formula is Python code: never take one from a source you distrust.
     """
     caller, selection = sys._getframe(1), Selection(columns, successes, trials, failures, weights)
     table = _frame(data)
@@ -57,10 +63,13 @@ def regress(
             "regress needs its counts named, so that no covariate is taken for one. "
             "Pass columns=[...], or successes= with trials= or failures=."
         )
-    counts = Counts.first(table, selection)
+    counts = Counts.first(table, selection, {"cluster": cluster})
     counts.require_dense()
     block, row_weights, rows = counts.filled()
-    x = block.dense()
+    x, clusters = block.dense(), None
+    if cluster is not None:
+        codes, keys = labels_of(table, cluster, "cluster", rows)
+        clusters = RowLabels(codes[None, None], len(keys))
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
 
     scope = ChainMap(dict(caller.f_locals), caller.f_globals)
@@ -69,10 +78,12 @@ def regress(
     if not spread.names:
         raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
     problem = Problem(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
-    summit = terms.fit_problem(problem)
+    summit = maximise(problem)
+    if not summit.converged:
+        warn_unconverged(f"The regression stopped at iteration {summit.n_iter}, short of the maximum.")
     found = coefficients(problem, summit, mean_design.to_terms, spread_design.to_terms)
     parts = _Part(mean, mean_design), _Part(spread, spread_design)
-    return Regression(counts.selection.without_rows(), order, *parts, problem, summit, found)
+    return Regression(counts.selection.without_rows(), order, *parts, problem, summit, found, clusters)
 
 
 class _Part(NamedTuple):
@@ -80,6 +91,11 @@ class _Part(NamedTuple):
 
     formula: Formula
     design: Design
+
+    @property
+    def matrix(self) -> Array:
+        """(rows, terms) of the fitted rows."""
+        return self.design.basis.T @ self.design.triangle
 
     def basis(self, table: Table) -> Array:
         """(rows, terms) for new rows, in the design's orthonormal basis."""
@@ -125,7 +141,7 @@ def _design(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regression(Scored):
-    """The result of `polya.regress`. It keeps the rows, which `test` fits again.
+    """The result of `polya.regress`. It keeps the rows, for its tests and intervals.
 
     A coefficient with no finite estimate is inf or -inf, or NaN where even its sign is open. It has no standard error.
     """
@@ -137,6 +153,7 @@ class Regression(Scored):
     _problem: Problem
     _summit: Summit
     _found: Coefficients
+    _clusters: RowLabels | None
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -173,7 +190,7 @@ class Regression(Scored):
     @property
     def unbounded(self) -> pd.DataFrame:
         """The rows of `tidy()` that have no finite estimate."""
-        tidy = self.tidy()
+        tidy = self._estimates()
         return tidy.loc[~np.isfinite(tidy["estimate"]), ["parameter", "category", "term", "estimate"]]
 
     @cached_property
@@ -197,27 +214,22 @@ class Regression(Scored):
         return self._summit.n_iter
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
-        """A row for each coefficient, with its standard error and Wald interval."""
-        coef, spread, z = self.coef, self.concentration_coef, normal_quantile(confidence_level)
-        estimate = np.append(coef.to_numpy().T, spread)
-        error = np.append(self.std_error.to_numpy().T, self.concentration_std_error)
-        columns = (
-            ["coef"] * coef.size + ["concentration_coef"] * len(spread),
-            pd.Series([*coef.columns.repeat(len(coef)), *[None] * len(spread)], dtype=object),
-            estimate,
-            error,
-            estimate - z * error,
-            estimate + z * error,
-        )
-        frame = pd.DataFrame(dict(zip(TIDY_COLUMNS, columns, strict=True)))
-        frame.insert(2, "term", list(coef.index) * coef.shape[1] + list(spread.index))
-        return frame
+        """A row for each coefficient, with a robust interval and standard error. `std_error` is the model's."""
+        tail_probability(confidence_level)
+        low, high = self._robust.intervals(confidence_level, self._tests_of_one_column)
+        columns = {"conf_low": low, "conf_high": high, "robust_std_error": self._robust.std_error}
+        return self._estimates().assign(**{name: self._in_tidy_order(values) for name, values in columns.items()})
 
     def summary(self) -> Summary:
         """The model, its coefficients, and any that are unbounded."""
         facts = {"Formula": self._mean.formula.text, "Concentration": self._spread.formula.text}
+        if self._clusters is not None:
+            facts["Clusters"] = f"{self._clusters.size:,}"
         facts["Log-likelihood"] = self._scores()
-        return summarise(self._selection, self.nobs, self.reference, facts, self.tidy(), self.converged)
+        spreading = self._robust.terms_of_spread(self._mean.matrix, self._mean.formula.terms)
+        single_draws = self._clusters is None and self._problem.totals.max() == 1
+        checks = Checks(self.converged, single_draws, self._robust.adjusted_rho, spreading)
+        return summarise(self._selection, self.nobs, self.reference, facts, self.tidy(), checks)
 
     def predict(
         self, data: pd.DataFrame, kind: Literal["proportions", "rho", "concentration", "alpha"] = "proportions"
@@ -250,19 +262,42 @@ class Regression(Scored):
         return Posterior.of(picked, self._selection.categories, proportions, theta, remedy)
 
     def test(self, term: str, *, n_resamples: int | None = None, rng: Any = None) -> TestResult:
-        """The likelihood-ratio test that a term of `formula` has no effect on any proportion.
+        """Test that a term of `formula` has no effect on any mean proportion, as `polya.compare` does for groups.
 
-        Interactions that contain the term go with it. The p-value is from an F law, as in `polya.compare`; with many
-        rare categories, or a concentration that few rows inform, it resamples. `n_resamples` asks for that many
-        resamples, and 0 for none.
+        Interactions that contain the term go with it. `n_resamples` asks for a p-value from that many permutations.
         """
-        if (n_resamples := resamples(n_resamples)) and n_resamples < 20:
-            raise ValueError(f"n_resamples must be 0, or 20 or more; got {n_resamples}.")
-        at_zero = bool(np.all(self.concentration_coef == np.inf))
-        formula, design = self._mean
-        dropped, generator = formula.columns_of(term), np.random.default_rng(rng)
-        matrix = design.basis.T @ design.triangle
-        return terms.test_columns(self._problem, matrix, dropped, self.loglik, at_zero, n_resamples, generator)
+        return self._tests.test(self._mean.formula.columns_of(term), resamples(n_resamples), np.random.default_rng(rng))
+
+    @property
+    def _tests(self) -> TermTests:
+        return TermTests(self._problem, self._mean.matrix, self._clusters)
+
+    @cached_property
+    def _robust(self) -> RobustErrors:
+        to_terms = self._mean.design.to_terms, self._spread.design.to_terms
+        return RobustErrors(self._problem, self._summit.parameters, self._found, *to_terms, self._clusters)
+
+    @cached_property
+    def _tests_of_one_column(self) -> dict[int, MeanTest]:
+        """The tests that are each of a single coefficient, by its position."""
+        formula = self._mean.formula
+        tested = [formula.columns_of(term) for term in formula.terms] if len(self._order) == 2 else []
+        return {columns[0]: self._tests.by_formula(columns) for columns in tested if len(columns) == 1}
+
+    def _estimates(self) -> pd.DataFrame:
+        coef, spread = self.coef, self.concentration_coef
+        columns = (
+            ["coef"] * coef.size + ["concentration_coef"] * len(spread),
+            pd.Series([*coef.columns.repeat(len(coef)), *[None] * len(spread)], dtype=object),
+            np.append(coef.to_numpy().T, spread),
+            self._in_tidy_order(self._found.std_error),
+        )
+        frame = pd.DataFrame(dict(zip(TIDY_COLUMNS, columns, strict=False)))
+        frame.insert(2, "term", list(coef.index) * coef.shape[1] + list(spread.index))
+        return frame
+
+    def _in_tidy_order(self, values: Array) -> Array:
+        return np.append(self._by_category(values).to_numpy().T, self._problem.split(values)[1])
 
     @property
     def _n_parameters(self) -> int:

@@ -1,19 +1,29 @@
 """The summary of a regression."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from polya._data.selection import Selection
+from polya._models.compare_summary import SINGLE_DRAWS
 from polya._models.fit_summary import describe_counts, model_name
-from polya._report import MOST_ROWS, Grid, Summary, amount, label, number, span
+from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
 
-_HEADER = ("estimate", "std error", "95% interval")
+_HEADER = ("estimate", "robust error", "95% interval")
+
+
+class Checks(NamedTuple):
+    converged: bool
+    single_draws: bool  # and no clusters
+    adjusted_rho: float
+    terms_of_spread: list[str]
 
 
 def summarise(
-    selection: Selection, nobs: float, reference: Hashable, model: dict[str, str], tidy: pd.DataFrame, converged: bool
+    selection: Selection, nobs: float, reference: Hashable, model: dict[str, str], tidy: pd.DataFrame, checks: Checks
 ) -> Summary:
     facts = {"Rows": amount(nobs), **describe_counts(selection), "Reference": label(reference), **model}
     mean, spread = tidy[tidy["parameter"] == "coef"], tidy[tidy["parameter"] != "coef"]
@@ -21,9 +31,16 @@ def summarise(
         _grid(mean, len(selection.categories) > 2, f"The log of each proportion over that of {label(reference)}."),
         _grid(spread, False, "The log of the concentration. Higher means less overdispersion."),
     ]
-    notes = [] if converged else ["NOT CONVERGED: the iterations ran out short of the maximum."]
-    if list(spread["term"]) == ["Intercept"] and np.isfinite(level := spread["estimate"].iloc[0]):
-        notes.append(f"Two draws from one row have a correlation of rho = {number(1 / (1 + np.exp(level)), 3)}.")
+    notes = [] if checks.converged else ["NOT CONVERGED: the iterations ran out short of the maximum."]
+    if list(spread["term"]) == ["Intercept"] and not np.isnan(level := spread["estimate"].iloc[0]):
+        notes += _describe_rho(float(expit(-level)), checks.adjusted_rho)
+    if checks.single_draws:
+        notes.append(SINGLE_DRAWS)
+    if terms := checks.terms_of_spread:
+        notes.append(
+            f"The spread depends on {labels(terms, len(terms))}, which concentration= lacks. That can bias the "
+            f"estimates, so add {'them' if terms[1:] else 'it'} there. The tests and intervals allow for it."
+        )
     unbounded = tidy[~np.isfinite(tidy["estimate"])]
     if len(unbounded):
         owners = ("concentration" if row.parameter != "coef" else label(row.category) for row in unbounded.itertuples())
@@ -37,9 +54,16 @@ def summarise(
     return Summary.of(f"{model_name(len(selection.categories))} regression", facts, grids, notes)
 
 
+def _describe_rho(rho: float, adjusted: float) -> list[str]:
+    text = f"Two draws from one row have a correlation of rho = {number(rho, 3)}."
+    if adjusted > 1.1 * rho + 1e-6:
+        return [f"{text} Fitting the coefficients biases that low; adjusted for them it is {number(adjusted, 3)}."]
+    return [text] * (0 < rho < 1)
+
+
 def _grid(tidy: pd.DataFrame, by_category: bool, caption: str) -> Grid:
     if len(tidy) > 2 * MOST_ROWS:
-        clearness = (tidy["estimate"] / tidy["std_error"]).abs().where(tidy["term"] != "Intercept").fillna(0)
+        clearness = (tidy["estimate"] / tidy["robust_std_error"]).abs().where(tidy["term"] != "Intercept").fillna(0)
         caption += f" The {MOST_ROWS} clearest of {len(tidy):,} coefficients; tidy() has them all."
         tidy = tidy.loc[clearness.nlargest(MOST_ROWS).index]
     rows = [
@@ -47,7 +71,7 @@ def _grid(tidy: pd.DataFrame, by_category: bool, caption: str) -> Grid:
             *[label(row.category)] * by_category,
             label(row.term),
             number(row.estimate),
-            number(row.std_error),
+            number(row.robust_std_error),
             span(row.conf_low, row.conf_high),
         )
         for row in tidy.itertuples()

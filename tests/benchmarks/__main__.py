@@ -18,6 +18,8 @@ TOPICS = [
     "mixtures",
     "calls",
     "calibration",
+    "comparisons",
+    "coverage",
 ]
 
 for topic in sys.argv[1:] or TOPICS:

@@ -19,7 +19,7 @@ PROPORTIONS = ([0.3, 0.7], [0.1, 0.2, 0.3, 0.4], np.arange(1, 21) / 210)
 RHOS = (0.02, 0.2)
 
 
-def real_tables():
+def real_tables(fewest_rows=FEWEST_ROWS):
     """Each table that has rows enough, as an array of counts."""
     yield "rodents", polya.datasets.rodents().select_dtypes("number").to_numpy()
     if not (folder := os.environ.get("POLYA_REFERENCE_DATA")):
@@ -27,7 +27,7 @@ def real_tables():
     for name in REAL_TABLES:
         table = pd.read_csv(Path(folder) / f"{name}.csv")
         counts = json.loads((Path(folder) / f"{name}.json").read_text())["counts"]
-        if len(table) < FEWEST_ROWS:
+        if len(table) < fewest_rows:
             continue
         if "columns" in counts:
             yield name, table[counts["columns"]].to_numpy()

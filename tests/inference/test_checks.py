@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import polya
-from polya._inference.overdispersion import variance_ratio_pvalue
+from polya._inference.overdispersion import log_variance_ratio_pvalue
 from tests.benchmarks.calibration import goodness_rate, overdispersion_rate
 from tests.tables import BY_STATUS, SAXONY, SMALL, draw, small
 
@@ -92,7 +92,7 @@ def test_the_p_value_of_a_variance_ratio_against_mpmath(ratio, freedom):
         with mpmath.workdps(15):
             area = mpmath.quad(relative_density, [0, 1, 10, mpmath.inf])
         wanted = float(mpmath.exp(log_density) * scale * area)
-    assert variance_ratio_pvalue(ratio, freedom) == pytest.approx(wanted, rel=1e-8, abs=0)
+    assert np.exp(log_variance_ratio_pvalue(ratio, freedom)) == pytest.approx(wanted, rel=1e-8, abs=0)
 
 
 def test_the_bootstrap_agrees_with_the_formula():

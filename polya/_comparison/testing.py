@@ -13,14 +13,21 @@ DEFAULT_RESAMPLES = 999
 
 @dataclass(frozen=True)
 class TestResult:
-    """A test's `statistic` and `pvalue`, the `method` that gave the p-value, and its degrees of freedom if any."""
+    """A test's `statistic` and `pvalue`, and the `method` that gave the p-value.
+
+    `log_pvalue` holds a p-value that is too small for a float. `df` is the number of parameters tested. An F statistic
+    also has the degrees of freedom of its law, `df_numerator` and `df_denominator`.
+    """
 
     __test__ = False
 
     statistic: float
     pvalue: float
+    log_pvalue: float
     method: str
     df: int | None = None
+    df_numerator: float | None = None
+    df_denominator: float | None = None
 
 
 def resamples(n_resamples: Any) -> int | None:

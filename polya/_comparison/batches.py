@@ -1,0 +1,70 @@
+"""The rows of a long table, gathered into batches of sites."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polya._comparison.least_squares import Labels
+from polya._comparison.mean_test import Sites
+from polya._core.block import Block
+from polya._core.types import Array
+
+# Small enough for a batch's arrays to stay in the cache.
+_CELLS_AT_ONCE = 2**16
+# The sites of one batch differ in their rows by less than this factor, which bounds the padding.
+_SIZE_RATIO = 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class SiteRows:
+    """Every row holds counts. `site` and `cluster` are codes, one a row."""
+
+    block: Block
+    weights: Array | None
+    site: Array
+    n_sites: int
+    cluster: Array | None
+
+    def batches(self, width: int = 1) -> Iterator[Array]:
+        """Sites with about as many rows. The work on each row is `width` times its categories."""
+        sizes = np.diff(self._starts)
+        kind = (np.log(np.maximum(sizes, 1)) / np.log(_SIZE_RATIO)).astype(int)
+        for members in (np.flatnonzero(kind == own) for own in np.flatnonzero(np.bincount(kind))):
+            cells = len(members) * (sizes[members].max() + width) * self.block.n_categories
+            yield from np.array_split(members, min(cells // _CELLS_AT_ONCE + 1, len(members)))
+
+    def take(self, sites: Array) -> tuple[Sites, Array]:
+        """Also gives the (sites, 1, rows) positions of their rows."""
+        first, sizes = self._starts[sites, None, None], (self._starts[sites + 1] - self._starts[sites])[:, None, None]
+        place = np.arange(max(sizes.max(), 1))
+        rows = self._order.take(first + np.minimum(place, sizes - 1))
+        counts = self.block.take(rows.ravel()).dense().reshape(-1, len(sites), len(place)).swapaxes(0, 1)
+        frequency = (place < sizes) * (1.0 if self.weights is None else self.weights[rows])
+        clusters = None
+        if self.cluster is not None:
+            codes = self._cluster_at_site[rows] - self._cluster_at_site[rows].min(axis=2, keepdims=True)
+            clusters = Labels(codes, int(codes.max()) + 1)
+        return Sites(np.ascontiguousarray(counts), frequency, clusters), rows
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.site, kind="stable")
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.append(0, np.bincount(self.site, minlength=self.n_sites).cumsum())
+
+    @cached_property
+    def _cluster_at_site(self) -> Array:
+        """Codes that run without gaps within each site."""
+        assert self.cluster is not None
+        return np.unique(self.site * (self.cluster.max() + 1) + self.cluster, return_inverse=True)[1]
+
+
+def each_category(site: Sites) -> Iterator[Sites]:
+    """The categories of one site, each against the rest, as sites of their own."""
+    counts, totals = site.counts[0], site.counts[0].sum(axis=0)
+    for part in np.array_split(counts, min(counts.size // _CELLS_AT_ONCE + 1, len(counts))):
+        yield Sites(np.stack([part, totals - part], axis=1), site.frequency.repeat(len(part), axis=0), site.clusters)

@@ -1,0 +1,106 @@
+"""What a test compares: groups, or a linear predictor with and without some of its columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from polya._comparison.least_squares import Labels, Solution, dot, general, one_way, orthonormal, project
+from polya._core.likelihood import TINY
+from polya._core.types import Array
+
+# A separated row's mean stops here, where its weight is negligible and still above the rounding error of the others.
+_LEAST_MEAN = 1e-11
+# The test projects the null model out again, so an error in its fit counts only at second order.
+_TOLERANCE = 1e-5
+_MAX_ITER = 200
+
+
+class Means(NamedTuple):
+    values: Array  # (sites, k, rows or 1)
+    predictor: Array | None = None  # from which another fit can start
+
+
+class EqualGroups(NamedTuple):
+    """All groups have one mean."""
+
+    groups: Labels
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def null_means(self, shares: Array, weights: Array, start: Array | None) -> Means:
+        return Means(pooled_means(shares, weights))
+
+    def solve(self, weights: Array, variance: Array, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
+        if clusters is None:
+            return one_way(self.groups, weights, frequency, z)
+        indicators = self.groups.codes == np.arange(self.groups.size)[:, None]
+        indicators[:, 0] = True
+        return general(indicators[:, None] * np.sqrt(weights)[:, :, None], 1, frequency, clusters, z)
+
+
+class ZeroCoefficients(NamedTuple):
+    """The log ratios of the means are linear in `columns`, and all but the first `n_null` have coefficients of 0."""
+
+    columns: Array  # (sites or 1, columns, rows)
+    n_null: int
+
+    @property
+    def width(self) -> int:
+        return self.columns.shape[1]
+
+    def null_means(self, shares: Array, weights: Array, start: Array | None) -> Means:
+        return fit_logit(self.columns[:, : self.n_null], shares, weights, start)
+
+    def solve(self, weights: Array, variance: Array, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
+        columns = self.columns[:, None] * np.sqrt(weights * variance)[:, :, None]
+        return general(columns, self.n_null, frequency, clusters, z)
+
+
+Hypothesis = EqualGroups | ZeroCoefficients
+
+
+def pooled_means(shares: Array, weights: Array) -> Array:
+    """(sites, k, 1)."""
+    return (dot(shares, weights) / (weights.sum(axis=-1) + TINY))[..., None]
+
+
+def fit_logit(columns: Array, shares: Array, weights: Array, start: Array | None = None) -> Means:
+    """The quasi-likelihood fit of a multinomial logit, by Fisher scoring (Wedderburn 1974). `start` is a predictor.
+
+    Of two categories, `shares` holds only the first. With more, each takes a step of its own as a log-linear model, and
+    the rows are then scaled to sum to 1.
+    """
+    binary, pooled = shares.shape[1] == 1, pooled_means(shares, weights)
+    present, tolerance = (pooled > 0) & (pooled < 1), _TOLERANCE * pooled * (1 - pooled) + _LEAST_MEAN
+    if start is None:
+        level = pooled.clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
+        level = np.log(level / (1 - level) if binary else level)
+        start = level * project(orthonormal(columns[:, None]), np.ones((1, 1, shares.shape[2])))
+    predictor, active = start.copy(), np.flatnonzero(present.any(axis=(1, 2)))
+    means = _means_of(predictor, present)
+    for _ in range(_MAX_ITER):
+        if not len(active):
+            break
+        mean, level, own = means[active], predictor[active], columns if len(columns) == 1 else columns[active]
+        step = _scoring_step(own, shares[active], weights[active], mean, mean * (1 - mean) if binary else mean)
+        step *= present[active]
+        # The quasi-likelihood is flat far out, where a long step would not come back.
+        step /= np.maximum((np.abs(step) / (2 + np.abs(level) / 2)).max(axis=(1, 2), keepdims=True), 1)
+        predictor[active] = level + step
+        means[active] = ahead = _means_of(level + step, present[active])
+        active = active[(np.abs(ahead - mean) > tolerance[active]).any(axis=(1, 2))]
+    return Means(means, predictor)
+
+
+def _means_of(predictor: Array, present: Array) -> Array:
+    means = expit(predictor) if predictor.shape[1] == 1 else softmax(np.where(present, predictor, -1 / TINY), axis=1)
+    return means.clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
+
+
+def _scoring_step(columns: Array, shares: Array, weights: Array, means: Array, variance: Array) -> Array:
+    root = np.sqrt(weights * variance)
+    basis = orthonormal(columns[:, None] * root[:, :, None])
+    return project(basis, root * (shares - means) / variance) / (root + (root == 0))

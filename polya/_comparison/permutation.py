@@ -1,0 +1,75 @@
+"""The test's p-value from relabelling the rows, for callers who ask for it."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import combinations, islice
+
+import numpy as np
+from scipy.special import gammaln
+
+from polya._comparison.hypotheses import Hypothesis
+from polya._comparison.least_squares import Labels
+from polya._comparison.mean_test import Sites, compare_means
+from polya._comparison.testing import are_as_large, resampled_pvalue, whole_rows
+from polya._core.types import Array
+
+MOST_PERMUTED_CELLS = 10**7
+_CELLS_AT_ONCE = 2**18
+
+
+def permutation_test(
+    site: Sites,
+    labels: Array,
+    hypothesis: Callable[[Array, Array], Hypothesis],
+    rho: float | None,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[float, str]:
+    """The p-value, and how it was found. `hypothesis(rows, labels)` is for those rows under (tables, rows) labels.
+
+    Clusters with one label each are relabelled whole, and otherwise rows are shuffled within them. The statistic is the
+    test's own p-value, which allows for unequal spread (Janssen 1997). Every relabelling is tried if `count` allows.
+    """
+    times, counts = whole_rows(site.frequency[0, 0]), site.counts[0]
+    counts = counts[:2] if len(counts) == 2 else counts[counts.any(axis=1)]
+    if float(times.sum()) * len(counts) > MOST_PERMUTED_CELLS:
+        raise ValueError(f"Permutations are limited to {MOST_PERMUTED_CELLS:,} rows × categories. Drop n_resamples=.")
+    # In an order of their own, so that a seed gives one answer however the table is sorted.
+    keys = [np.sqrt(counts).sum(axis=0).round(6), counts.sum(axis=0), labels]
+    order = np.lexsort(keys if site.clusters is None else [*keys, site.clusters.codes.ravel()])
+    rows = np.repeat(order, times[order])
+    unit = np.arange(len(rows)) if site.clusters is None else site.clusters.codes.ravel()[rows]
+    clusters = None if site.clusters is None else Labels(unit[None, None], site.clusters.size)
+
+    def strength(labellings: Array) -> Array:
+        tables = np.broadcast_to(counts[:, rows], (len(labellings), len(counts), len(rows)))
+        sites = Sites(tables, np.ones((len(labellings), 1, len(rows))), clusters)
+        return np.nan_to_num(-compare_means(sites, hypothesis(rows, labellings), rho)[0].log_pvalue)
+
+    labellings, exhaustive = _labellings(labels[rows], unit, count, rng)
+    step = max(_CELLS_AT_ONCE // (len(rows) * len(counts) * hypothesis(rows, labels[None, rows]).width), 1)
+    seen, batches = strength(labels[None, rows])[0], iter(lambda: list(islice(labellings, step)), [])
+    others = np.concatenate([strength(np.array(batch)) for batch in batches])
+    if exhaustive:
+        return float(are_as_large(seen, others).mean()), f"all {len(others):,} permutations"
+    return resampled_pvalue(seen, others), f"{count:,} random permutations"
+
+
+def _labellings(labels: Array, unit: Array, count: int, rng: np.random.Generator) -> tuple[Iterator[Array], bool]:
+    """`unit` is sorted. Also says whether these are all the labellings."""
+    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+    if (labels != labels[first][unit]).any():
+        return (labels[np.argsort(unit + rng.random(len(unit)))] for _ in range(count)), False
+    names, sizes = np.unique(labels[first], return_counts=True)
+    if gammaln(len(first) + 1) - gammaln(sizes + 1).sum() > math.log(count + 1.5):
+        return (rng.permutation(labels[first])[unit] for _ in range(count)), False
+    return (names[each[unit]] for each in _every_labelling(sizes)), True
+
+
+def _every_labelling(sizes: Array) -> Iterator[Array]:
+    if len(sizes) == 1:
+        yield np.zeros(sizes[0], np.intp)
+        return
+    for rest in _every_labelling(sizes[:-1]):
+        for chosen in combinations(range(sizes.sum()), sizes[-1]):
+            yield np.insert(rest, np.subtract(chosen, np.arange(sizes[-1])), len(sizes) - 1)
