@@ -41,6 +41,8 @@ class Labels(NamedTuple):
 
     def _flat(self, values: Array) -> Array:
         sites, width = max(len(values), len(self.codes)), values.shape[1]
+        if sites * width == 1:
+            return self.codes
         return self.codes + self.size * np.arange(sites * width).reshape(sites, width, 1)
 
 

@@ -6,7 +6,7 @@ from scipy.special import betaln, chdtrc, fdtrc, stdtrit
 
 from polya._core.types import Array
 
-_UNDERFLOW = 1e-250
+_UNDERFLOW = 1e-290
 _NODES = 24
 
 

@@ -22,8 +22,8 @@ MOST_ROWS, FEWEST_ROWS = 2**14, 2**11
 _CELLS = 2**21
 # Copying a row in sequence is about so many times as fast as picking it out.
 _COPY_ADVANTAGE = 4
-# Beyond this multiple of the mean total, a few deep rows may hold much of the variance.
-_DEEP = 16
+# Beyond these multiples of the mean total and the mean weight, a few rows may hold much of the variance.
+_DEEP, _HEAVY = 16, 3
 _FEW_CATEGORIES = 64
 
 
@@ -70,11 +70,21 @@ class RowSample:
         quota = int(view._target * share) + 1
         if rows <= quota or rows <= min(_COPY_ADVANTAGE * quota, view.room // 2):
             return view._copy(dtype)
-        if weights is None and largest * rows <= _DEEP * seen.draws:
-            chosen = (_strata()[:quota] * (rows / quota)).astype(np.intp)
-            chosen[-1] = min(chosen[-1], rows - 1)
-            return view._take(chosen, rows / quota, dtype, whole=False)
-        return view._thinned(block.totals, quota, dtype)
+        # Rows that count for far more than the rest are all kept, if they are few, and the rest have equal chances.
+        deep = _DEEP * seen.draws / seen.nobs
+        large = None if largest <= deep else block.totals > deep
+        if weights is not None and weights.max() > (heavy := _HEAVY * seen.nobs / rows):
+            large = weights > heavy if large is None else large | (weights > heavy)
+        certain = np.zeros(0, np.intp) if large is None else np.flatnonzero(large)
+        if len(certain) > quota:
+            return view._thinned(block.totals, quota, dtype)
+        chosen = (_strata()[:quota] * (rows / quota)).astype(np.intp)
+        chosen[-1] = min(chosen[-1], rows - 1)
+        weight = rows / quota
+        if large is not None:
+            chosen = np.append(certain, chosen[~large[chosen]])
+            weight = np.repeat([1, weight], [len(certain), len(chosen) - len(certain)])
+        return view._take(chosen, weight if weights is None else weight * weights[chosen], dtype, whole=False)
 
     @classmethod
     def join(cls, pieces: list["RowSample"]) -> "RowSample":

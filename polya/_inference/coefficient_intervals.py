@@ -6,7 +6,7 @@ own, and docs/mathematics.md has it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ _MOST_OPERATIONS = 10**10
 _TOLERANCE = 1e-9
 # A log concentration this far past 0, or past the log of every total, counts as infinite.
 _FAR = 20.0
+# Over so short a range of the log concentration, the likelihood is quadratic to about 1%.
+_QUADRATIC_WITHIN = 0.05
 # The summary names a term of the spread in this share of tables that follow the model.
 _FALSE_ALARMS = 0.01
 # Within a level of fewer rows the residuals mirror each other, which would pass for a spread of its own.
@@ -87,10 +89,11 @@ class RobustErrors:
         margin = np.maximum(t_quantile(df, confidence_level) * self._sandwich, least)
         estimate, other = self.found.estimate, self._unbiased
         low, high = np.minimum(estimate, other) - margin, np.maximum(estimate, other) + margin
-        if len(self.problem.concentration) == 1 and self.problem.spans_constant(self.problem.concentration):
+        constant = len(self.problem.concentration) == 1 and self.problem.spans_constant(self.problem.concentration)
+        if constant and not margin[-1] < _QUADRATIC_WITHIN:
             # Few rows leave the likelihood of one concentration far from quadratic, and often highest at rho = 0.
             cutoff = np.fmax(margin[-1] / self.found.std_error[-1], t_quantile(np.inf, confidence_level))
-            ends = np.append(self._likelihood_interval(cutoff**2 / 2), estimate[-1])
+            ends = np.append(self._likelihood_interval(float(cutoff)), estimate[-1])
             low[-1], high[-1] = ends.min(), ends.max()
         for k, test in tests.items():
             near = agreeing_interval(estimate[k], margin[k], np.sign(other[k]) * test.reach(confidence_level)[0])
@@ -119,24 +122,22 @@ class RobustErrors:
                 found.append(name)
         return found
 
-    def _likelihood_interval(self, drop: float) -> Array:
-        """Where the adjusted likelihood of a constant concentration is within `drop` of its peak, at the same means."""
+    def _likelihood_interval(self, cutoff: float) -> Array:
+        """Where the root of a constant concentration's adjusted likelihood ratio is `cutoff`, at the same means."""
         from scipy.optimize import brentq
 
         peak, unit = self._adjusted, self.problem.concentration[0, 0]
 
-        def height(level: float) -> float:
+        @cache
+        def loglik(level: float) -> float:
             return self._adjusted_problem.derivatives(np.append(peak[:-1], level / unit)).value
+
+        def excess(level: float) -> float:
+            return np.sqrt(2 * max(loglik(centre) - loglik(level), 0)) - cutoff
 
         limits = -_FAR, _FAR + np.log(self.problem.totals.max())
         centre = float(np.clip(peak[-1] * unit, *limits))
-        floor = height(centre) - drop
-        ends = [
-            brentq(lambda level: height(level) - floor, centre, limit, xtol=1e-9)
-            if height(limit) < floor
-            else limit * np.inf
-            for limit in limits
-        ]
+        ends = [brentq(excess, centre, limit, xtol=1e-9) if excess(limit) > 0 else limit * np.inf for limit in limits]
         return np.array(ends) / unit * self.concentration_to_terms[0, 0]
 
     @property

@@ -65,7 +65,10 @@ def compare(
     if n_resamples:
         study.permute(tests, n_resamples, np.random.default_rng(rng))
     means, categories = GroupMeans.of(site, row_weights, groups, study.rho is not None), study.selection.categories
-    own, direction = _test_each_category(site, groups, study.rho)
+    if len(categories) == 2:
+        own, direction = MeanTest.join([test, test]), np.sign(means.means[:, -1] - means.means[:, 0])
+    else:
+        own, direction = _test_each_category(site, groups, study.rho)
 
     base, other = (part[0] for part in compared_groups(means.means[None], study.reference))
     if len(keys) == 2:

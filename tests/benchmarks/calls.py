@@ -31,7 +31,7 @@ def calls(rows, width):
         "`fit_by`, groups of ten, `to_frame`": lambda: frame.polya.fit_by(site).to_frame(),
         "`fit_by`, shared rho": lambda: frame.polya.fit_by(site, rho="shared"),
         "`compare`": lambda: frame.polya.compare(arm),
-        "`compare_by`": lambda: frame.polya.compare_by(site, arm, n_resamples=0),
+        "`compare_by`": lambda: frame.polya.compare_by(site, arm),
         "`regress`": lambda: dosed.polya.regress("~ dose", columns),
         "`Regression.predict`": lambda: model.predict(dosed),
         "`Regression.test`": lambda: model.test("dose"),

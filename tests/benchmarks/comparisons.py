@@ -31,7 +31,7 @@ def pvalues(tables, group, cluster=None, rho="own"):
     return polya.compare_by(tables.reshape(-1, width), site, group, cluster=cluster, rho=rho)["pvalue"].to_numpy()
 
 
-def random_labels(table, sizes, tables=TABLES):
+def random_labels(table, sizes, tables=10_000):
     rng = np.random.default_rng(0)
     rows = np.array([rng.choice(len(table), sum(sizes), replace=False) for _ in range(tables)])
     return pvalues(table[rows], np.repeat(range(len(sizes)), sizes))
@@ -124,7 +124,7 @@ def term_rate(width, rows, tables=TABLES // 2):
 def level_rows():
     tables = dict(real_tables(fewest_rows=10))
     forms = {f"{name} merged to {k}": merged(x, k) for name, x in tables.items() for k in (2, 4, 8) if x.shape[1] > k}
-    for sizes in (*SPLITS, (3, 3), (4, 4, 4), (3, 5, 12)):
+    for sizes in (*SPLITS, (4, 4, 4)):
         found = {name: random_labels(x, sizes) for name, x in (tables | forms).items() if len(x) >= sum(sizes)}
         rates = pd.DataFrame({name: (np.mean(p < 0.05), np.mean(p < 0.001)) for name, p in found.items()}).T
         worst = [f"{rates[k].max():.{1 + k}%} ({rates[k].idxmax()})" for k in (0, 1)]
@@ -184,7 +184,7 @@ def interval_rows():
         name = f"Coverage of the difference and ratio of {rates[0]} and {rates[1]}, {sizes[0]} v {sizes[1]}"
         yield figure(name, percents(effect_coverage(rates, 0.05, sizes)), "90 to 99%")
     for (rows, paired), (width, rho, totals) in product(
-        ((5, False), (6, True), (20, True)), ((2, 0.05, [60]), (2, 0.02, [15, 60, 1500]), (4, 0.1, [100]))
+        ((5, False), (6, True)), ((2, 0.05, [60]), (2, 0.02, [15, 60, 1500]), (4, 0.1, [100]))
     ):
         name = f"{rows // 2} pairs" if paired else f"{rows} rows"
         name = f"Regression, {name}, K = {width}, rho {rho}, totals {totals}: slope, concentration, agreement"

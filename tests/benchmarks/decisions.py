@@ -7,7 +7,7 @@ from scipy import stats
 
 import polya
 from tests.benchmarks.fitting import table
-from tests.benchmarks.harness import Race
+from tests.benchmarks.harness import Race, best_time, duration, figure
 from tests.benchmarks.scale import fit_sites, sites
 
 LOOPED = 5000
@@ -35,6 +35,9 @@ def rows():
     reads = sites(25_000, 6)
     ours = partial(reads.polya.compare_by, "site", "arm", successes="hits", trials="n")
     yield Race("`compare_by`, 25,000 sites of 6 rows", ours, "`fit_by`", partial(fit_sites, reads), 1 / 4, None)
+
+    taxa = table(26, 1000, lambda rng, size: rng.integers(2000, 9000, size), lambda rng, k: 100 / np.arange(1, k + 1))
+    yield figure("`compare`, 26 × 1,000", duration(best_time(partial(taxa.polya.compare, np.arange(26) % 2))[0]))
 
     rates = table(100_000, 2, lambda rng, size: rng.integers(9, 300, size))
     fit, x, n = rates.polya.fit(), rates["c0"].to_numpy(), rates.sum(axis=1).to_numpy()
