@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from polya._core.estimators import rho_of
-from polya._core.special import sum_of_others
-from polya._core.types import Array
 from polya._data.counts import require_counts
+from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
 from polya._distributions.labels import Labels
+from polya._estimation.estimators import rho_of
 from polya._extras import require
-from polya._inference import intervals
-from polya._inference.frequencies import Rows, expected_rows, observed_rows
+from polya._information import intervals
+from polya._numerics.special import sum_of_others
+from polya._numerics.types import Array
 from polya._report import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from polya._inference.posterior import Posterior
-    from polya._models.fit import Fit
-    from polya._models.mixture import Mixture
+    from polya._fit.fit import Fit
+    from polya._mixture.mixture import Mixture
+    from polya._ranking.posterior import Posterior
 
 __all__ = ["components", "criteria", "efficiency", "frequencies", "profile", "shrinkage"]
 

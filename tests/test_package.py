@@ -11,7 +11,8 @@ from tests.tables import small
 
 ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
-LAYERS = ["_core", "_data", "_distributions", "_comparison", "_inference", "plot", "_models"]
+LAYERS = "_numerics _tallies _data _distributions _estimation _information _diagnostics _ranking plot _fit".split()  # noqa: SIM905
+LAYERS += ["_comparison", "_regression", "_mixture"]
 SHARED = ["_errors", "_extras", "_report"]
 
 
@@ -31,10 +32,8 @@ def test_layers_import_only_from_those_before(layer):
     allowed = {layer, *SHARED, *(LAYERS[: LAYERS.index(layer)] if layer in LAYERS else [])}
     files = list((ROOT / layer).glob("*.py")) or [ROOT / f"{layer}.py"]
     names = {name for file in files for name in imports(file)}
-    assert {name.split(".")[1] for name in names if name.startswith("polya.")} <= (
-        {layer} if layer == "_core" else allowed
-    )
-    assert layer != "_core" or not any(name.startswith("pandas") for name in names)
+    assert {name.split(".")[1] for name in names if name.startswith("polya.")} <= allowed
+    assert layer not in ("_numerics", "_tallies") or not any(name.startswith("pandas") for name in names)
 
 
 def test_importing_and_fitting_load_nothing_optional():

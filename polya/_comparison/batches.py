@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from polya._comparison.least_squares import Labels
 from polya._comparison.mean_test import Sites
-from polya._core.block import Block
-from polya._core.types import Array
+from polya._numerics.least_squares import Labels
+from polya._numerics.types import Array
+from polya._tallies.block import Block
 
 # Small enough for a batch's arrays to stay in the cache.
 _CELLS_AT_ONCE = 2**16

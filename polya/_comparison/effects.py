@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._comparison.least_squares import Labels
 from polya._comparison.mean_test import Sites
-from polya._core.f_law import t_quantile
-from polya._core.likelihood import TINY
-from polya._core.types import Array
+from polya._estimation.likelihood import TINY
+from polya._numerics.f_law import t_quantile
+from polya._numerics.least_squares import Labels
+from polya._numerics.types import Array
 
 # A group with fewer degrees of freedom is a single row or cluster.
 _NO_FREEDOM = 1e-7

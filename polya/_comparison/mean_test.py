@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._comparison.hypotheses import Hypothesis, pooled_means
-from polya._comparison.least_squares import Labels, Solution, dot
-from polya._core.estimators import STATUSES
-from polya._core.f_law import log_f_tail, t_quantile
-from polya._core.likelihood import TINY
-from polya._core.types import Array
+from polya._estimation.estimators import STATUSES
+from polya._estimation.likelihood import TINY
+from polya._numerics.f_law import log_f_tail, t_quantile
+from polya._numerics.least_squares import Labels, Solution, dot
+from polya._numerics.types import Array
 
 TEST_STATUSES = (*STATUSES, "one-group", "unreplicated")
 _VALUES_AT_ONCE = 2**20

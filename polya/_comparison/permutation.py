@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import gammaln
 
 from polya._comparison.hypotheses import Hypothesis
-from polya._comparison.least_squares import Labels
 from polya._comparison.mean_test import Sites, compare_means
-from polya._comparison.testing import are_as_large, resampled_pvalue, whole_rows
-from polya._core.types import Array
+from polya._diagnostics.test_result import are_as_large, resampled_pvalue, whole_rows
+from polya._numerics.least_squares import Labels
+from polya._numerics.types import Array
 
 MOST_PERMUTED_CELLS = 10**7
 _CELLS_AT_ONCE = 2**18

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.types import Array
 from polya._data import values
 from polya._data.sources import Argument, Source, name_of
 from polya._data.tables import Table
 from polya._data.wording import shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
 
 # Far beyond any real weight, and near enough to 1 that squares of their ratios are still floats.
 _WEIGHT_LIMIT = 1e50

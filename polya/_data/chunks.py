@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from polya._core.tallies import fold
 from polya._data import strays, values
 from polya._data.arguments import columns_used, is_array
 from polya._data.counts import Counts
@@ -17,6 +16,7 @@ from polya._data.selection import Selection, pick, settle
 from polya._data.tables import Table, as_table
 from polya._data.wording import shown
 from polya._errors import CountsError
+from polya._tallies.tallies import fold
 
 # The checks for stray columns see at least this many rows, however small the pieces.
 OPENING_ROWS = 1000

@@ -6,10 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from polya._core.block import Block
-from polya._core.row_sample import Sampler
-from polya._core.tallies import Tallies, add, tally
-from polya._core.types import Array
 from polya._data import strays, values
 from polya._data.arguments import checked_weights, columns_used, numbers_per_row
 from polya._data.footer import Footer
@@ -18,6 +14,10 @@ from polya._data.sources import Argument, Source
 from polya._data.tables import Table, as_table
 from polya._data.wording import listed
 from polya._errors import CountsError
+from polya._numerics.types import Array
+from polya._tallies.block import Block
+from polya._tallies.row_sample import Sampler
+from polya._tallies.tallies import Tallies, add, tally
 
 MOST_DENSE_CELLS = 2 * 10**8
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.block import Block
-from polya._core.tallies import Tallies
-from polya._core.types import Array
 from polya._data.wording import shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
+from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies
 
 _FEWEST_ROWS_ABOVE = 5
 

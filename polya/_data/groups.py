@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._core.block import distinct
-from polya._core.types import Array
 from polya._data.arguments import is_array, per_row
 from polya._data.sources import Argument
 from polya._data.tables import Table
 from polya._data.wording import shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
+from polya._tallies.block import distinct
 
 
 class Groups(NamedTuple):

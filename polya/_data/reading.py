@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.row_sample import RowSample, Sampler, Seen
-from polya._core.tallies import Tallies, pool
 from polya._data.counts import Counts, require_counts
 from polya._data.footer import Footer
 from polya._data.groups import groups_of, unite
 from polya._data.selection import Selection
+from polya._tallies.row_sample import RowSample, Sampler, Seen
+from polya._tallies.tallies import Tallies, pool
 
 # Results by group are dense frames of groups by categories.
 MOST_GROUP_CELLS = 10**8

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.types import Array
 from polya._data import values
 from polya._data.arguments import check_not_counts, columns_used, is_array, numbers_per_row, per_row
 from polya._data.sources import Argument, Dense, Source, source_of
 from polya._data.tables import Table
 from polya._data.wording import listed, shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
 
 OUTCOMES = pd.Index(["success", "failure"])
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.block import Block
-from polya._core.types import Array
 from polya._data import values
 from polya._data.tables import Table
 from polya._data.values import MAX_TOTAL
 from polya._data.wording import shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
+from polya._tallies.block import Block
 
 _BLOCK_CELLS = 2**19
 _SPARSE_BLOCK_ENTRIES = 2**23

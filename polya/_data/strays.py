@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from polya._core.types import Array
 from polya._data.sources import Source
 from polya._data.wording import listed, shown
 from polya._errors import CountsError
+from polya._numerics.types import Array
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.#-])?(id|index)|(sample|row|subject|patient|record)[\s_.]?(id|no|num|number)\.?|level_0"

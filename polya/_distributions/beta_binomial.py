@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polya._core import moments, tails
-from polya._core.laws import Laws
-from polya._core.types import Array
-from polya._distributions import checks
+from polya._distributions import checks, moments, tails
 from polya._distributions.labels import Labels
+from polya._distributions.laws import Laws
 from polya._distributions.parameters import Parameters, show
+from polya._numerics.types import Array
 
 _LARGEST_ORDER = 10_000
 _LARGEST_N_FOR_TRANSFORMS = 10**7

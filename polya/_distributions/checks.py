@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._core.types import Array
 from polya._data.values import MAX_TOTAL
+from polya._numerics.types import Array
 
 MOST_DENSE_CATEGORIES = 10_000
 # Within these, no product or ratio of parameters leaves the range of a float.

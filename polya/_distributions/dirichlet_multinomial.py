@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polya._core import density
-from polya._core.moments import variance_scale
-from polya._core.types import Array
-from polya._distributions import checks
+from polya._distributions import checks, mass
 from polya._distributions.beta_binomial import BetaBinomial
 from polya._distributions.labels import Labels, split
+from polya._distributions.moments import variance_scale
 from polya._distributions.parameters import Parameters, show
+from polya._numerics.types import Array
 
 ByCategory: TypeAlias = ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame
 
@@ -203,7 +202,7 @@ class DirichletMultinomial:
         checks.require("The sum of counts", n - left, left >= 0, "at most n")
         seen = np.stack(np.broadcast_arrays(*known.values(), left), axis=-1)
         merged = self._merged([*([k] for k in known), others]).weights
-        log_mass = density.logpmf(seen, seen.sum(axis=-1), merged, concentration)
+        log_mass = mass.logpmf(seen, seen.sum(axis=-1), merged, concentration)
         checks.require("The probability of counts", np.zeros(()), log_mass > -np.inf, "positive")
         share = merged[..., -1] / weights.sum(axis=-1)
         checks.require("The proportion of the other categories", share, share > 0, "positive")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._core.types import Array
+from polya._numerics.types import Array
 
 
 class Labels(NamedTuple):

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polya._core import density, sampling
-from polya._core.moments import variance_scale
-from polya._core.special import sum_of_others
-from polya._core.types import Array
 from polya._data.values import MAX_TOTAL
-from polya._distributions import checks
+from polya._distributions import checks, mass, sampling
+from polya._distributions.moments import variance_scale
+from polya._numerics.special import sum_of_others
+from polya._numerics.types import Array
 
 
 class Parameters(NamedTuple):
@@ -66,7 +65,7 @@ class Parameters(NamedTuple):
 
     def _logpmf_of_counts(self, counts: Array) -> Array:
         totals = np.add.reduce(counts, -1) if counts.ndim == 1 else np.einsum("...k->...", counts)
-        return np.where(totals == self.n, density.logpmf(counts, totals, *self[1:]), -np.inf)
+        return np.where(totals == self.n, mass.logpmf(counts, totals, *self[1:]), -np.inf)
 
     def draw(self, size: checks.Size, rng: Any) -> Array:
         shape = checks.sample_shape(size, self.shape())

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from polya._core import sampling
-from polya._core.types import Array
-from polya._distributions import checks
+from polya._distributions import checks, sampling
 from polya._distributions.labels import split
+from polya._numerics.types import Array
 
 _MOST_REMOVALS = 10**9
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from polya import BetaBinomial, DirichletMultinomial, urn
-from polya._core.sampling import dirichlet
+from polya._distributions.sampling import dirichlet
 
 ROWS = np.array([row for row in itertools.product(range(5), repeat=3) if sum(row) == 4])
 RUNS = 40_000

@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: no pandas and no input checks."""

@@ -1,0 +1,1 @@
+"""Checks of a fit, and what every statistical test shares."""

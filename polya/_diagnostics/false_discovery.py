@@ -1,0 +1,24 @@
+"""Adjustment of many p-values."""
+
+import numpy as np
+
+from polya._numerics.types import Array
+
+
+def qvalues(pvalues: Array, tested: Array | None = None, weights: Array | None = None) -> Array:
+    """Benjamini and Hochberg's, over the p-values that are `tested` (by default, all but NaN). Others are kept.
+
+    `weights`, which broadcast, say how many tests each stands for.
+    """
+    tested = ~np.isnan(pvalues) if tested is None else tested
+    family = pvalues[tested]
+    order = np.argsort(family)
+    rank = (
+        np.arange(1, len(family) + 1)
+        if weights is None
+        else np.broadcast_to(weights, tested.shape)[tested][order].cumsum()
+    )
+    family[order] = np.minimum.accumulate((family[order] * rank[-1:] / rank)[::-1])[::-1]
+    adjusted = pvalues.copy()
+    adjusted[tested] = family
+    return adjusted

@@ -1,0 +1,1 @@
+"""Tallies to estimates: the likelihood, its maximum, the moments and the adjusted profile."""

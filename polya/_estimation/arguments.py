@@ -1,0 +1,64 @@
+"""The options that `fit` and `fit_by` share, checked and matched to the categories."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from polya._data.reading import Reading
+from polya._data.wording import listed, shown
+from polya._distributions import checks
+from polya._estimation.estimators import METHODS, Options
+from polya._estimation.given import by_category, fixed_proportions, fixed_theta
+from polya._numerics.types import Array
+
+Method = Literal["newton", "fixed-point", "moments"]
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """What needs no labels is checked at once, before any data are read."""
+
+    method: str = "newton"
+    proportions: Any = None
+    rho: Any = None
+    start: Any = None
+    accelerate: bool = True
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {listed(METHODS)}; got {self.method!r}.")
+        if not self.accelerate and self.method != "fixed-point":
+            raise ValueError("accelerate=False applies only to method='fixed-point'.")
+        if self.start is not None and self.method == "moments":
+            raise ValueError("The method of moments does not iterate, so it takes no start=.")
+        if self.max_iter is not None and checks.one_whole("max_iter", self.max_iter) < 1:
+            raise ValueError(f"max_iter must be 1 or more; got {self.max_iter}.")
+        if self.rho is not None:
+            fixed_theta(self.rho)
+
+    def options(self, reading: Reading) -> Options:
+        proportions = None if self.proportions is None else self._proportions(reading)
+        theta = None if self.rho is None else fixed_theta(self.rho)
+        if theta == np.inf and reading.tallies.excess.any():
+            raise ValueError(
+                "rho=1 means that every row falls in a single category, and some do not. Give a lower rho."
+            )
+        start = None if self.start is None else self._start(reading)
+        max_iter = None if self.max_iter is None else int(self.max_iter)
+        return Options(self.method, proportions, theta, start, self.accelerate, max_iter)
+
+    def _proportions(self, reading: Reading) -> Array:
+        categories = reading.selection.categories
+        proportions = fixed_proportions(self.proportions, categories)
+        impossible = (proportions == 0) & reading.tallies.sums[:, :-1].any(axis=0)
+        if impossible.any():
+            raise ValueError(f"proportions= is 0 for {shown(categories[impossible.argmax()])}, which has counts.")
+        return proportions
+
+    def _start(self, reading: Reading) -> Array:
+        start = by_category("start", self.start, reading.selection.categories)
+        valid = ((start >= 1e-30) & (start <= 1e30)) | ((start == 0) & (reading.tallies.sums[0, :-1] == 0))
+        checks.require("start", start, valid, "an alpha from 1e-30 to 1e30 for each category that occurs")
+        return start

@@ -1,0 +1,151 @@
+"""The profile likelihood of one theta for all groups, adjusted for the proportions that were estimated.
+
+Each estimated proportion absorbs some of the dispersion, which biases theta low. Cox and Reid's adjustment takes
+half the log determinant of the proportions' information, on a scale orthogonal to theta, from the profile.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from polya._estimation.estimators import blocks, informative, shares
+from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._estimation.loglik import log_likelihood
+from polya._estimation.newton import best_proportions
+from polya._estimation.orthogonality import divergence, typical_totals
+from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
+
+# A maximum or a limit beyond this counts as rho = 1.
+_LAST_THETA = 1e12
+_KEPT_CELLS = 2**18
+_SPACING = 0.5
+_FINE_UP_TO = 10.0
+
+
+def tell_of_theta(tallies: Tallies, fixed: Array | None) -> Array:
+    """Which groups have a profile that means something. One row fits its own proportions, whatever theta is."""
+    if fixed is not None:
+        return informative(tallies, fixed[None])
+    return informative(tallies, shares(tallies.sums)) & (tallies.occurrences[:, -1] > 1 + 1e-9)
+
+
+class Profile:
+    """A function of v = log(1 + theta · scale). Every group must hold counts, and some row more than one."""
+
+    def __init__(self, tallies: Tallies, fixed: Array | None = None, adjusted: bool = True) -> None:
+        self._tallies, self._free = tallies, fixed is None
+        self._adjusted = adjusted and self._free
+        self._proportions = shares(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
+        self._blocks = list(blocks(tallies))
+        self._kept: dict[int, tuple[Tallies, Likelihood]] = {}
+        self.scale = 2.0 * tallies.value.max()
+        self._end = self.v_of(_LAST_THETA)
+
+        fine = np.arange(0, self.v_of(_FINE_UP_TO), _SPACING)
+        self._grid = np.concatenate([fine, fine[-1] + np.array([1, 2, 4, 8]), [self._end]])
+        # The orthogonal scale's term is known by its derivative in v, taken as linear between grid points.
+        self._scores, self._flow = np.zeros((2, len(self._grid)))
+        totals = typical_totals(tallies)
+        for point, v in enumerate(self._grid[:-1]):
+            self._scores[point] = self._score_on_proportions(v)
+            if self._adjusted:
+                self._flow[point] = divergence(self._proportions, self.theta_of(v), *totals) * np.exp(v) / self.scale
+        self._flow[-2:] = 0
+        self._scores -= self._flow
+        # At rho = 1 only rows that mix categories have any say.
+        self._scores[-1] = -1 if tallies.excess.any() else 1
+
+    def v_of(self, theta: float) -> float:
+        return float(np.log1p(min(theta, _LAST_THETA) * self.scale))
+
+    def theta_of(self, v: float) -> float:
+        return np.inf if v >= self._end else float(np.expm1(v) / self.scale)
+
+    def height(self, v: float) -> float:
+        total = 0.0
+        for tallies, likelihood, proportions, theta in self._best_at(v):
+            total += log_likelihood(tallies, by_group(proportions), theta).sum()
+            if self._adjusted:
+                absent = likelihood.filler[:-1]
+                diagonal = likelihood.sums(proportions, theta)[1][0, :-1] + absent
+                total -= (np.log(diagonal).sum() + np.log(((1 - absent) / diagonal).sum(axis=0)).sum()) / 2
+        passed = np.append(self._grid[self._grid < v], v)
+        flow = np.interp(passed, self._grid, self._flow)
+        return total - np.diff(passed) @ (flow[1:] + flow[:-1]) / 2
+
+    def score(self, v: float) -> float:
+        """The derivative of `height`."""
+        return self._score_on_proportions(v) - float(np.interp(v, self._grid, self._flow))
+
+    def _score_on_proportions(self, v: float) -> float:
+        """With the adjustment on the scale of the proportions."""
+        total = 0.0
+        for _, likelihood, proportions, theta in self._best_at(v):
+            slope = likelihood.slope(proportions, theta)
+            total += slope.score.sum()
+            if self._adjusted:
+                flat, linear, _ = likelihood.sums(proportions, theta, cubed=True)[1][:, :-1]
+                share = slope.softness / (slope.softness.sum(axis=0) + TINY)
+                total += ((linear + slope.drift * flat) * slope.softness * (1 - share)).sum()
+        return total * np.exp(v) / self.scale
+
+    def peaks(self) -> list[tuple[float, float]]:
+        """Every local maximum, as (v, height), in order."""
+        grid, scores = self._grid, self._scores
+        places = [0.0] if scores[0] <= 0 else []
+        for (left, before), (right, after) in pairwise(zip(grid, scores, strict=True)):
+            if before > 0 >= after:
+                places.append(_root(self.score, left, right, before, after))
+        if scores[-1] > 0:
+            places.append(self._end)
+        return [(v, self.height(v)) for v in places]
+
+    def maximum(self) -> tuple[float, float]:
+        """theta at the highest peak, and its standard error from the curvature there."""
+        v = max(self.peaks(), key=lambda peak: peak[1])[0]
+        if not 0 < v < self._end:
+            return self.theta_of(v), np.nan
+        step = min(v, 1e-3)
+        curvature = (self.score(v - step) - self.score(v + step)) / (2 * step)
+        return self.theta_of(v), float(np.exp(v) / self.scale / np.sqrt(curvature)) if curvature > 0 else np.inf
+
+    def interval(self, drop: float) -> tuple[float, float]:
+        """The least and the greatest theta at which the height is within `drop` of its maximum."""
+        peaks = self.peaks()
+        level = max(height for _, height in peaks) - drop
+        inside = [(v, height - level) for v, height in peaks if height >= level]
+        return self._edge(*inside[0], level, 0.0), self._edge(*inside[-1], level, self._end)
+
+    def _edge(self, v: float, above: float, level: float, limit: float) -> float:
+        stride = 0.25
+        while v != limit:
+            ahead = min(v + stride, limit) if limit > v else max(v - stride, limit)
+            there = self.height(ahead) - level
+            if there < 0:
+                return self.theta_of(_root(lambda point: self.height(point) - level, v, ahead, above, there))
+            v, above, stride = ahead, there, 2 * stride
+        return self.theta_of(limit)
+
+    def _best_at(self, v: float) -> Iterator[tuple[Tallies, Likelihood, Array, Array]]:
+        for number, groups in enumerate(self._blocks):
+            if number in self._kept:
+                tallies, likelihood = self._kept[number]
+            else:
+                tallies = self._tallies.take(groups)
+                likelihood = Likelihood.of(tallies, free=self._free)
+                if number == 0 or self._tallies.sums.size <= _KEPT_CELLS:
+                    self._kept[number] = tallies, likelihood
+            theta = np.full(len(groups), np.expm1(v) / self.scale)
+            proportions = best_proportions(likelihood, by_set(self._proportions[groups]), theta).proportions
+            self._proportions[groups] = by_group(proportions)
+            yield tallies, likelihood, proportions, theta
+
+
+def _root(function: Callable[[float], float], left: float, right: float, at_left: float, at_right: float) -> float:
+    """The ends are not evaluated again: a new rounding error could change their sign."""
+    from scipy.optimize import brentq
+
+    known = {left: at_left, right: at_right}
+    return float(brentq(lambda v: known[v] if v in known else function(v), left, right, xtol=1e-13, rtol=1e-11))

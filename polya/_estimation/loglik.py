@@ -1,0 +1,72 @@
+"""The value of the log-likelihood, from tallies, multinomial coefficient included.
+
+A count x under a parameter a adds log[(a)_x / x!], and a total n under A takes the same away. By Stirling's
+formula that is a·log(1 + x/a) + x·log(1 + a/x) plus small terms. For huge counts near rho = 0 those two cancel
+between cells to many digits, and are then summed again in double-double arithmetic.
+"""
+
+import numpy as np
+from scipy.special import xlogy
+
+from polya._numerics.double_double import Pair, log1p_ratio, sum_by
+from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder
+from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
+
+# At this A the law is the multinomial to rounding error, for every total up to 2**53.
+_LEAST_THETA = 2.0**-110
+_CANCELLATION = 2e4
+_BLOCK = 2**14
+
+
+def log_likelihood(tallies: Tallies, proportions: Array, theta: Array) -> Array:
+    """For (groups, K) proportions and (groups,) theta, which is NaN where it is unidentified."""
+    finite = theta < np.inf
+    if finite.all():
+        return _between_limits(tallies, proportions, theta)
+    # Each row is then a single draw.
+    loglik = xlogy(tallies.occurrences[:, :-1], proportions).sum(axis=1)
+    loglik[np.isinf(theta) & (tallies.excess > 0)] = -np.inf
+    groups = np.flatnonzero(finite)
+    loglik[groups] = _between_limits(tallies.take(groups), proportions[groups], theta[groups])
+    return loglik
+
+
+def _between_limits(tallies: Tallies, proportions: Array, theta: Array) -> Array:
+    alpha = proportions / np.maximum(theta, _LEAST_THETA)[:, None]
+    parameters = np.column_stack([alpha, alpha.sum(axis=1)]).ravel()
+    remainders = stirling_remainder(np.where(parameters > 0, parameters, 1))
+    large, small = np.empty((2, len(tallies.cell)))
+    for start in range(0, len(large), _BLOCK):
+        part = slice(start, start + _BLOCK)
+        a, x = parameters[tallies.cell[part]], tallies.value[part].astype(float)
+        growth = np.log1p(x / a)
+        large[part] = a * growth + x * np.log1p(a / x)
+        small[part] = stirling_remainder(a + x) - stirling_remainder(x) - remainders[tallies.cell[part]]
+        small[part] -= (growth + np.log(x)) / 2 + HALF_LOG_TWO_PI
+    sign = np.append(np.ones(tallies.n_categories), -1)
+    large, small = tallies.by_cell(tallies.weight * large), tallies.by_cell(tallies.weight * small) @ sign
+    loglik = large @ sign + small
+    rough = np.flatnonzero(large[:, -1] > _CANCELLATION * np.abs(loglik))
+    if len(rough):
+        loglik[rough] = _large_terms_exactly(tallies.take(rough), alpha[rough]) + small[rough]
+    return loglik
+
+
+def _large_terms_exactly(tallies: Tallies, alpha: Array) -> Array:
+    groups, width = tallies.n_groups, tallies.n_categories + 1
+    concentration = sum_by(np.repeat(np.arange(groups), width - 1), Pair(alpha.ravel()), groups)
+    high = np.column_stack([alpha, concentration.high]).ravel()
+    low = np.column_stack([np.zeros_like(alpha), concentration.low]).ravel()
+    group, category = np.divmod(tallies.cell, width)
+    signed = np.where(category == width - 1, -tallies.weight, tallies.weight)
+    terms = np.empty((2, len(group)))
+    for start in range(0, len(group), _BLOCK):
+        part = slice(start, start + _BLOCK)
+        a, x = (
+            Pair(high[tallies.cell[part]], low[tallies.cell[part]]),
+            Pair(tallies.value[part].astype(float)),
+        )
+        term = (a * log1p_ratio(x, a) + x * log1p_ratio(a, x)) * Pair(signed[part])
+        terms[0, part], terms[1, part] = term.high, term.low
+    return sum_by(group, Pair(terms[0], terms[1]), groups).high

@@ -1,0 +1,110 @@
+"""Find every peak of the profile likelihood of theta, roughly. There can be several."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._estimation.likelihood import Likelihood
+from polya._estimation.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
+from polya._numerics.types import Array
+
+# Beyond this theta the score changes sign at most once, so a climb from there finds the peak.
+_LAST_THETA = 1.0
+_SPACING = 1.0
+_SUBDIVISIONS = 8
+# Small problems take many grid points at once. Large ones take them in turn, each started from the last.
+_BATCH_VALUES = 2**16
+
+
+class Starts(NamedTuple):
+    """A point near each peak inside the range, and which problems have a peak at theta = 0."""
+
+    problem: Array
+    proportions: Array
+    theta: Array
+    at_zero: Array  # (G,)
+
+
+class _Profile(NamedTuple):
+    score: Array
+    curvature: Array
+    proportions: Array
+    drift: Array
+
+
+def find_starts(likelihood: Likelihood, pooled: Array) -> Starts:
+    """`pooled` holds the best proportions at theta = 0."""
+    scale, problems = scale_of(likelihood), pooled.shape[2]
+    top = math.log1p(_LAST_THETA * scale)
+    points = math.ceil(top / _SPACING) + 1
+    at_once = 2 * points * sum(band.weights.size for band in likelihood.bands) <= _BATCH_VALUES
+    # Taken at once, more points cost little, and they give Newton's method a nearer start.
+    points = 2 * points if at_once else points
+    spacing = top / (points - 1)
+    theta = np.expm1(np.arange(points) * spacing) / scale
+    profile = _at_once(likelihood, pooled, theta) if at_once else _in_turn(likelihood, pooled, theta, spacing)
+
+    # A cubic through the scores and their slopes also shows peaks that lie between grid points.
+    known = np.array([profile.score, profile.curvature * spacing]).reshape(2, points, problems)
+    _tame_first_slope(known)
+    score = _interpolation(points).dot(known.reshape(-1, problems))
+    rising = score > 0.0
+    problem, place = (rising[:-1] > rising[1:]).T.nonzero()
+    before = score[place, problem]
+    position = np.minimum((place + before / (before - score[place + 1, problem])) / _SUBDIVISIONS, points - 1)
+    nearest = np.rint(position)
+    index = nearest.astype(np.intp) * problems + problem
+    drift = profile.drift.take(index, 2) * ((position - nearest) * spacing)
+    proportions = moved(profile.proportions.take(index, 2), drift)
+    return Starts(problem, proportions, np.expm1(position * spacing) / scale, ~rising[0])
+
+
+def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
+    """Here and in `_in_turn` the last axis is points · G."""
+    problems = pooled.shape[2]
+    copies, theta = np.arange(len(theta) * problems) % problems, theta.repeat(problems)
+    batch, start = likelihood.take(copies), pooled.take(copies, 2)
+    return _profile(batch, moved(start, batch.step(start, theta)), theta)
+
+
+def _in_turn(likelihood: Likelihood, pooled: Array, theta: Array, spacing: float) -> _Profile:
+    pieces: list[_Profile] = []
+    for value in theta:
+        start = moved(pieces[-1].proportions, pieces[-1].drift * spacing) if pieces else pooled
+        pieces.append(_profile(likelihood, start, np.full(pooled.shape[2], value)))
+    return _Profile(*(np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True)))
+
+
+def _tame_first_slope(known: Array) -> None:
+    """A rare category seen twice in a row makes the score plunge from theta = 0, and a cubic would overshoot."""
+    plunging = known[1, 0] < -20.0 * np.hypot(known[0, 1], known[1, 1])
+    if np.count_nonzero(plunging):
+        known[1, 0, plunging] = np.maximum(known[1, 0], -3 * np.abs(known[0, 0]))[plunging]
+
+
+def _profile(likelihood: Likelihood, proportions: Array, theta: Array, tries: int = MAX_ITER) -> _Profile:
+    """The profile's derivatives in v, improving the proportions only where they are too far off to tell."""
+    slope = likelihood.slope(proportions, theta)
+    stretch = theta + 1 / scale_of(likelihood)
+    score, curvature = derivatives_in_v(slope, stretch)
+    again = (~is_reliable(slope, relative_size(slope.step, proportions), score, curvature)).nonzero()[0]
+    profile = _Profile(score, curvature, moved(proportions, slope.step), slope.drift * stretch)
+    if len(again) and tries:
+        better = _profile(likelihood.take(again), profile.proportions.take(again, axis=2), theta[again], tries - 1)
+        for whole, part in zip(profile, better, strict=True):
+            whole[..., again] = part
+    return profile
+
+
+@cache
+def _interpolation(points: int) -> Array:
+    """The matrix of cubic Hermite interpolation, from values and slopes on a grid to values on a finer one.
+
+    A last row of zeros ends a rise that would go on beyond the grid.
+    """
+    fine = np.arange((points - 1) * _SUBDIVISIONS + 1) / _SUBDIVISIONS
+    offset = fine[:, None] - np.arange(points)
+    closeness = np.maximum(1 - np.abs(offset), 0)
+    return np.pad(np.hstack([closeness**2 * (3 - 2 * closeness), closeness**2 * offset]), ((0, 1), (0, 0)))

@@ -1,0 +1,108 @@
+"""One estimate with the tallies behind it: what every method of a `Fit` works from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polya._data.counts import Counts
+from polya._data.selection import Selection
+from polya._errors import CountsError
+from polya._estimation.estimators import STATUSES, Options, alpha_of, concentration_of, rho_of, status_codes
+from polya._estimation.loglik import log_likelihood
+from polya._numerics.types import Array
+from polya._tallies.row_sample import RowSample
+from polya._tallies.tallies import Tallies
+
+FIX_RHO = "Fit again with rho= fixed at a plausible value between 0 and 1."
+_OBSTACLES = {
+    "multinomial": "rho is 0, so alpha is infinite and all rows have the same proportions",
+    "all-or-none": "rho is 1, so alpha is 0 and every row falls in a single category",
+    "unidentified": "the data say nothing about rho",
+    "empty": "there are no counts",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    tallies: Tallies
+    selection: Selection
+    options: Options
+    proportions: Array
+    theta: float
+    n_iter: int
+    converged: bool
+    rows: int | None = None  # all that were read, with counts or without
+    sample: RowSample | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Repeated rows are saved once. Merging them any sooner would slow every fit."""
+        return self.__dict__ | {"sample": None if self.sample is None else self.sample.merged()}
+
+    @property
+    def categories(self) -> pd.Index:
+        return self.selection.categories
+
+    @property
+    def point(self) -> tuple[Array, Array]:
+        """The estimate with the core's leading axis of groups."""
+        return self.proportions[None], np.array([self.theta])
+
+    @property
+    def alpha(self) -> Array:
+        return alpha_of(*self.point)[0]
+
+    @property
+    def concentration(self) -> float:
+        return float(concentration_of(self.theta))
+
+    @property
+    def rho(self) -> float:
+        return float(rho_of(np.array(self.theta)))
+
+    @property
+    def nobs(self) -> float:
+        return float(self.tallies.occurrences[0, -1])
+
+    @property
+    def totals(self) -> tuple[Array, Array]:
+        """The distinct row totals, and the rows with each."""
+        return self.tallies.entries(self.tallies.n_categories)
+
+    @property
+    def design_effect(self) -> float:
+        totals, rows = self.totals
+        if not len(totals):
+            return np.nan
+        return 1.0 if totals[-1] == 1 else float(1 + self.rho * (rows @ (totals * (totals - 1.0))) / (rows @ totals))
+
+    @property
+    def status(self) -> str:
+        return STATUSES[int(status_codes(np.array(self.theta), np.array(self.nobs)))]
+
+    @cached_property
+    def loglik(self) -> float:
+        return float(log_likelihood(self.tallies, *self.point)[0])
+
+    @property
+    def n_parameters(self) -> int:
+        proportions = np.count_nonzero(self.proportions > 0) - 1 if self.options.proportions is None else 0
+        return int(proportions + (self.options.theta is None and not np.isnan(self.theta)))
+
+    def by_category(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values, index=self.categories, name=name, copy=True)
+
+    def require_weights(self, counts: Counts) -> None:
+        """Frequencies of the fitted rows would be wrong without the weights that they were fitted with."""
+        lost = self.selection.weights is not None and counts.selection.weights is None
+        if lost and len(counts.table.index) == self.rows:
+            raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
+
+    def require(self, what: str, *boundaries: str) -> None:
+        """Raise unless the status is interior, or one of the `boundaries` at which `what` has a useful limit."""
+        status = self.status
+        if status != "interior" and status not in boundaries:
+            remedy = "" if status == "empty" else f" {FIX_RHO}"
+            raise ValueError(f"{what} cannot be given for a fit with status {status!r}: {_OBSTACLES[status]}.{remedy}")

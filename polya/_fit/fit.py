@@ -1,0 +1,271 @@
+"""Fit one Dirichlet-multinomial to a table."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from polya import plot
+from polya._data.counts import Counts
+from polya._data.reading import Reading, Request
+from polya._data.routes import read
+from polya._data.selection import Selection
+from polya._diagnostics import goodness_of_fit as goodness
+from polya._diagnostics import outliers, overdispersion
+from polya._distributions.dirichlet_multinomial import DirichletMultinomial
+from polya._errors import warn_unconverged
+from polya._estimation.arguments import Method, Settings
+from polya._estimation.estimators import estimate
+from polya._estimation.table_estimate import FIX_RHO, Fitted
+from polya._fit import logpmf as rows
+from polya._fit.criteria import Scored
+from polya._fit.summary import summarise
+from polya._information import cramer_rao, intervals
+from polya._information.cramer_rao import Parametrization
+from polya._information.robust import Uncertainty
+from polya._ranking.posterior import Posterior
+from polya._report import Summary
+from polya._tallies.row_sample import Seen
+
+
+def fit(
+    data: Any,
+    columns: Any = None,
+    *,
+    successes: Any = None,
+    trials: Any = None,
+    failures: Any = None,
+    weights: Any = None,
+    method: Method = "newton",
+    proportions: Any = None,
+    rho: float | None = None,
+    start: Any = None,
+    accelerate: bool = True,
+    max_iter: int | None = None,
+) -> "Fit":
+    """Fit a Dirichlet-multinomial to a table whose rows are observations and whose columns are categories.
+
+    Parameters
+    ----------
+    data
+        A frame, an array, nested lists, a SciPy sparse array, an iterator of chunks, or a Dask array or frame.
+    columns
+        The columns of counts. By default, every numeric column that the call uses for nothing else.
+    successes, trials, failures
+        For a beta-binomial: `successes` with one of the other two. `trials` may be one whole number.
+    weights
+        How many times each row occurs: a column or an array.
+    method
+        "newton" and "fixed-point" (Minka's) find the global maximum of the likelihood; "moments" matches the variance.
+    proportions, rho
+        Hold that part fixed. `proportions="uniform"` is the symmetric Dirichlet.
+    start
+        An alpha to iterate from. None is needed, and a higher peak elsewhere still wins.
+    accelerate
+        False makes "fixed-point" the textbook iteration.
+    max_iter
+        The most iterations before a `ConvergenceWarning`.
+
+    Raises
+    ------
+    CountsError
+        If the data are not counts, or it is not clear which columns are.
+    """
+    settings = Settings(method, proportions, rho, start, accelerate, max_iter)
+    selection = Selection(columns, successes, trials, failures, weights)
+    return fit_reading(read(data, Request(selection, squares=method == "moments", sample_after=Seen())), settings)
+
+
+def fit_reading(reading: Reading, settings: Settings) -> "Fit":
+    options = settings.options(reading)
+    shares, theta, n_iter, converged = (values[0] for values in estimate(reading.tallies, options))
+    if not converged:
+        warn_unconverged(f"The fit stopped at iteration {n_iter:,}, short of the maximum. {remedy(settings)}")
+    fitted = Fitted(
+        reading.tallies,
+        reading.selection,
+        options,
+        shares,
+        float(theta),
+        int(n_iter),
+        bool(converged),
+        reading.footer.rows,
+        reading.sample,
+    )
+    return Fit(fitted)
+
+
+def remedy(settings: Settings) -> str:
+    return "Raise max_iter=" + ("." if settings.method == "newton" else ", or use the default method.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Scored):
+    """The result of `polya.fit`. It keeps tallies of the data, and a bounded sample of the rows.
+
+    Methods that take `data` pick the columns that the fit did, by label, and keep the index. To pick others,
+    give them `columns=`, or `successes=` with `trials=` or `failures=`.
+    """
+
+    _fitted: Fitted
+
+    @property
+    def alpha(self) -> pd.Series:
+        """The Dirichlet parameters, by category."""
+        return self._fitted.by_category(self._fitted.alpha, "alpha")
+
+    @property
+    def proportions(self) -> pd.Series:
+        """alpha over its sum: the mean share of each category."""
+        return self._fitted.by_category(self._fitted.proportions, "proportion")
+
+    @property
+    def std_error(self) -> pd.Series:
+        """Of alpha, from the observed information. NaN at a boundary, and for the method of moments."""
+        return self._fitted.by_category(self._errors.alpha[0], "std_error")
+
+    @property
+    def concentration(self) -> float:
+        """The sum of alpha."""
+        return self._fitted.concentration
+
+    @property
+    def rho(self) -> float:
+        """1 / (1 + concentration): the correlation of two draws in one row. 0 is the multinomial."""
+        return self._fitted.rho
+
+    @property
+    def design_effect(self) -> float:
+        """The variance of the pooled proportions under the fitted model, over that under the multinomial."""
+        return self._fitted.design_effect
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood, multinomial coefficient included."""
+        return self._fitted.loglik
+
+    @property
+    def nobs(self) -> float:
+        """The rows that hold counts, weights included."""
+        nobs = self._fitted.nobs
+        return int(nobs) if nobs.is_integer() else nobs
+
+    @property
+    def status(self) -> str:
+        """One of "interior", "multinomial" (rho = 0), "all-or-none" (rho = 1), "unidentified" and "empty"."""
+        return self._fitted.status
+
+    @property
+    def converged(self) -> bool:
+        """False only if the iterations ran out. A boundary is converged."""
+        return self._fitted.converged
+
+    @property
+    def n_iter(self) -> int:
+        """The iterations that reached the peak, from `start` or from the scan for peaks."""
+        return self._fitted.n_iter
+
+    @property
+    def method(self) -> str:
+        """As given to `fit`."""
+        return self._fitted.options.method
+
+    def summary(self) -> Summary:
+        """What was fitted, the estimates, and what they mean: text that a notebook shows as HTML."""
+        return summarise(self._uncertainty, self.tidy(), self._scores())
+
+    def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """A row for each alpha and proportion, the concentration and rho, with standard errors and intervals.
+
+        `std_error` is from the observed information. `robust_std_error` and the intervals also hold where the rows
+        are no Dirichlet-multinomial, so long as they are independent.
+        """
+        return intervals.tidy(self._uncertainty, self._errors, confidence_level)
+
+    def rho_interval(self, *, confidence_level: float = 0.95) -> tuple[float, float]:
+        """(low, high) from the profile likelihood, adjusted for the proportions and widened by the sandwich."""
+        return intervals.rho_interval(self._uncertainty, confidence_level)
+
+    def cov(
+        self, kind: Literal["observed", "robust"] = "observed", *, parametrization: Parametrization = "alpha"
+    ) -> pd.DataFrame:
+        """The covariance of the estimates.
+
+        "observed" is the inverse of the observed information. "robust" has the squares of `tidy()`'s
+        `robust_std_error` on its diagonal, and the correlations of the sandwich.
+        """
+        return cramer_rao.covariance_of_fit(self._uncertainty, kind, parametrization)
+
+    def fisher_information(
+        self,
+        kind: Literal["expected", "observed"] = "expected",
+        *,
+        parametrization: Parametrization = "alpha",
+    ) -> pd.DataFrame:
+        """At the estimate, for the data's own totals. "rho" means the first K − 1 proportions and rho."""
+        return cramer_rao.information_of_fit(self._fitted, kind, parametrization)
+
+    def crlb(self, *, parametrization: Parametrization = "alpha") -> pd.DataFrame:
+        """The Cramér-Rao bound at the estimate, for the data's own totals. What was held fixed counts as known."""
+        return cramer_rao.bound_of_fit(self._fitted, parametrization)
+
+    def distribution(self, n: ArrayLike) -> DirichletMultinomial:
+        """The fitted law of a row with total `n`."""
+        self._fitted.require("A distribution", "multinomial", "all-or-none")
+        return DirichletMultinomial(n, proportions=self.proportions, concentration=self.concentration)
+
+    def logpmf(self, data: Any, **counts: Any) -> pd.Series:
+        """The log probability of each row, given its total."""
+        return rows.logpmf(self._fitted, self._counts(data, counts))
+
+    def posterior(self, data: Any, **counts: Any) -> Posterior:
+        """What each row's own proportions are likely to be, with this fit as the prior. The rows may be new."""
+        fitted = self._fitted
+        fitted.require("A posterior", "multinomial", "all-or-none")
+        prior = fitted.proportions[:, None], fitted.theta
+        return Posterior.of(self._counts(data, counts), fitted.categories, *prior, FIX_RHO)
+
+    def outliers(
+        self, data: Any, *, alternative: Literal["two-sided", "greater", "less"] = "two-sided", **counts: Any
+    ) -> pd.DataFrame:
+        """Exact p-values of each count. `expected`, `pvalue`, `log_pvalue` and `qvalue` are each rows by categories.
+
+        A tail includes the count seen, and "two-sided" sums all counts that are no more likely. The Benjamini-Hochberg
+        q-values are over all rows and categories; with two categories, over the rows of each. Weights count as rows.
+        """
+        return outliers.outliers(self._fitted, self._counts(data, counts, True), alternative)
+
+    def test_overdispersion(self, *, n_resamples: int | None = None, rng: Any = None) -> overdispersion.TestResult:
+        """Test rho = 0 by the likelihood ratio. `n_resamples` asks for a bootstrap p-value in place of the formula."""
+        return overdispersion.test_overdispersion(self._fitted, n_resamples, rng)
+
+    def goodness_of_fit(
+        self, data: Any, *, n_resamples: int | None = None, rng: Any = None, **counts: Any
+    ) -> goodness.GoodnessOfFit:
+        """Observed against expected frequencies of the ten largest categories' shares, with a p-value.
+
+        That is from chi-square where it holds, and otherwise from a parametric bootstrap of 999 tables.
+        """
+        return goodness.goodness_of_fit(self._fitted, self._counts(data, counts, True), n_resamples, rng)
+
+    def plot(self, data: Any, category: Hashable | None = None, *, ax: Any = None, **counts: Any) -> Any:
+        """Observed frequencies against the fitted law and the multinomial. See `polya.plot.frequencies`."""
+        return plot.frequencies(self, data, category, ax=ax, **counts)
+
+    @cached_property
+    def _errors(self) -> intervals.StandardErrors:
+        return intervals.standard_errors(self._fitted.tallies, *self._fitted.point, self._fitted.options)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._fitted)
+
+    def _counts(self, data: Any, named: dict[str, Any], weighted: bool = False) -> Counts:
+        return Counts.like(data, self._fitted.selection, named, weighted)
+
+    @property
+    def _n_parameters(self) -> int:
+        return self._fitted.n_parameters

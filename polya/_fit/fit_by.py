@@ -1,0 +1,233 @@
+"""Fit every group of a table, as one batch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from polya._data import partitions
+from polya._data.groups import position_of
+from polya._data.reading import Reading, Request
+from polya._data.routes import read
+from polya._data.selection import Selection
+from polya._data.tables import is_dask
+from polya._errors import warn_unconverged
+from polya._estimation.arguments import Method, Settings
+from polya._estimation.estimators import (
+    STATUSES,
+    Estimates,
+    Options,
+    alpha_of,
+    concentration_of,
+    estimate,
+    rho_of,
+    status_codes,
+)
+from polya._estimation.loglik import log_likelihood
+from polya._estimation.shared_rho import shared_theta
+from polya._estimation.table_estimate import Fitted
+from polya._extras import progress_bar
+from polya._fit.fit import Fit, remedy
+from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
+from polya._information.intervals import StandardErrors, standard_errors
+from polya._numerics.types import Array
+from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
+
+
+def fit_by(
+    data: Any,
+    by: Any,
+    columns: Any = None,
+    *,
+    successes: Any = None,
+    trials: Any = None,
+    failures: Any = None,
+    weights: Any = None,
+    method: Method = "newton",
+    proportions: Any = None,
+    rho: float | Literal["shared"] | None = None,
+    accelerate: bool = True,
+    max_iter: int | None = None,
+    progress: bool = False,
+) -> "GroupedFit":
+    """Fit each group as `polya.fit` would, all in one batch. No group can stop the others.
+
+    `by` is a column or index level, a list of them, or an array of labels. Rows may come in any order, and those
+    with a missing key form a group of their own. `rho="shared"` estimates one rho for all groups, by an analysis
+    of variance that holds however few counts each has; with `proportions`, by maximum likelihood. `progress` shows a
+    bar. The rest is as in `polya.fit`.
+    """
+    shared = isinstance(rho, str) and rho == "shared"
+    if shared and method == "moments":
+        raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
+    settings = Settings(method, proportions, None if shared else rho, None, accelerate, max_iter)
+    squares = method == "moments" or (shared and proportions is None)
+    request = Request(Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares)
+    on_workers = is_dask(data) and not shared
+    if on_workers:
+        reading, waiting = partitions.read_and_map(data, request, partial(_estimate_share, settings))
+    else:
+        reading = read(data, request)
+    options = settings.options(reading)
+    if shared:
+        theta, error = shared_theta(reading.tallies, options.proportions)
+        options = replace(options, theta=theta, shared_error=error)
+    with progress_bar(progress, reading.tallies.n_groups, "groups") as advance:
+        estimates = _gather(waiting, advance) if on_workers else estimate(reading.tallies, options, advance=advance)
+    if not estimates.converged.all():
+        stopped = np.count_nonzero(~estimates.converged)
+        warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {remedy(settings)}")
+    return GroupedFit(reading, options, estimates)
+
+
+def _estimate_share(settings: Settings, reading: Reading, share: int, count: int) -> Estimates:
+    groups = np.array_split(np.arange(reading.tallies.n_groups), count)[share]
+    return estimate(reading.tallies.take(groups), settings.options(reading))
+
+
+def _gather(waiting: list[Callable[[], Estimates]], advance: Callable[[int], object]) -> Estimates:
+    parts = []
+    for result in waiting:
+        parts.append(result())
+        advance(len(parts[-1].theta))
+    return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _describe_shared(options: Options) -> str:
+    assert options.theta is not None
+    if np.isnan(options.theta):
+        return "unidentified: no group has two categories, a total above 1, and a second row or fixed proportions"
+    text = number(float(rho_of(np.array(options.theta))))
+    if options.shared_error and options.shared_error > 0:
+        text += f" (std error {number(options.shared_error / (1 + options.theta) ** 2)})"
+    return text + ", allowing for each group's own proportions" * (options.proportions is None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedFit(Summarised, Mapping[Any, Fit]):
+    """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`."""
+
+    _reading: Reading
+    _options: Options
+    _estimates: Estimates
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @property
+    def alpha(self) -> pd.DataFrame:
+        """Groups by categories."""
+        return self._frame(alpha_of(*self._estimates[:2]))
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """Groups by categories."""
+        return self._frame(self._estimates.proportions)
+
+    @property
+    def std_error(self) -> pd.DataFrame:
+        """Of alpha. With a shared rho, they take that as known."""
+        return self._frame(self._errors[0])
+
+    @property
+    def concentration(self) -> pd.Series:
+        """The sum of each group's alpha."""
+        return self._series(concentration_of(self._estimates.theta), "concentration")
+
+    @property
+    def rho(self) -> pd.Series:
+        """1 / (1 + concentration)."""
+        return self._series(rho_of(self._estimates.theta), "rho")
+
+    @property
+    def loglik(self) -> pd.Series:
+        """Multinomial coefficients included."""
+        return self._series(self._loglik, "loglik")
+
+    @property
+    def nobs(self) -> pd.Series:
+        """The rows that hold counts, weights included."""
+        nobs = self._reading.tallies.occurrences[:, -1]
+        return self._series(nobs.astype(np.int64) if self._reading.selection.weights is None else nobs, "nobs")
+
+    @property
+    def status(self) -> pd.Series:
+        """As `Fit.status`; "empty" for a group without counts."""
+        codes = status_codes(self._estimates.theta, self._reading.tallies.occurrences[:, -1])
+        return self._series(pd.Index(STATUSES).take(codes).array, "status")
+
+    @property
+    def converged(self) -> pd.Series:
+        """False only where the iterations ran out."""
+        return self._series(self._estimates.converged, "converged")
+
+    def to_frame(self) -> pd.DataFrame:
+        """Everything, one row a group. A standard error's column is its estimate's, followed by `_std_error`."""
+        alpha, proportions, concentration, rho = self._errors
+        parts = [
+            self.status,
+            self.converged,
+            self.nobs,
+            self.loglik,
+            self.rho,
+            self._series(rho, "rho_std_error"),
+            self.concentration,
+            self._series(concentration, "concentration_std_error"),
+        ]
+        patterns = ("alpha_{}", "alpha_{}_std_error", "proportion_{}", "proportion_{}_std_error")
+        for pattern, values in zip(patterns, (self.alpha, alpha, self.proportions, proportions), strict=True):
+            names = [pattern.format(category) for category in self._reading.selection.categories]
+            parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
+        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
+
+    def summary(self) -> Summary:
+        """How the groups ended, and the first few."""
+        status, selection = self.status, self._reading.selection
+        facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
+        facts |= {
+            "Rows": amount(self.nobs.sum()),
+            **describe_counts(selection),
+            "Method": METHOD_NAMES[self._options.method],
+        }
+        if self._options.shared_error is not None:
+            facts["Shared rho"] = _describe_shared(self._options)
+        first = zip(self._keys[:MOST_ROWS], status, self.nobs, self.rho, self.concentration, strict=False)
+        rows = [(label(key), state, amount(nobs), number(rho), number(total)) for key, state, nobs, rho, total in first]
+        caption = f"The first {MOST_ROWS} groups. to_frame() has them all." if len(self) > MOST_ROWS else ""
+        grid = Grid(("group", "status", "rows", "rho", "concentration"), rows, caption, labels=2)
+        stopped = np.count_nonzero(~self._estimates.converged)
+        notes = [f"NOT CONVERGED: {stopped:,} groups ran out of iterations."] if stopped else []
+        return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
+
+    def __getitem__(self, key: Any) -> Fit:
+        group = position_of(self._keys, key)
+        proportions, theta, n_iter, converged = (values[group] for values in self._estimates)
+        tallies, selection = self._reading.tallies.take(np.array([group])), self._reading.selection
+        return Fit(Fitted(tallies, selection, self._options, proportions, float(theta), int(n_iter), bool(converged)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def _keys(self) -> pd.Index:
+        assert self._reading.keys is not None
+        return self._reading.keys
+
+    @cached_property
+    def _loglik(self) -> Array:
+        return log_likelihood(self._reading.tallies, *self._estimates[:2])
+
+    @cached_property
+    def _errors(self) -> StandardErrors:
+        return standard_errors(self._reading.tallies, *self._estimates[:2], self._options)
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, index=self._keys.view(), name=name, copy=True)
+
+    def _frame(self, values: Array) -> pd.DataFrame:
+        return pd.DataFrame(values, index=self._keys.view(), columns=self._reading.selection.categories, copy=True)

@@ -1,0 +1,180 @@
+"""The summary of a fit."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from polya._data.selection import Selection
+from polya._data.sources import Argument
+from polya._diagnostics import misfit
+from polya._estimation.estimators import shares
+from polya._estimation.table_estimate import Fitted
+from polya._information.robust import Uncertainty
+from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
+
+METHOD_NAMES = {
+    "newton": "maximum likelihood (Newton)",
+    "fixed-point": "maximum likelihood (Minka's fixed point)",
+    "moments": "method of moments",
+}
+_MOST_NAMED = 3
+
+
+def model_name(n_categories: int) -> str:
+    return "Beta-binomial" if n_categories == 2 else "Dirichlet-multinomial"
+
+
+def describe_counts(selection: Selection) -> dict[str, str]:
+    """Which columns were used, and which were not."""
+
+    def source(argument: object) -> str:
+        return "the values given" if isinstance(argument, Argument) else label(argument)
+
+    categories = selection.categories
+    facts = {"Categories": f"{len(categories):,}: {labels(categories, len(categories))}"}
+    if selection.successes is not None:
+        other = (
+            f"out of {source(selection.trials)}"
+            if selection.failures is None
+            else f"against {source(selection.failures)}"
+        )
+        facts["Categories"] = f"2: success and failure, from {source(selection.successes)} {other}"
+    if selection.weights is not None:
+        facts["Weights"] = source(selection.weights)
+    by_content = defaultdict(list)
+    for name, content in selection.left_out.items():
+        by_content[content].append(name)
+    if by_content:
+        facts["Left out"] = "; ".join(
+            f"{labels(names, len(names))} ({content})" for content, names in by_content.items()
+        )
+    return facts
+
+
+def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summary:
+    fitted = uncertainty.fitted
+    title = f"{model_name(len(fitted.categories))} fit"
+    facts = {"Rows": _rows(fitted), **describe_counts(fitted.selection)}
+    if fitted.status == "empty":
+        return Summary.of(title, facts, [], ["This group has no counts, so nothing can be estimated."])
+    facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
+    if fitted.options.method != "moments":
+        facts["Intervals"] = _intervals(fitted)
+    return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(uncertainty, tidy))
+
+
+def _rows(fitted: Fitted) -> str:
+    totals = fitted.totals[0]
+    if not len(totals):
+        return "0"
+    text = amount(fitted.nobs)
+    if fitted.selection.weights is not None:
+        text += " (weighted)" if fitted.rows is None else f" (weighted; {fitted.rows:,} in the table)"
+    text += (
+        f", each with a total of {totals[0]:,}"
+        if totals[0] == totals[-1]
+        else f", with totals of {totals[0]:,} to {totals[-1]:,}"
+    )
+    if fitted.selection.weights is None and fitted.rows is not None and fitted.rows > fitted.nobs:
+        text += f"; {amount(fitted.rows - fitted.nobs)} more without counts"
+    return text
+
+
+def _method(fitted: Fitted) -> str:
+    options = fitted.options
+    held = [name for name, value in (("proportions", options.proportions), ("rho", options.theta)) if value is not None]
+    if options.shared_error is not None:
+        return f"{METHOD_NAMES[options.method]}, with rho shared by all groups"
+    return METHOD_NAMES[options.method] + (f", with {' and '.join(held)} held fixed" if held else "")
+
+
+def _intervals(fitted: Fitted) -> str:
+    if fitted.sample is None:
+        return (
+            "the model's, not robust: fit_by keeps no rows. They are too narrow if the model is off. "
+            "For robust ones, call fit on this group's rows"
+        )
+    return "robust, as are the standard errors"
+
+
+def _categories(fitted: Fitted, tidy: pd.DataFrame) -> Grid:
+    width, caption = len(fitted.categories), ""
+    shown = np.arange(width)
+    if width > MOST_ROWS:
+        shown = np.argsort(-fitted.proportions, kind="stable")[: MOST_ROWS - 2]
+        caption = f"The {len(shown)} largest of {width:,} categories. tidy() has them all."
+    if (sample := fitted.sample) is None:
+        name, seen = "pooled share", shares(fitted.tallies.sums)[0]
+    else:
+        name, seen = "mean share", misfit.mean_shares(sample)
+        if not sample.whole:
+            caption = f"{caption} Mean shares are estimated from a sample of the rows.".strip()
+    alphas, proportions = tidy.iloc[shown].itertuples(), tidy.iloc[shown + width].itertuples()
+    rows = [
+        (
+            label(alpha.category),
+            number(alpha.estimate),
+            number(alpha.robust_std_error),
+            number(p.estimate),
+            span(p.conf_low, p.conf_high),
+            number(share, 3),
+        )
+        for alpha, p, share in zip(alphas, proportions, seen[shown], strict=True)
+    ]
+    return Grid(("category", "alpha", "std error", "proportion", "95% interval", name), rows, caption)
+
+
+def _dispersion(tidy: pd.DataFrame) -> Grid:
+    rows = [
+        (row.parameter, number(row.estimate), number(row.robust_std_error), span(row.conf_low, row.conf_high))
+        for row in tidy.iloc[[-1, -2]].itertuples()
+    ]
+    return Grid(("", "estimate", "std error", "95% interval"), rows)
+
+
+def _notes(uncertainty: Uncertainty, tidy: pd.DataFrame) -> list[str]:
+    fitted = uncertainty.fitted
+    notes = [_meaning(fitted, tidy["conf_low"].iloc[-1] == 0)]
+    if not fitted.converged:
+        notes.insert(0, f"NOT CONVERGED: the fit stopped at iteration {fitted.n_iter:,}, short of the maximum.")
+    if unequal := misfit.unequal_spread(uncertainty):
+        notes.append(_unequal_spread(fitted, unequal))
+    absent = fitted.categories[fitted.proportions == 0]
+    if len(absent) and fitted.options.proportions is None:
+        notes.append(f"Never seen, so with a proportion of 0 and no standard error: {labels(absent, len(absent))}.")
+    if fitted.options.method == "moments":
+        notes.append("The method of moments gives no standard errors.")
+    return notes
+
+
+def _unequal_spread(fitted: Fitted, unequal: list[misfit.OwnRho]) -> str:
+    worst = [f"{number(own.rho, 2)} for {label(fitted.categories[own.category])}" for own in unequal[:_MOST_NAMED]]
+    named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
+    return (
+        f"One rho does not describe these categories: fitted alone against the rest, rho is {named}. "
+        "A fitted proportion can then be far from the mean share. Its interval is for the proportion, not the share."
+    )
+
+
+def _meaning(fitted: Fitted, could_be_zero: bool) -> str:
+    plain = "binomial" if len(fitted.categories) == 2 else "multinomial"
+    shared = fitted.options.shared_error is not None
+    if fitted.status == "unidentified":
+        cause = "No row has a total above 1" if fitted.totals[0][-1] <= 1 else "Only one category occurs"
+        cause = "No group has rows enough" if shared else cause
+        return f"{cause}, so the data say nothing about rho or alpha. Fix rho= to get an alpha."
+    if fitted.options.theta in (0, np.inf):
+        return f"With rho set at {fitted.rho:g}, alpha is {'0' if fitted.rho else 'infinite'}."
+    if fitted.status == "multinomial":
+        return f"The best fit has no more variation than {plain} counts have, so rho is 0 and alpha is infinite."
+    if fitted.status == "all-or-none":
+        if fitted.tallies.excess[0]:
+            return "The rows vary more than any rho allows about these proportions, so the estimate stops at 1."
+        of_rows = " The proportions are the shares of rows." * (fitted.options.proportions is None)
+        return f"Every row falls in a single category, so rho is 1 and alpha is 0.{of_rows}"
+    text = (
+        f"Two draws from one row have a correlation of rho = {number(fitted.rho, 3)}. At these totals the counts vary "
+        f"{number(fitted.design_effect, 3)} times as much as {plain} counts would (the design effect)."
+    )
+    return text + (f" The interval for rho reaches 0, so the {plain} may do." if could_be_zero else "")

@@ -1,1 +1,0 @@
-"""Intervals, tests, posteriors and information: what follows from an estimate."""

@@ -1,0 +1,1 @@
+"""How well the parameters are known: Fisher information, the Cramér-Rao bound, and intervals."""

@@ -1,0 +1,150 @@
+"""Standard errors and confidence intervals of a fit."""
+
+import math
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtri
+
+from polya._estimation.cox_reid import Profile, tell_of_theta
+from polya._estimation.estimators import Options, rho_of
+from polya._estimation.table_estimate import Fitted
+from polya._information.observed import observed
+from polya._information.robust import Uncertainty
+from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
+
+TIDY_COLUMNS = ["parameter", "category", "estimate", "std_error", "conf_low", "conf_high"]
+
+
+class StandardErrors(NamedTuple):
+    """NaN for an estimate on the edge of its range, and otherwise 0 for what was held fixed."""
+
+    alpha: Array  # (groups, K)
+    proportions: Array  # (groups, K)
+    concentration: Array
+    rho: Array
+
+
+def tail_probability(confidence_level: float) -> float:
+    if not (isinstance(confidence_level, numbers.Real) and 0 < float(confidence_level) < 1):
+        raise ValueError(f"confidence_level must be between 0 and 1, such as 0.95; got {confidence_level!r}.")
+    return (1 - confidence_level) / 2
+
+
+def normal_quantile(confidence_level: float) -> float:
+    return float(-ndtri(tail_probability(confidence_level)))
+
+
+def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options: Options) -> StandardErrors:
+    """From the observed information. The method of moments gets none: those of the MLE would flatter it."""
+    alpha, shares = np.full((2, *proportions.shape), np.nan)
+    of_theta = np.full(len(theta), np.nan)
+    free = options.proportions is None
+    if options.method != "moments":
+        finite = np.flatnonzero(theta < np.inf)
+        inside = theta[finite] > 0
+        information = observed(tallies.take(finite), proportions[finite], theta[finite])
+        covariance = information.inverse(free, inside & (options.theta is None))
+        shares[finite] = covariance.of_proportions()
+        alpha[finite[inside]], of_theta[finite[inside]] = (
+            covariance.of_alpha()[inside],
+            covariance.of_theta[inside],
+        )
+        # At rho = 1, as with totals of 1, each row is a single draw.
+        single = np.flatnonzero(~(theta < np.inf) & (tallies.occurrences[:, -1] > 0))
+        shares[single] = free * proportions[single] * (1 - proportions[single]) / tallies.occurrences[single, -1:]
+        if free:
+            edge = (proportions == 0) | (np.count_nonzero(proportions, axis=1) == 1)[:, None]
+            alpha[edge] = shares[edge] = np.nan
+    if options.shared_error is not None:
+        of_theta[(theta > 0) & (theta < np.inf)] = options.shared_error**2
+    error = np.sqrt(of_theta)
+    return StandardErrors(np.sqrt(alpha), np.sqrt(shares), error / theta**2, error / (1 + theta) ** 2)
+
+
+def rho_profile(fitted: Fitted, adjusted: bool = True) -> Profile | None:
+    """None where the data say nothing about rho."""
+    fixed = fitted.options.proportions
+    return Profile(fitted.tallies, fixed, adjusted) if tell_of_theta(fitted.tallies, fixed)[0] else None
+
+
+def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
+    """NaN wherever the observed information's `errors` are."""
+    fitted = uncertainty.fitted
+    if not _has_intervals(fitted):
+        return errors
+    robust, stretch = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
+    alpha, proportions = (
+        np.where(np.isnan(plain), np.nan, np.sqrt(variance))
+        for plain, variance in ((errors.alpha, robust.alpha), (errors.proportions, robust.proportions))
+    )
+    return StandardErrors(alpha, proportions, errors.concentration * stretch, errors.rho * stretch)
+
+
+def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
+    """The fall of the adjusted profile that ends rho's interval."""
+    if not _has_intervals(uncertainty.fitted):
+        return normal_quantile(confidence_level) ** 2 / 2
+    return uncertainty.drop(tail_probability(confidence_level))
+
+
+def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
+    fitted = uncertainty.fitted
+    z, options = normal_quantile(confidence_level), fitted.options
+    if options.shared_error is not None and 0 < fitted.theta < np.inf:
+        factor = math.exp(min(z * options.shared_error / fitted.theta, 700))
+        return fitted.theta / factor, fitted.theta * factor
+    if options.theta is not None:
+        return (fitted.theta, fitted.theta) if options.shared_error is None else (np.nan, np.nan)
+    if (profile := uncertainty.profile) is None:
+        return 0.0, np.inf
+    low, high = profile.interval(profile_drop(uncertainty, confidence_level))
+    # With many categories and few rows, the adjustment can shift the interval past the estimate itself.
+    return min(low, fitted.theta), max(high, fitted.theta)
+
+
+def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
+    uncertainty.fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
+    if uncertainty.fitted.options.method == "moments":
+        raise ValueError("The method of moments gives no intervals. Fit with the default method for those.")
+    low, high = rho_of(np.array(theta_interval(uncertainty, confidence_level))).tolist()
+    return low, high
+
+
+def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> pd.DataFrame:
+    fitted, tail = uncertainty.fitted, tail_probability(confidence_level)
+    width = len(fitted.proportions)
+    ends = np.full((2, 2 * width + 2), np.nan)
+    if _has_intervals(fitted):
+        thetas = np.array(theta_interval(uncertainty, confidence_level))
+        with np.errstate(all="ignore"):
+            ends = np.column_stack([*_category_ends(uncertainty, errors, tail), 1 / thetas[::-1], rho_of(thetas)])
+    columns = (
+        ["alpha"] * width + ["proportion"] * width + ["concentration", "rho"],
+        pd.Series([*fitted.categories, *fitted.categories, None, None], dtype=object),
+        np.concatenate([fitted.alpha, fitted.proportions, [fitted.concentration, fitted.rho]]),
+        np.concatenate([values.ravel() for values in errors]),
+        *ends,
+        np.concatenate([values.ravel() for values in robust_errors(uncertainty, errors)]),
+    )
+    return pd.DataFrame(dict(zip([*TIDY_COLUMNS, "robust_std_error"], columns, strict=True)))
+
+
+def _has_intervals(fitted: Fitted) -> bool:
+    return fitted.options.method != "moments" and fitted.status != "empty"
+
+
+def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, tail: float) -> tuple[Array, Array]:
+    """(2, K) each, on the scales of log alpha and logit p, so that they stay inside their ranges."""
+    fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
+    alpha, p = fitted.alpha, fitted.proportions
+    of_alpha, of_p = (
+        np.where(np.isnan(plain), np.nan, margin)
+        for plain, margin in zip(errors[:2], uncertainty.margins(tail), strict=True)
+    )
+    alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
+    p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))
+    return np.where(of_alpha == 0, alpha, alpha_ends), np.where(of_p == 0, p, p_ends)

@@ -1,0 +1,132 @@
+"""Fisher information and its inverse, held in O(K) numbers.
+
+In the proportions and theta = 1 / A the matrix is diagonal but for theta's row and column, and it stays well
+conditioned at the multinomial. Everything is inverted there, and only then carried to alpha or rho.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polya._estimation.estimators import blocks, concentration_of, informative
+from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._numerics.special import sum_of_others
+from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
+
+
+@dataclass(frozen=True, eq=False)
+class Information:
+    """For G groups. A category that cannot occur has a `diagonal` of 0 here, and no freedom to vary."""
+
+    proportions: Array  # (G, K)
+    theta: Array  # (G,)
+    diagonal: Array  # (G, K): of each proportion alone
+    cross: Array  # (G, K): of each proportion with theta, up to a constant that the simplex removes
+    of_theta: Array  # (G,)
+    of_total: Array  # (G,): what `diagonal` would be for a category that took every count
+    surplus: Array  # (G, K): `diagonal` less `of_total`, which would cancel for a dominant category
+    score: Array | float = 0.0  # in theta; where it is not 0, the Hessian depends on theta's scale
+
+    def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "Covariance":
+        softness = np.divide(
+            free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0
+        )
+        # About the softest category, so that the weighted mean does not cancel against its own largest term.
+        cross = self.cross - np.take_along_axis(self.cross, softness.argmax(axis=1)[:, None], axis=1)
+        pull = ((softness * cross).sum(axis=1) / (softness.sum(axis=1) + TINY))[:, None] - cross
+        profile = self.of_theta - (softness * pull * pull).sum(axis=1)
+        variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
+        return Covariance(self.proportions, self.theta, softness, softness * pull, np.where(free_theta, variance, 0))
+
+    def in_alpha(self) -> Array:
+        """(K, K), for the first group."""
+        matrix = np.full((len(self.diagonal[0]),) * 2, -self.of_total[0])
+        np.fill_diagonal(matrix, self.surplus[0])
+        return self.theta[0] ** 2 * matrix
+
+    def in_rho(self) -> Array:
+        """(K, K), for the first group, in the first K − 1 proportions and rho."""
+        diagonal, cross, stretch = self.diagonal[0], self.cross[0], (1 + self.theta[0]) ** 2
+        corner = self.of_theta * stretch**2 - 2 * self.score * stretch**1.5
+        return _bordered(np.diag(diagonal[:-1]) + diagonal[-1], (cross[:-1] - cross[-1]) * stretch, corner[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The proportions vary as they would at a known theta, and move along `drift` as theta varies."""
+
+    proportions: Array
+    theta: Array
+    softness: Array  # (G, K): 1 / `Information.diagonal`
+    drift: Array  # (G, K)
+    of_theta: Array  # (G,): inf where theta is unidentified
+
+    def of_rho(self) -> Array:
+        return self.of_theta / (1 + self.theta) ** 4
+
+    def of_proportions(self) -> Array:
+        """(G, K) variances."""
+        return self.at_known_theta() + _times(self.drift**2, self.of_theta[:, None])
+
+    def of_alpha(self) -> Array:
+        """(G, K) variances; infinite at rho = 0."""
+        spread = self.at_known_theta() + _times(self.lever() ** 2, self.of_theta[:, None])
+        return _times(spread, concentration_of(self.theta)[:, None] ** 2)
+
+    def in_alpha(self) -> Array:
+        """(K, K), for the first group."""
+        lever = self.lever()[0]
+        if np.isinf(self.of_theta[0]) or self.theta[0] == 0:
+            return _times(np.outer(self.proportions[0], self.proportions[0]), np.array(np.inf))
+        matrix = self._matrix_at_known_theta()
+        matrix += np.outer(lever * self.of_theta[0], lever)
+        matrix /= self.theta[0] ** 2
+        return matrix
+
+    def in_rho(self) -> Array:
+        """(K, K), for the first group, in the first K − 1 proportions and rho."""
+        drift, variance = self.drift[0, :-1], self.of_theta[0]
+        inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(drift, drift), variance)
+        return _bordered(inner, _times(drift, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
+
+    def lever(self) -> Array:
+        """theta times the derivative of alpha in theta."""
+        return self.drift - _times(self.proportions, concentration_of(self.theta)[:, None])
+
+    def at_known_theta(self) -> Array:
+        """(G, K) variances of the proportions."""
+        return self.softness * (sum_of_others(self.softness) / (self.softness.sum(axis=1, keepdims=True) + TINY))
+
+    def _matrix_at_known_theta(self) -> Array:
+        softness = self.softness[0]
+        matrix = np.outer(-softness / (softness.sum() + TINY), softness)
+        np.fill_diagonal(matrix, self.at_known_theta()[0])
+        return matrix
+
+
+def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
+    """Minus the Hessian at (G, K) proportions and a finite theta."""
+    flat, linear = np.empty((2, tallies.n_groups, tallies.n_categories + 1))
+    score, curvature = np.empty((2, tallies.n_groups))
+    for groups in blocks(tallies):
+        likelihood, point = (
+            Likelihood.of(tallies.take(groups), free=False),
+            (by_set(proportions[groups]), theta[groups]),
+        )
+        sums, slope = likelihood.sums(*point)[1], likelihood.slope(*point)
+        flat[groups], linear[groups] = by_group(sums[0]), by_group(sums[1])
+        score[groups], curvature[groups] = slope.score, slope.curvature
+    of_theta = -curvature * informative(tallies, proportions)
+    return Information(
+        proportions, theta, flat[:, :-1], linear[:, :-1], of_theta, flat[:, -1], flat[:, :-1] - flat[:, -1:], score
+    )
+
+
+def _times(left: Array, right: Array) -> Array:
+    """A product in which 0 times infinity is 0."""
+    return np.multiply(left, right, out=np.zeros(np.broadcast(left, right).shape), where=(left != 0) & (right != 0))
+
+
+def _bordered(inner: Array, edge: Array, corner: float) -> Array:
+    return np.block([[inner, edge[:, None]], [edge[None, :], np.array([[corner]])]])

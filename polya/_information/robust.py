@@ -1,0 +1,179 @@
+"""What a fit's intervals rest on: the model's variances, corrected for few rows, and the sandwich's.
+
+Each interval is the wider of the two that these give. Putting them together so is our own rule, which
+docs/mathematics.md sets out under "Robust intervals".
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from polya._estimation.cox_reid import Profile, tell_of_theta
+from polya._estimation.estimators import rho_of
+from polya._estimation.table_estimate import Fitted
+from polya._information.observed import Covariance, observed
+from polya._information.sandwich import Leverage, Sandwich
+from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
+
+
+class Variances(NamedTuple):
+    alpha: Array
+    proportions: Array
+    theta: float
+
+
+class _CachedProfile(Profile):
+    """Searches once for each answer. Each search starts where the last ended, so a repeat would differ in rounding."""
+
+    def __init__(self, tallies: Tallies, fixed: Array | None) -> None:
+        super().__init__(tallies, fixed)
+        self._found_peaks = super().peaks()
+        self._found_intervals: dict[float, tuple[float, float]] = {}
+
+    def peaks(self) -> list[tuple[float, float]]:
+        return self._found_peaks
+
+    def interval(self, drop: float) -> tuple[float, float]:
+        if drop not in self._found_intervals:
+            self._found_intervals[drop] = super().interval(drop)
+        return self._found_intervals[drop]
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """Of a likelihood fit that has counts. Everything is found on first use."""
+
+    fitted: Fitted
+
+    def __getstate__(self) -> dict[str, Fitted]:
+        return {"fitted": self.fitted}
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """The adjusted profile of theta. None where rho was not estimated here, or the data say nothing about it."""
+        tallies, options = self.fitted.tallies, self.fitted.options
+        if options.theta is not None or not tell_of_theta(tallies, options.proportions)[0]:
+            return None
+        return _CachedProfile(tallies, options.proportions)
+
+    @cached_property
+    def adjusted_theta(self) -> float:
+        """The estimate without its bias toward 0. One row rules out no rho, so it gets the largest."""
+        if self.fitted.options.theta is not None and not np.isnan(self.fitted.theta):
+            return self.fitted.theta
+        if self.profile is None:
+            return np.inf
+        return max(self.profile.theta_of(max(self.profile.peaks(), key=lambda peak: peak[1])[0]), self.fitted.theta)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """From the observed information. At a boundary theta is held there."""
+        fitted, options = self.fitted, self.fitted.options
+        free, p = options.proportions is None, fitted.proportions[None]
+        if fitted.theta < np.inf:
+            return observed(fitted.tallies, *fitted.point).inverse(free, fitted.theta > 0 and options.theta is None)
+        # At rho = 1, as with totals of 1, each row is a single draw.
+        return Covariance(p, np.array([np.inf]), free * p / fitted.nobs, np.zeros(p.shape), np.zeros(1))
+
+    @cached_property
+    def model(self) -> Variances:
+        """The model's variances, with the rows taken to vary as the adjusted rho says."""
+        covariance = self.covariance
+        inflation = self._leverage.inflation(self._adjusted_rho)
+        more = (inflation - 1) * covariance.at_known_theta()[0]
+        alpha = covariance.of_alpha()[0] + more / self.fitted.theta**2 if self._interior else np.full(len(more), np.nan)
+        return Variances(alpha, covariance.of_proportions()[0] + more, float(covariance.of_theta[0]))
+
+    @cached_property
+    def sandwich(self) -> Variances:
+        """Zeros where there are no rows to find it from."""
+        theta, width = self.fitted.theta, len(self.fitted.proportions)
+        if self._sandwich is None:
+            return Variances(np.zeros(width), np.zeros(width), 0.0)
+        if not self._interior:
+            return Variances(np.zeros(width), self._sandwich.variances(np.zeros((1, width)))[0][0], 0.0)
+        slopes = np.concatenate([self.covariance.lever(), self.covariance.drift])
+        (alpha, proportions), of_theta = self._sandwich.variances(slopes)
+        return Variances(alpha / theta**2, proportions, of_theta)
+
+    @property
+    def robust(self) -> Variances:
+        """The larger of the two."""
+        model, sandwich = self.model, self.sandwich
+        alpha, proportions = np.maximum(model[:2], sandwich[:2])
+        return Variances(alpha, proportions, max(model.theta, sandwich.theta))
+
+    @property
+    def theta_ratio(self) -> float:
+        """theta's robust variance over the model's. It is 1 at a boundary, where neither means anything."""
+        of_theta = float(self.covariance.of_theta[0])
+        return max(self.sandwich.theta / of_theta, 1.0) if of_theta > 0 else 1.0
+
+    def margins(self, tail: float) -> tuple[Array, Array]:
+        """Half the width of each alpha's and each proportion's interval, before the change of scale."""
+        model, sandwich = self._quantiles(tail)
+        return (
+            np.maximum(model * np.sqrt(self.model.alpha), sandwich * np.sqrt(self.sandwich.alpha)),
+            np.maximum(model * np.sqrt(self.model.proportions), sandwich * np.sqrt(self.sandwich.proportions)),
+        )
+
+    def drop(self, tail: float) -> float:
+        """How far the adjusted profile may fall below its peak within the interval."""
+        return float(ndtri(tail) ** 2 / 2 * self.theta_ratio)
+
+    def matrix(self, parametrization: str) -> Array:
+        """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
+        covariance, robust, in_alpha = self.covariance, self.robust, parametrization == "alpha"
+        of_rho = robust.theta / (1 + self.fitted.theta) ** 4
+        variances = robust.alpha if in_alpha else np.append(robust.proportions[:-1], of_rho)
+        model = covariance.in_alpha() if in_alpha else covariance.in_rho()
+        if not np.isfinite(variances).all():
+            return model
+        matrix = model
+        if self._sandwich is not None:
+            matrix = self._sandwich.matrix((covariance.lever() if in_alpha else covariance.drift)[0])
+            kept = np.delete(np.arange(len(matrix)), -1 if in_alpha else -2)
+            matrix = matrix[np.ix_(kept, kept)]
+            # Rows that agree exactly leave only rounding errors, which have no correlations to give.
+            if (np.diag(matrix) < 1e-20 * np.diag(model) * (self.fitted.theta**2 if in_alpha else 1)).any():
+                matrix = model
+        scale = np.sqrt(np.divide(variances, np.diag(matrix), out=np.zeros(len(matrix)), where=np.diag(matrix) > 0))
+        return matrix * np.outer(scale, scale)
+
+    @property
+    def _interior(self) -> bool:
+        return 0 < self.fitted.theta < np.inf
+
+    @cached_property
+    def _leverage(self) -> Leverage:
+        return Leverage(self.fitted.rho if self.fitted.theta < np.inf else 1.0, *self.fitted.totals)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        fitted = self.fitted
+        if fitted.sample is None or not self._leverage.leaves_residuals:
+            return None
+        return Sandwich(fitted.sample, fitted.tallies, self.covariance, self._leverage)
+
+    @property
+    def _adjusted_rho(self) -> float:
+        return float(rho_of(np.array(self.adjusted_theta)))
+
+    def _quantiles(self, tail: float) -> tuple[float, float]:
+        """For the model's standard error, and for the sandwich's."""
+        fitted, normal = self.fitted, float(-ndtri(tail))
+        freedom = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
+        if self._sandwich is not None:
+            return normal, _student(tail, freedom)
+        if fitted.options.theta is not None:
+            return normal, 0.0
+        # With no sandwich to allow for the noise in rho, the model's interval must. Every category tells of rho.
+        return _student(tail, freedom * (int(np.count_nonzero(fitted.proportions)) - 1)), 0.0
+
+
+def _student(tail: float, freedom: float) -> float:
+    return float(-stdtrit(min(max(freedom, 1), 1e10), tail))

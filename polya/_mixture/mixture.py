@@ -1,0 +1,269 @@
+"""Mixtures of Dirichlet-multinomials: the clusters in a count table."""
+
+import numbers
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from polya import plot
+from polya._data.counts import Counts
+from polya._data.selection import Selection
+from polya._errors import warn_unconverged
+from polya._estimation.estimators import STATUSES, alpha_of, concentration_of, rho_of, status_codes
+from polya._extras import progress_bar
+from polya._fit.criteria import Scored
+from polya._fit.logpmf import block_logpmf
+from polya._mixture import em
+from polya._mixture import starts as search
+from polya._mixture.evidence import negative_log_evidence
+from polya._mixture.patterns import LEAST_PROPORTION, Patterns, distinct_rows
+from polya._mixture.summary import summarise
+from polya._numerics.types import Array
+from polya._report import Summary
+from polya._tallies.block import Block
+
+MOST_COMPONENTS = 200
+CRITERIA = ("laplace", "aic", "bic")
+
+
+def fit_mixture(
+    data: Any,
+    n_components: int,
+    columns: Any = None,
+    *,
+    successes: Any = None,
+    trials: Any = None,
+    failures: Any = None,
+    weights: Any = None,
+    n_starts: int = 10,
+    rng: Any = None,
+    progress: bool = False,
+) -> "Mixture":
+    """Fit a mixture by maximum likelihood: accelerated EM from `n_starts` starts, of which the best is kept.
+
+    Counts are picked as in `polya.fit`; sparse data stay sparse. The same `rng` gives the same answer.
+    """
+    table = _Table.of(data, Selection(columns, successes, trials, failures, weights), [n_components], n_starts)
+    with progress_bar(progress, search.STAGES, "stages") as advance:
+        return table.fit(int(n_components), int(n_starts), _seed(rng), advance)[0]
+
+
+class MixtureSelection(NamedTuple):
+    """The result of `polya.select_mixture`: the criteria by number of components, and the best model."""
+
+    table: pd.DataFrame
+    best: "Mixture"
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """The criteria by number of components. See `polya.plot.criteria`."""
+        return plot.criteria(self.table, ax=ax)
+
+    def __repr__(self) -> str:
+        size, by_bic = len(self.best.weights), self.table["bic"].idxmin()
+        notes = [f"Lower is better. `best` has {size} component{'s' * (size > 1)}."]
+        if np.isinf(self.table["laplace"]).any():
+            notes.append("A laplace of inf means that under the prior a component loses all its rows.")
+        if by_bic > size:
+            notes.append(f"BIC prefers {by_bic}. Laplace's prior works against tight clusters: try criterion='bic'.")
+        return "\n".join([str(self.table.round(2)), "", *notes])
+
+
+def select_mixture(
+    data: Any,
+    candidates: Iterable[int],
+    columns: Any = None,
+    *,
+    successes: Any = None,
+    trials: Any = None,
+    failures: Any = None,
+    weights: Any = None,
+    criterion: Literal["laplace", "aic", "bic"] = "laplace",
+    n_starts: int = 10,
+    rng: Any = None,
+    progress: bool = False,
+) -> MixtureSelection:
+    """Fit a mixture for each of the `candidates` for its number of components, and pick the lowest `criterion`.
+
+    "laplace" is minus the log evidence of Holmes, Harris and Quince (2012), under a Gamma(0.1, 0.1) prior on each
+    alpha. The models themselves are maximum-likelihood fits.
+    """
+    if criterion not in CRITERIA:
+        raise ValueError(f"criterion must be 'laplace', 'aic' or 'bic'; got {criterion!r}.")
+    if not np.iterable(candidates) or not (sizes := list(candidates)):
+        raise ValueError(f"candidates must list numbers of components, such as range(1, 6); got {candidates!r}.")
+    table = _Table.of(data, Selection(columns, successes, trials, failures, weights), sizes, n_starts)
+    sizes, seed, models, rows = sorted(set(map(int, sizes))), _seed(rng), {}, {}
+    states: dict[int, em.State] = {}
+    with progress_bar(progress, search.STAGES * len(sizes), "stages") as advance:
+        for size in sizes:
+            model, states[size] = table.fit(size, int(n_starts), seed, advance, states.pop(size - 1, None))
+            models[size] = model
+            rows[size] = model.loglik, negative_log_evidence(table.patterns, states[size]), model.aic, model.bic
+    frame = pd.DataFrame.from_dict(rows, orient="index", columns=["loglik", *CRITERIA]).rename_axis("n_components")
+    if np.isinf(frame[criterion]).all():
+        raise ValueError(
+            "Under the prior, every candidate loses a component. Add smaller ones, or use criterion='bic'."
+        )
+    return MixtureSelection(frame, models[frame[criterion].idxmin()])
+
+
+def _seed(rng: Any) -> int:
+    """Each size draws from a stream of its own, so that it does not depend on which others are tried."""
+    return int(np.random.default_rng(rng).integers(2**63))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixture(Scored):
+    """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
+
+    Methods that take `data` pick its columns as `Fit`'s do.
+    """
+
+    loglik: float
+    nobs: float
+    converged: bool
+    _selection: Selection
+    _weights: Array
+    _proportions: Array
+    _theta: Array
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each component's share of the rows."""
+        return self._series(self._weights, "weight")
+
+    @property
+    def alpha(self) -> pd.DataFrame:
+        """Components by categories."""
+        return self._frame(alpha_of(self._proportions, self._theta))
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """Components by categories."""
+        return self._frame(self._proportions)
+
+    @property
+    def rho(self) -> pd.Series:
+        """Each component's overdispersion."""
+        return self._series(rho_of(self._theta), "rho")
+
+    @property
+    def concentration(self) -> pd.Series:
+        """The sum of each component's alpha."""
+        return self._series(concentration_of(self._theta), "concentration")
+
+    @property
+    def status(self) -> pd.Series:
+        """Each component's, as `Fit.status`; "empty" for one that lost all its rows."""
+        return self._series(pd.Index(STATUSES).take(status_codes(self._theta, self._weights)).array, "status")
+
+    def summary(self) -> Summary:
+        """The components, and the categories that set each apart."""
+        components = pd.concat([self.weights, self.rho, self.status], axis=1)
+        fit = self._scores()
+        return summarise(self._selection, self.nobs, fit, components, self.proportions, self.converged)
+
+    def predict(self, data: Any, **counts: Any) -> pd.Series:
+        """Each row's most probable component."""
+        probabilities = self.predict_proba(data, **counts)
+        return pd.Series(probabilities.to_numpy().argmax(axis=1), probabilities.index, name="component")
+
+    def predict_proba(self, data: Any, **counts: Any) -> pd.DataFrame:
+        """The probability of each component for each row. A row without counts gets the weights.
+
+        A row that no component could give goes to those in which the least of it is impossible.
+        """
+        proportions, theta = (
+            np.maximum(self._proportions, LEAST_PROPORTION),
+            np.minimum(self._theta, 1 / LEAST_PROPORTION),
+        )
+        joint, index = self._joint(data, counts, proportions, theta)
+        return pd.DataFrame(softmax(joint, axis=0).T, index, self.weights.index)
+
+    def logpmf(self, data: Any, **counts: Any) -> pd.Series:
+        """The log probability of each row, given its total."""
+        joint, index = self._joint(data, counts, self._proportions, self._theta)
+        return pd.Series(_log_total(joint), index, name="logpmf")
+
+    def plot(self, *, categories: int = 15, ax: Any = None) -> Any:
+        """Each component's proportions. See `polya.plot.components`."""
+        return plot.components(self, categories=categories, ax=ax)
+
+    @property
+    def _n_parameters(self) -> int:
+        """Each component has an alpha for every category that occurs in the table."""
+        width = np.count_nonzero((self._proportions > 0).any(axis=0))
+        return int(len(self._weights) * (width + 1) - 1 - np.isnan(self._theta).all())
+
+    def _joint(self, data: Any, named: dict[str, Any], proportions: Array, theta: Array) -> tuple[Array, pd.Index]:
+        counts = Counts.like(data, self._selection, named)
+        parts = [_log_joint(block, self._weights, proportions, theta) for _, block, _ in counts.checked_blocks()]
+        return np.concatenate(parts, axis=1), counts.table.index
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, pd.RangeIndex(len(values), name="component"), name=name, copy=True)
+
+    def _frame(self, values: Array) -> pd.DataFrame:
+        return pd.DataFrame(values, self.weights.index, self._selection.categories, copy=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Table:
+    selection: Selection
+    patterns: Patterns
+    present: Array  # the table's categories, in the patterns' order
+
+    @classmethod
+    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> "_Table":
+        for name, value, most in (
+            ("n_starts", n_starts, 10_000),
+            *(("n_components", size, MOST_COMPONENTS) for size in sizes),
+        ):
+            if not (isinstance(value, numbers.Real) and 1 <= float(value) <= most and float(value).is_integer()):
+                raise ValueError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
+        counts = Counts.first(data, selection)
+        patterns, present = distinct_rows(*counts.filled()[:2])
+        if max(sizes) > 1 and (len(present) < 2 or patterns.block.totals.max() < 2):
+            raise ValueError(
+                "No components can be told apart: that takes totals above 1, and two categories that occur."
+            )
+        if max(sizes) > len(patterns.weights):
+            raise ValueError(
+                f"{max(sizes)} components are too many for {len(patterns.weights)} distinct rows of counts."
+            )
+        return cls(counts.selection.without_rows(), patterns, present)
+
+    def fit(
+        self, size: int, starts: int, seed: int, advance: Callable[[int], object], smaller: em.State | None = None
+    ) -> tuple[Mixture, em.State]:
+        rng = np.random.default_rng([seed, size])
+        state, cycles = search.best_mixture(self.patterns, size, starts, rng, advance, smaller)
+        if cycles == em.MAX_CYCLES:
+            warn_unconverged(
+                f"EM stopped after {cycles:,} cycles. {size} components may be more than the data support."
+            )
+        order = np.argsort(-state.weights[0], kind="stable")
+        weights, shares, theta = (part[0, order] for part in state[:3])
+        loglik = _log_total(_log_joint(self.patterns.block, weights, shares, theta)) @ self.patterns.weights
+        proportions = np.zeros((size, len(self.selection.categories)))
+        proportions[:, self.present], proportions[weights == 0] = shares, np.nan
+        nobs = float(self.patterns.weights.sum())
+        nobs = int(nobs) if nobs.is_integer() else nobs
+        return Mixture(float(loglik), nobs, cycles < em.MAX_CYCLES, self.selection, weights, proportions, theta), state
+
+
+def _log_joint(block: Block, weights: Array, proportions: Array, theta: Array) -> Array:
+    """(C, rows). A component whose rho is unidentified is taken as a multinomial."""
+    joint = np.full((len(weights), len(block.totals)), -np.inf)
+    for c in np.flatnonzero(weights):
+        joint[c] = np.log(weights[c]) + block_logpmf(block, proportions[c], 1 / theta[c] if theta[c] > 0 else np.inf)
+    return joint
+
+
+def _log_total(joint: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.minimum(logsumexp(joint, axis=0), 0) if joint.size else joint[0]

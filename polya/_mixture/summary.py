@@ -1,0 +1,45 @@
+"""The summary of a mixture."""
+
+import numpy as np
+import pandas as pd
+
+from polya._data.selection import Selection
+from polya._fit.summary import describe_counts, model_name
+from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
+
+_MARKS = 3
+_MEANINGS = {
+    "multinomial": "varies no more than a multinomial, so its rho is 0 and its alpha infinite",
+    "all-or-none": "holds rows that each fall in one category, so its rho is 1 and its alpha 0",
+    "unidentified": "holds only one category, or only totals of 1, so it has no rho or alpha",
+    "empty": "lost all its rows, so fewer components fit as well",
+}
+
+
+def summarise(
+    selection: Selection, nobs: float, fit: str, components: pd.DataFrame, proportions: pd.DataFrame, converged: bool
+) -> Summary:
+    facts = {"Rows": amount(nobs), **describe_counts(selection), "Log-likelihood": fit}
+    shown = components.head(MOST_ROWS)
+    rows = [(str(row.Index), row.status, number(row.weight, 3), number(row.rho, 3)) for row in shown.itertuples()]
+    caption = f"The {MOST_ROWS} heaviest of {len(components)} components." * (len(shown) < len(components))
+    grids = [Grid(("component", "status", "weight", "rho"), rows, caption, labels=2)]
+    if np.count_nonzero(components["weight"]) > 1:
+        grids.append(_marks(components["weight"].to_numpy(), proportions))
+    notes = [] if converged else ["NOT CONVERGED: EM ran out of cycles."]
+    notes += [f"Component {c} {_MEANINGS[status]}." for c, status in shown["status"].items() if status in _MEANINGS]
+    title = f"{model_name(len(selection.categories))} mixture of {len(components)} component" + "s" * (
+        len(components) > 1
+    )
+    return Summary.of(title, facts, grids, notes)
+
+
+def _marks(weights: np.ndarray, proportions: pd.DataFrame) -> Grid:
+    values, rows = np.nan_to_num(proportions.to_numpy()), []
+    for c in np.flatnonzero(weights)[:MOST_ROWS]:
+        others = np.delete(weights, c) @ np.delete(values, c, axis=0) / np.delete(weights, c).sum()
+        order = np.argsort(-np.abs(np.sqrt(values[c]) - np.sqrt(others)), kind="stable")
+        for k in order[: min(_MARKS, len(order) - 1)] if len(order) > 2 else [0]:
+            rows.append((str(c), label(proportions.columns[k]), number(values[c, k], 3), number(others[k], 3)))
+    caption = "The categories that most set each component apart, by the square roots of their proportions."
+    return Grid(("component", "category", "proportion", "in the others"), rows, caption, labels=2)

@@ -1,1 +1,0 @@
-"""One model a file: the function that fits it, and its result."""

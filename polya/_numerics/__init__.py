@@ -1,0 +1,1 @@
+"""Special functions, extended precision, quadrature and least squares. Nothing here knows of counts."""

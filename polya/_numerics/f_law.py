@@ -1,0 +1,41 @@
+"""The F and t laws, with degrees of freedom that may be infinite."""
+
+import numpy as np
+from numpy.polynomial.laguerre import laggauss
+from scipy.special import betaln, chdtrc, fdtrc, stdtrit
+
+from polya._numerics.types import Array
+
+_UNDERFLOW = 1e-290
+_NODES = 24
+
+
+def log_f_tail(statistic: Array, numerator: Array, denominator: Array) -> Array:
+    """log P(F > statistic), for arrays of one shape. The denominator's degrees of freedom may be infinite."""
+    tail, known = np.empty(statistic.shape), np.isinf(denominator)
+    tail[known] = chdtrc(numerator[known], (statistic * numerator)[known])
+    tail[~known] = fdtrc(numerator[~known], denominator[~known], statistic[~known])
+    far = tail < _UNDERFLOW
+    tail = np.log(np.where(far, 1, tail))
+    if far.any():
+        tail[far] = _far_tail(statistic[far], numerator[far] / 2, np.minimum(denominator[far], 1e30) / 2)
+    return tail
+
+
+def log_chi_square_tail(statistic: float, df: float) -> float:
+    return float(log_f_tail(*np.array([[statistic / df], [df], [np.inf]]))[0])
+
+
+def t_quantile(df: Array | float, confidence_level: float) -> Array:
+    """The critical value of a two-sided interval."""
+    return -stdtrit(np.minimum(df, 1e15), (1 - confidence_level) / 2)
+
+
+def _far_tail(statistic: Array, a: Array, b: Array) -> Array:
+    """So far out, the density of log F falls almost exponentially, which suits a Gauss-Laguerre rule."""
+    odds = np.minimum(statistic, 1e280) * a / b
+    beta = odds / (1 + odds)
+    slope, (nodes, weights) = (a + b) * beta - a, laggauss(_NODES)
+    ahead = nodes[:, None] / slope
+    bend = a * ahead - (a + b) * np.log1p(beta * np.expm1(ahead)) + nodes[:, None]
+    return a * np.log(odds) - (a + b) * np.log1p(odds) - betaln(a, b) + np.log(weights @ np.exp(bend) / slope)

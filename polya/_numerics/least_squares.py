@@ -1,0 +1,205 @@
+"""Weighted least squares for many sites at once, and what a sandwich variance needs of it.
+
+Arrays are (sites, categories, rows), and an axis of length 1 broadcasts. Rows arrive scaled by the roots of their
+weights. A *unit* is what is independent: a row, or a cluster of rows. The leverage correction and the degrees of
+freedom are those of Bell and McCaffrey (2002). Ours is to correct a cluster by one number, its leverage along the
+tested contrasts, which is their matrix wherever the rows of a cluster share their covariates.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._estimation.likelihood import TINY
+from polya._numerics.types import Array
+
+MOST_CLUSTERED_CELLS = 2 * 10**8
+# A column with less than this share of its squared length left is a combination of the earlier ones.
+_DEPENDENT = 1e-14
+# A unit whose leverage is this near to 1 has no residual.
+_NO_RESIDUAL = 1e-7
+# Up to this many columns, einsum is quicker than a matrix product for each site.
+_FEW_COLUMNS = 4
+
+
+class Labels(NamedTuple):
+    """Each row's group or cluster at each site."""
+
+    codes: Array  # (sites, 1, rows)
+    size: int
+
+    def sums(self, values: Array) -> Array:
+        """(sites, k, rows) to (sites, k, size)."""
+        index, values = np.broadcast_arrays(self._flat(values), values)
+        cells = values.shape[0] * values.shape[1] * self.size
+        return np.bincount(index.ravel(), values.ravel(), cells).reshape(*values.shape[:2], self.size)
+
+    def of_rows(self, values: Array) -> Array:
+        """(sites, k, size) to (sites, k, rows)."""
+        return values.take(self._flat(values))
+
+    def _flat(self, values: Array) -> Array:
+        sites, width = max(len(values), len(self.codes)), values.shape[1]
+        if sites * width == 1:
+            return self.codes
+        return self.codes + self.size * np.arange(sites * width).reshape(sites, width, 1)
+
+
+class Units(NamedTuple):
+    """How the independent units bear on the tested contrasts, whatever the data are."""
+
+    copies: Array  # how often each unit occurs
+    share: Array  # one copy's share of the contrasts' variance; all copies sum to the number of contrasts
+    leverage: Array
+    # For a factor c of each unit, the sum over all pairs of units of c·c′ times their squared hat value.
+    hat_squares: Callable[[Array], Array]
+
+    @property
+    def freedom(self) -> Array:
+        """1 − leverage, and exactly 0 for a unit without a residual."""
+        return (1 - self.leverage) * (self.leverage < 1 - _NO_RESIDUAL)
+
+    def degrees_of_freedom(self, exact: bool = True) -> Array:
+        """Satterthwaite's, of the sandwich, or a lower bound. Units without a residual take the others' variance."""
+        freedom = self.freedom
+        lone, residual = freedom == 0, dot(self.copies, freedom)
+        inflation = ~lone / (freedom + lone)
+        squares = self.copies * (self.share * inflation) ** 2
+        own = dot(squares, 2 * freedom - 1) + self.hat_squares(inflation) if exact else dot(squares, freedom)
+        borrowed = dot(self.copies * lone, self.share) ** 2 / (residual + TINY)
+        return np.minimum(np.maximum(dot(self.copies, self.share) ** 2 / (own + borrowed + TINY), 1), residual)
+
+
+class Solution(NamedTuple):
+    """The fits of the null and the full model."""
+
+    fitted: Array  # by row, of the full model
+    explained: Array  # (sites, k): the sum of squares of the tested contrasts
+    row_share: Array  # each row's part of `Units.share`, its copies included
+    units: Units
+    squares: Array  # each unit's squared residual
+    null_residual: Array  # by unit
+    null_leverage: Array
+    # As `Units.hat_squares`, for the squared products of two units' scores.
+    score_squares: Callable[[Array], Array]
+
+
+def one_way(groups: Labels, weights: Array, frequency: Array, z: Array) -> Solution:
+    """A mean for each group against one for all, at a cost that does not grow with the number of groups."""
+    root, copies = np.sqrt(weights), frequency + (frequency == 0)
+    totals = groups.sums(weights) + TINY
+    whole = totals.sum(axis=-1, keepdims=True)
+    sums = groups.sums(root * z)
+    means, mean = sums / totals, sums.sum(axis=-1, keepdims=True) / whole
+    fitted = root * groups.of_rows(means)
+    hat, null_hat = weights / groups.of_rows(totals), weights / whole
+    share, squares = (hat - null_hat) / copies, (z - fitted) ** 2 / copies
+
+    def score_squares(factor: Array) -> Array:
+        within, size = groups.sums(hat * squares * factor), totals / whole
+        return dot(within * within, 1 - 2 * size) + dot(within, size) ** 2
+
+    units = Units(frequency, share, hat / copies, lambda factor: _norm(groups.sums(hat * share * factor)))
+    null_residual = (z - root * mean) / np.sqrt(copies)
+    explained = dot(totals, (means - mean) ** 2)
+    return Solution(fitted, explained, hat - null_hat, units, squares, null_residual, null_hat / copies, score_squares)
+
+
+def general(columns: Array, n_null: int, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
+    """`columns` are (sites, k, columns, rows), and the first `n_null` are the null model."""
+    basis = orthonormal(columns)
+    null, tested = basis[:, :, :n_null], basis[:, :, n_null:]
+    null_residual, contrasts = z - project(null, z), dot(tested, z[:, :, None])
+    residual = null_residual - project(tested, z)
+    row_share, units = _row_sums(tested), units_of(basis, tested, frequency, clusters)
+    if clusters is None:
+        copies = frequency + (frequency == 0)
+        squares, null_hat = residual**2 / copies, _row_sums(null) / copies
+        scores, null_residual = tested * np.sqrt(squares)[:, :, None], null_residual / np.sqrt(copies)
+    else:
+        scores = _cluster_sums(clusters, tested * residual[:, :, None])
+        squares = _row_sums(scores) / (units.share + TINY)
+        # One combination of the contrasts will do to see how the categories move together.
+        direction = tested.sum(axis=2, keepdims=True)
+        along = units_of(null, direction, frequency, clusters)
+        null_residual = clusters.sums(direction[:, :, 0] * null_residual) / np.sqrt(along.share + TINY)
+        null_residual, null_hat = null_residual * (along.leverage < 1), along.leverage
+    parts = z - residual, _norm(contrasts), row_share, units, squares, null_residual, null_hat
+    return Solution(*parts, lambda factor: _gram_squares(scores, factor))
+
+
+def units_of(basis: Array, contrasts: Array, frequency: Array, clusters: Labels | None) -> Units:
+    """For a model's orthonormal `basis` and the tested `contrasts`, both (sites, k, columns, rows)."""
+    if clusters is None:
+        copies = frequency + (frequency == 0)
+        share = _row_sums(contrasts) / copies
+        return Units(frequency, share, _row_sums(basis) / copies, lambda factor: _gram_squares(basis, share * factor))
+    share = clusters.sums(_row_sums(contrasts))
+    loadings = [_cluster_sums(clusters, basis * contrasts[:, :, [j]]) for j in range(contrasts.shape[2])]
+    bearing = share > _DEPENDENT
+    leverage = np.where(bearing, sum(map(_row_sums, loadings)) / (share + TINY), 1)
+
+    def hat_squares(factor: Array) -> Array:
+        return _gram_squares(np.concatenate(loadings, axis=-1), np.tile(factor, len(loadings)))
+
+    return Units(bearing * 1.0, share, leverage, hat_squares)
+
+
+def require_room_for_clusters(columns: int, contrasts: int, rows: int) -> None:
+    if float(columns) * contrasts * rows > MOST_CLUSTERED_CELLS:
+        raise ValueError(
+            f"With cluster=, a test is limited to {MOST_CLUSTERED_CELLS:,} rows × groups × groups, or rows × columns × "
+            f"tested columns. This has {rows:,} × {columns:,} × {contrasts:,}. Merge some levels."
+        )
+
+
+def orthonormal(columns: Array) -> Array:
+    """Gram-Schmidt, by halves. A column that depends on the earlier ones becomes 0, so sites may differ in rank."""
+    basis, lengths = columns.copy(), _norm(columns)
+
+    def finish(start: int, stop: int) -> None:
+        if stop - start == 1:
+            left = _norm(basis[..., start, :])
+            basis[..., start, :] *= ((left > _DEPENDENT * lengths[..., start]) / np.sqrt(left + TINY))[..., None]
+        elif stop > start:
+            finish(start, middle := (start + stop) // 2)
+            done, rest = basis[..., start:middle, :], basis[..., middle:stop, :]
+            rest -= _product(_product(rest, done.swapaxes(-1, -2)), done)
+            finish(middle, stop)
+
+    finish(0, basis.shape[-2])
+    return basis
+
+
+def project(basis: Array, z: Array) -> Array:
+    return np.einsum("...p,...pn->...n", dot(basis, z[..., None, :]), basis)
+
+
+def dot(left: Array, right: Array) -> Array:
+    """Along the last axis. For short rows this is several times quicker than `sum`."""
+    return np.einsum("...n,...n->...", left, right)
+
+
+def _norm(values: Array) -> Array:
+    return dot(values, values)
+
+
+def _row_sums(columns: Array) -> Array:
+    """Of squares."""
+    return np.einsum("...pn,...pn->...n", columns, columns)
+
+
+def _product(left: Array, right: Array) -> Array:
+    small = left.shape[-2] * min(right.shape[-2:]) <= _FEW_COLUMNS
+    return np.einsum("...ij,...jk->...ik", left, right) if small else left @ right
+
+
+def _gram_squares(columns: Array, factor: Array) -> Array:
+    gram = _product(columns * factor[:, :, None], columns.swapaxes(-1, -2))
+    return np.einsum("...ij,...ij->...", gram, gram)
+
+
+def _cluster_sums(clusters: Labels, columns: Array) -> Array:
+    sites, width, count, rows = columns.shape
+    return clusters.sums(columns.reshape(sites, width * count, rows)).reshape(sites, width, count, clusters.size)

@@ -1,0 +1,1 @@
+"""Posteriors of each row's own proportions."""

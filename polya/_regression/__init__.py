@@ -1,0 +1,1 @@
+"""Proportions and overdispersion that depend on covariates."""

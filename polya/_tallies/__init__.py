@@ -1,0 +1,1 @@
+"""The forms that checked counts take: blocks of rows, their tallies, and a sample of the rows."""

@@ -1,0 +1,95 @@
+"""Checked counts, as the data layer hands them over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polya._numerics.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of a table of counts.
+
+    Dense: `counts` is (K, rows). Sparse: `counts` lists the non-zero entries, at `row` and `category`, in order of row.
+    """
+
+    n_categories: int
+    counts: Array
+    totals: Array
+    row: Array | None = None
+    category: Array | None = None
+
+    def of_rows(self, values: Array) -> Array:
+        """One value a row, made to broadcast with `counts`."""
+        return values if self.row is None else values[self.row]
+
+    @property
+    def categories(self) -> Array:
+        """Each count's category, made to broadcast with `counts`."""
+        return np.arange(self.n_categories)[:, None] if self.category is None else self.category
+
+    def occupied(self) -> Array:
+        """The number of categories that occur in each row."""
+        if self.row is None:
+            return np.count_nonzero(self.counts, axis=0)
+        return np.bincount(self.row, minlength=len(self.totals))
+
+    def sums(self) -> Array:
+        """Each category's count."""
+        if self.row is None:
+            return np.add.reduce(self.counts, axis=1)
+        return np.bincount(self.categories, self.counts, self.n_categories)
+
+    def counts_in(self, row: int) -> Array:
+        if self.row is None:
+            return self.counts[:, row].copy()
+        entries = slice(*self.row.searchsorted(np.array([row, row + 1], self.row.dtype)))
+        return np.bincount(self.categories[entries], self.counts[entries], self.n_categories)
+
+    def column(self, category: int) -> Array:
+        if self.row is None:
+            return self.counts[category]
+        column, entries = np.zeros(len(self.totals), np.int64), self.category == category
+        column[self.row[entries]] = self.counts[entries]
+        return column
+
+    def take(self, rows: Array) -> "Block":
+        if self.row is None:
+            return Block(self.n_categories, self.counts[:, rows], self.totals[rows])
+        return self.sparse_rows(rows)
+
+    def sparse_rows(self, rows: Array) -> "Block":
+        """The given rows, repeats included, as a sparse block."""
+        if self.row is None:
+            chosen = self.counts.T[rows]
+            row, category = chosen.nonzero()
+            return Block(self.n_categories, chosen[row, category], self.totals[rows], row, category)
+        rows = rows.astype(self.row.dtype)
+        entry, sizes = ranges(self.row.searchsorted(rows), self.row.searchsorted(rows, "right"))
+        row = np.repeat(np.arange(len(rows)), sizes)
+        return Block(self.n_categories, self.counts[entry], self.totals[rows], row, self.categories[entry])
+
+    def dense(self) -> Array:
+        """The counts as (K, rows)."""
+        if self.row is None:
+            return self.counts
+        dense = np.zeros((self.n_categories, len(self.totals)), np.int64)
+        dense[self.category, self.row] = self.counts
+        return dense
+
+
+def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """All of range(start, stop), end to end, and the length of each."""
+    sizes = stops - starts
+    ends = sizes.cumsum()
+    return np.repeat(stops - ends, sizes) + np.arange(ends[-1] if len(ends) else 0), sizes
+
+
+def distinct(values: Array) -> tuple[Array, Array]:
+    """`np.unique` of integers, with its inverse. Where they are small it needs no sort and no hashing."""
+    if values.min(initial=0) < 0 or values.max(initial=0) > 4 * len(values):
+        return np.unique(values, return_inverse=True)
+    seen = np.zeros(int(values.max(initial=0)) + 1, bool)
+    seen[values] = True
+    return np.flatnonzero(seen), (seen.cumsum(dtype=np.intp) - 1)[values]
