@@ -11,7 +11,7 @@ import pandas as pd
 from polya._data.counts import require_counts
 from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
 from polya._distributions.labels import Labels
-from polya._estimation.estimators import rho_of
+from polya._estimation.scales import rho_of
 from polya._extras import require
 from polya._information import intervals
 from polya._numerics.special import sum_of_others
@@ -107,7 +107,7 @@ def profile(fit: Fit, *, confidence_level: float = 0.95, ax: Axes | None = None)
     grid = np.linspace(min(ends), max(*ends, min(ends) + 1e-9), 80)
     ax, rho = _axes(ax), rho_of(np.array([plain.theta_of(v) for v in grid]))
     for name, curve in curves.items():
-        ax.plot(rho, [curve.height(v) for v in grid] - np.max([height for _, height in curve.peaks()]), label=name)
+        ax.plot(rho, [curve.loglik(v) for v in grid] - np.max([loglik for _, loglik in curve.peaks()]), label=name)
     ax.axhline(-drop, color="0.5", linestyle=":")
     if fit._fitted.options.theta is None and fit.method != "moments":
         low, high = fit.rho_interval(confidence_level=confidence_level)

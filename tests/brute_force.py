@@ -32,13 +32,15 @@ def profile_maximum(tables, points=120):
         for _ in range(14):
             a = alpha[:, :, None]
             gradient = (digamma(a + x) - digamma(a)).sum(axis=2)
-            softness = present / np.where(present, (zeta(2, a) - zeta(2, a + x)).sum(axis=2), 1)
-            level = (gradient * softness).sum(axis=2, keepdims=True) / softness.sum(axis=2, keepdims=True)
-            alpha = np.maximum(alpha + softness * (gradient - level), alpha / 4) * present
+            inverse_information = present / np.where(present, (zeta(2, a) - zeta(2, a + x)).sum(axis=2), 1)
+            level = (gradient * inverse_information).sum(axis=2, keepdims=True) / inverse_information.sum(
+                axis=2, keepdims=True
+            )
+            alpha = np.maximum(alpha + inverse_information * (gradient - level), alpha / 4) * present
             alpha = np.where(present, alpha * total / alpha.sum(axis=2, keepdims=True), 1.0)
         a = alpha[:, :, None]
-        height = (gammaln(a + x) - gammaln(a)).sum(axis=(2, 3)) - (gammaln(total + n) - gammaln(total)).sum(axis=2)
-        best = np.maximum(best, height.max(axis=1))
-        centre = np.take_along_axis(grid, height.argmax(axis=1)[:, None], axis=1)
+        loglik = (gammaln(a + x) - gammaln(a)).sum(axis=(2, 3)) - (gammaln(total + n) - gammaln(total)).sum(axis=2)
+        best = np.maximum(best, loglik.max(axis=1))
+        centre = np.take_along_axis(grid, loglik.argmax(axis=1)[:, None], axis=1)
         grid = centre + (grid[:, 1:2] - grid[:, :1]) * np.linspace(-1, 1, 21)
     return best + coefficient

@@ -13,7 +13,7 @@ ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_numerics _tallies _data _distributions _estimation _information _diagnostics _ranking plot _fit".split()  # noqa: SIM905
 LAYERS += ["_comparison", "_regression", "_mixture"]
-SHARED = ["_errors", "_extras", "_report"]
+SHARED = ["_aliases", "_errors", "_extras", "_report"]
 
 
 def imports(file):

@@ -21,8 +21,8 @@ from polya._data.wording import listed, shown
 from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._errors import CountsError
-from polya._estimation.estimators import rho_of
 from polya._estimation.given import fixed_theta
+from polya._estimation.scales import rho_of
 from polya._extras import progress_bar
 from polya._fit.summary import describe_counts
 from polya._information.intervals import tail_probability

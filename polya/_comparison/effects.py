@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._comparison.mean_test import Sites
-from polya._estimation.likelihood import TINY
 from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import Labels
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 
 # A group with fewer degrees of freedom is a single row or cluster.
 _NO_FREEDOM = 1e-7

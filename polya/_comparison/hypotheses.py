@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from polya._estimation.likelihood import TINY
 from polya._numerics.least_squares import Labels, Solution, dot, general, one_way, orthonormal, project
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 
 # A separated row's mean stops here, where its weight is negligible and still above the rounding error of the others.
 _LEAST_MEAN = 1e-11

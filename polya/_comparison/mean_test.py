@@ -12,10 +12,10 @@ import numpy as np
 
 from polya._comparison.hypotheses import Hypothesis, pooled_means
 from polya._estimation.estimators import STATUSES
-from polya._estimation.likelihood import TINY
+from polya._estimation.scales import effective_draws
 from polya._numerics.f_law import log_f_tail, t_quantile
 from polya._numerics.least_squares import Labels, Solution, dot
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 
 TEST_STATUSES = (*STATUSES, "one-group", "unreplicated")
 _VALUES_AT_ONCE = 2**20
@@ -113,12 +113,12 @@ def compare_means(sites: Sites, hypothesis: Hypothesis, rho: float | None = None
     if rho is None:
         weights, start, estimate = _estimate_weights(table, sites.clusters)
     else:
-        weights, start, estimate = williams_weights(totals, rho), None, np.full(len(totals), rho)
+        weights, start, estimate = effective_draws(totals, rho), None, np.full(len(totals), rho)
     fit = _fit(table, weights, sites.clusters, start)
     evidence, dimension = fit.evidence, np.maximum((dot(sites.counts, frequency) > 0).sum(axis=1) - 1, 0)
     df = fit.contrasts * dimension
 
-    model = evidence.expected(weights / williams_weights(totals, rho or 0))
+    model = evidence.expected(weights / effective_draws(totals, rho or 0))
     law = [evidence.explained / (model + TINY), np.maximum(df, 1.0), np.full(len(df), np.inf)]
     log_pvalue = log_f_tail(*law)
     if rho is None:
@@ -135,11 +135,6 @@ def compare_means(sites: Sites, hypothesis: Hypothesis, rho: float | None = None
     return MeanTest(law[0], df, law[1], law[2], log_pvalue, status, estimate), weights
 
 
-def williams_weights(totals: Array, rho: Array | float) -> Array:
-    """The independent draws that a row is worth."""
-    return totals / (1 + np.maximum(totals - 1, 0) * rho)
-
-
 def _estimate_weights(table: _Table, clusters: Labels | None) -> _Weights:
     """Also gives the null model's predictor on the way, and the moment estimate of rho."""
 
@@ -148,13 +143,13 @@ def _estimate_weights(table: _Table, clusters: Labels | None) -> _Weights:
         typical = np.exp(
             pooled_means(np.log(np.maximum(draws, 1)), table.frequency / (1 if clusters is None else draws))
         )
-        weights = part * williams_weights(draws, 1 / (1 + typical))
+        weights = part * effective_draws(draws, 1 / (1 + typical))
         fit = _fit(table, weights, clusters, start)
         rho = fit.correlation(weights / part, draws).clip(0, 1)
         # At rho = 0 the deepest row would take all the weight. This is the mean of rho for rows that do not vary at
         # all, under a uniform prior on the share of a typical row's variance that is sampling error (Daniels 1999).
         least = 2 / (fit.df[:, None, None] * typical)
-        return part * williams_weights(draws, np.minimum(rho[:, None, None] + least, 1)), fit.predictor, rho
+        return part * effective_draws(draws, np.minimum(rho[:, None, None] + least, 1)), fit.predictor, rho
 
     weights, start, rho = discount(table.totals, 1.0, None, None)
     if clusters is not None:

@@ -12,8 +12,9 @@ from polya._data.counts import Counts
 from polya._diagnostics.frequencies import Rows, bins_of, expected_rows, observed_rows
 from polya._diagnostics.test_result import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._distributions import sampling, tails
-from polya._estimation.estimators import Options, estimate, rho_of
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.estimators import Estimator, estimate
+from polya._estimation.scales import rho_of
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.simulation import tally_tables
 from polya._numerics.f_law import log_chi_square_tail
 from polya._numerics.special import sum_of_others
@@ -76,7 +77,7 @@ class _Margin(NamedTuple):
     expected: Array
 
 
-def goodness_of_fit(fitted: Fitted, counts: Counts, n_resamples: int | None, rng: Any) -> GoodnessOfFit:
+def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | None, rng: Any) -> GoodnessOfFit:
     fitted.require("A test of fit", "multinomial", "all-or-none")
     fitted.require_weights(counts)
     n_resamples, (block, weights, _) = resamples(n_resamples), counts.filled()
@@ -115,7 +116,7 @@ def _are_same(tallies: Tallies, other: Tallies) -> bool:
     return all(np.array_equal(getattr(tallies, name), getattr(other, name)) for name in ("cell", "value", "weight"))
 
 
-def _suits_chi_square(fitted: Fitted, rows: Rows, margin: _Margin, df: int | None) -> bool:
+def _suits_chi_square(fitted: TableEstimate, rows: Rows, margin: _Margin, df: int | None) -> bool:
     """Plain frequencies of one count, fitted by maximum likelihood, with Cochran's rule met and little pooled."""
     regular = fitted.options.method != "moments" and (fitted.status == "interior" or fitted.options.theta is not None)
     if not regular or len(fitted.proportions) > 2 or len(rows.totals) > 1 or df is None or df < 1:
@@ -123,7 +124,7 @@ def _suits_chi_square(fitted: Fitted, rows: Rows, margin: _Margin, df: int | Non
     return (len(margin.edges) == rows.totals[0] or df >= 8) and float(np.mean(margin.expected >= 5)) >= 0.8
 
 
-def _margin(fitted: Fitted, block: Block, weights: Array | None, rows: Rows, k: int, floor: float) -> _Margin:
+def _margin(fitted: TableEstimate, block: Block, weights: Array | None, rows: Rows, k: int, floor: float) -> _Margin:
     """A cell for every count, or for equal parts of the law; merged until each expects `floor` rows or more."""
     law = fitted.proportions[k], sum_of_others(fitted.proportions)[k], fitted.concentration
     n = rows.totals[np.searchsorted(rows.weights.cumsum(), rows.weights.sum() / 2)]
@@ -152,7 +153,7 @@ def _cuts_kept(expected: Array, floor: float) -> Array:
 
 
 def _bootstrap(
-    fitted: Fitted, rows: Rows, margins: list[_Margin], estimated: bool, count: int, rng: np.random.Generator
+    fitted: TableEstimate, rows: Rows, margins: list[_Margin], estimated: bool, count: int, rng: np.random.Generator
 ) -> Array:
     """The statistic of each simulated table.
 
@@ -189,7 +190,7 @@ def _leading_shares(proportions: Array, margins: list[_Margin]) -> Array:
 
 
 def _simulate(
-    fitted: Fitted,
+    fitted: TableEstimate,
     shares: Array,
     totals: Array,
     margins: list[_Margin],
@@ -200,7 +201,7 @@ def _simulate(
     """For each batch of tables: how far their proportions and rho are from the truth, and each margin's frequencies."""
     given = fitted.options
     method = "moments" if given.method == "moments" else "newton"
-    options = Options(method, None if given.proportions is None else shares, given.theta)
+    options = Estimator(method, None if given.proportions is None else shares, given.theta)
     batch = max(_CELLS_AT_ONCE // (len(totals) * len(shares)), 1)
     for start in range(0, count, batch):
         tables = min(batch, count - start)
@@ -218,7 +219,7 @@ def _simulate(
         yield result
 
 
-def _table(fitted: Fitted, rows: Rows, margins: list[_Margin]) -> pd.DataFrame:
+def _table(fitted: TableEstimate, rows: Rows, margins: list[_Margin]) -> pd.DataFrame:
     parts = []
     for margin in margins:
         low, high = np.append(0, margin.edges), np.append(margin.edges, 1)

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from polya._estimation.cox_reid import Profile, tell_of_theta
-from polya._estimation.estimators import Options, estimate, rho_of
+from polya._estimation.estimators import Estimator, estimate
 from polya._estimation.loglik import log_likelihood
+from polya._estimation.scales import effective_draws, rho_of
 from polya._information.robust import Uncertainty
-from polya._information.sandwich import effective_draws
 from polya._numerics.types import Array
 from polya._tallies.block import Block
 from polya._tallies.row_sample import RowSample
@@ -46,7 +46,7 @@ def unequal_spread(uncertainty: Uncertainty) -> list[OwnRho]:
         return []
     tested = np.argsort(-counts, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(counts))]
     margins = _against_the_rest(sample, tested)
-    own, common = estimate(margins, Options()), estimate(margins, Options(theta=theta))
+    own, common = estimate(margins, Estimator()), estimate(margins, Estimator(theta=theta))
     with np.errstate(invalid="ignore"):
         ratio = 2 * (log_likelihood(margins, *own[:2]) - log_likelihood(margins, *common[:2]))
     # Cox and Reid's adjustment. Without it a rho of 0 wins whenever the category's mean can fit one deep row.

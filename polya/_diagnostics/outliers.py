@@ -6,7 +6,7 @@ import pandas as pd
 from polya._data.counts import Counts
 from polya._diagnostics.false_discovery import qvalues
 from polya._distributions import tails
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._numerics.special import sum_of_others
 
 _TAILS = {"two-sided": tails.log_two_sided, "greater": tails.log_at_least, "less": tails.log_at_most}
@@ -14,7 +14,7 @@ _MOST_CELLS = 5 * 10**7
 _CELLS_AT_ONCE = 2**21
 
 
-def outliers(fitted: Fitted, counts: Counts, alternative: str) -> pd.DataFrame:
+def outliers(fitted: TableEstimate, counts: Counts, alternative: str) -> pd.DataFrame:
     if alternative not in _TAILS:
         raise ValueError(f"alternative must be 'two-sided', 'greater' or 'less'; got {alternative!r}.")
     fitted.require("A p-value", "multinomial", "all-or-none")

@@ -8,9 +8,9 @@ from scipy.special import log_ndtr
 
 from polya._diagnostics.test_result import TestResult, resampled_pvalue, resamples, whole_rows
 from polya._estimation.cox_reid import Profile
-from polya._estimation.estimators import Options, estimate, informative
+from polya._estimation.estimators import Estimator, estimate, informative
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.intervals import rho_profile
 from polya._information.simulation import simulate
 from polya._numerics.f_law import log_chi_square_tail
@@ -23,8 +23,8 @@ _NORMAL_FROM = 1e12
 _CANCELS = 1e-8
 
 
-def test_overdispersion(fitted: Fitted, n_resamples: int | None, rng: Any) -> TestResult:
-    tallies, options = fitted.tallies, Options(proportions=fitted.options.proportions)
+def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Any) -> TestResult:
+    tallies, options = fitted.tallies, Estimator(proportions=fitted.options.proportions)
     if not informative(tallies, fitted.proportions[None])[0]:
         raise ValueError("There is nothing to test: that takes a total above 1, and two categories that occur.")
     statistic, null = _likelihood_ratio(tallies, options)
@@ -42,18 +42,18 @@ def test_overdispersion(fitted: Fitted, n_resamples: int | None, rng: Any) -> Te
     return TestResult(float(statistic[0]), math.exp(log_pvalue), log_pvalue, "adjusted likelihood ratio")
 
 
-def _likelihood_ratio(tallies: Tallies, options: Options) -> tuple[Array, Array]:
+def _likelihood_ratio(tallies: Tallies, options: Estimator) -> tuple[Array, Array]:
     """Against rho = 0, with the proportions there."""
-    free, null = estimate(tallies, options), estimate(tallies, Options(proportions=options.proportions, theta=0.0))
+    free, null = estimate(tallies, options), estimate(tallies, Estimator(proportions=options.proportions, theta=0.0))
     ratio = 2 * (log_likelihood(tallies, *free[:2]) - log_likelihood(tallies, *null[:2]))
     return np.where(free.theta > 0, np.maximum(ratio, 0), 0.0), null.proportions
 
 
 def _profile_ratio(profile: Profile) -> float:
     """Twice the rise from rho = 0 to the highest peak. With very many rows, only the score keeps a small rise."""
-    null, ratio = profile.height(0.0), 0.0
-    for v, height in profile.peaks():
-        rise = height - null
+    null, ratio = profile.loglik(0.0), 0.0
+    for v, loglik in profile.peaks():
+        rise = loglik - null
         if v > 0 and abs(rise) < _CANCELS * abs(null):
             nodes, weights = np.polynomial.legendre.leggauss(12)
             rise = v / 2 * float(weights @ [profile.score(v / 2 * (1 + node)) for node in nodes])
@@ -61,7 +61,7 @@ def _profile_ratio(profile: Profile) -> float:
     return float(ratio)
 
 
-def _adjusted_log_pvalue(fitted: Fitted) -> float:
+def _adjusted_log_pvalue(fitted: TableEstimate) -> float:
     """Treat the Cox-Reid likelihood ratio as that of a normal variance, whose law is known for few rows too.
 
     That ratio is f·(x − 1 − log x), where f·x is chi-square on f degrees of freedom.

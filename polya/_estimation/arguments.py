@@ -8,7 +8,7 @@ import numpy as np
 from polya._data.reading import Reading
 from polya._data.wording import listed, shown
 from polya._distributions import checks
-from polya._estimation.estimators import METHODS, Options
+from polya._estimation.estimators import METHODS, Estimator
 from polya._estimation.given import by_category, fixed_proportions, fixed_theta
 from polya._numerics.types import Array
 
@@ -16,7 +16,7 @@ Method = Literal["newton", "fixed-point", "moments"]
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class FitArguments:
     """What needs no labels is checked at once, before any data are read."""
 
     method: str = "newton"
@@ -38,7 +38,7 @@ class Settings:
         if self.rho is not None:
             fixed_theta(self.rho)
 
-    def options(self, reading: Reading) -> Options:
+    def options(self, reading: Reading) -> Estimator:
         proportions = None if self.proportions is None else self._proportions(reading)
         theta = None if self.rho is None else fixed_theta(self.rho)
         if theta == np.inf and reading.tallies.excess.any():
@@ -47,7 +47,7 @@ class Settings:
             )
         start = None if self.start is None else self._start(reading)
         max_iter = None if self.max_iter is None else int(self.max_iter)
-        return Options(self.method, proportions, theta, start, self.accelerate, max_iter)
+        return Estimator(self.method, proportions, theta, start, self.accelerate, max_iter)
 
     def _proportions(self, reading: Reading) -> Array:
         categories = reading.selection.categories

@@ -10,11 +10,11 @@ from itertools import pairwise
 import numpy as np
 
 from polya._estimation.estimators import blocks, informative, shares
-from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._estimation.likelihood import Likelihood, by_group, by_set
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.newton import best_proportions
 from polya._estimation.orthogonality import divergence, typical_totals
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 # A maximum or a limit beyond this counts as rho = 1.
@@ -63,12 +63,12 @@ class Profile:
     def theta_of(self, v: float) -> float:
         return np.inf if v >= self._end else float(np.expm1(v) / self.scale)
 
-    def height(self, v: float) -> float:
+    def loglik(self, v: float) -> float:
         total = 0.0
         for tallies, likelihood, proportions, theta in self._best_at(v):
             total += log_likelihood(tallies, by_group(proportions), theta).sum()
             if self._adjusted:
-                absent = likelihood.filler[:-1]
+                absent = likelihood.padding[:-1]
                 diagonal = likelihood.sums(proportions, theta)[1][0, :-1] + absent
                 total -= (np.log(diagonal).sum() + np.log(((1 - absent) / diagonal).sum(axis=0)).sum()) / 2
         passed = np.append(self._grid[self._grid < v], v)
@@ -76,7 +76,7 @@ class Profile:
         return total - np.diff(passed) @ (flow[1:] + flow[:-1]) / 2
 
     def score(self, v: float) -> float:
-        """The derivative of `height`."""
+        """The derivative of `loglik`."""
         return self._score_on_proportions(v) - float(np.interp(v, self._grid, self._flow))
 
     def _score_on_proportions(self, v: float) -> float:
@@ -87,12 +87,12 @@ class Profile:
             total += slope.score.sum()
             if self._adjusted:
                 flat, linear, _ = likelihood.sums(proportions, theta, cubed=True)[1][:, :-1]
-                share = slope.softness / (slope.softness.sum(axis=0) + TINY)
-                total += ((linear + slope.drift * flat) * slope.softness * (1 - share)).sum()
+                share = slope.inverse_information / (slope.inverse_information.sum(axis=0) + TINY)
+                total += ((linear + slope.dp_dtheta * flat) * slope.inverse_information * (1 - share)).sum()
         return total * np.exp(v) / self.scale
 
     def peaks(self) -> list[tuple[float, float]]:
-        """Every local maximum, as (v, height), in order."""
+        """Every local maximum, as (v, loglik), in order."""
         grid, scores = self._grid, self._scores
         places = [0.0] if scores[0] <= 0 else []
         for (left, before), (right, after) in pairwise(zip(grid, scores, strict=True)):
@@ -100,7 +100,7 @@ class Profile:
                 places.append(_root(self.score, left, right, before, after))
         if scores[-1] > 0:
             places.append(self._end)
-        return [(v, self.height(v)) for v in places]
+        return [(v, self.loglik(v)) for v in places]
 
     def maximum(self) -> tuple[float, float]:
         """theta at the highest peak, and its standard error from the curvature there."""
@@ -112,19 +112,19 @@ class Profile:
         return self.theta_of(v), float(np.exp(v) / self.scale / np.sqrt(curvature)) if curvature > 0 else np.inf
 
     def interval(self, drop: float) -> tuple[float, float]:
-        """The least and the greatest theta at which the height is within `drop` of its maximum."""
+        """The least and the greatest theta at which the loglik is within `drop` of its maximum."""
         peaks = self.peaks()
-        level = max(height for _, height in peaks) - drop
-        inside = [(v, height - level) for v, height in peaks if height >= level]
+        level = max(loglik for _, loglik in peaks) - drop
+        inside = [(v, loglik - level) for v, loglik in peaks if loglik >= level]
         return self._edge(*inside[0], level, 0.0), self._edge(*inside[-1], level, self._end)
 
     def _edge(self, v: float, above: float, level: float, limit: float) -> float:
         stride = 0.25
         while v != limit:
             ahead = min(v + stride, limit) if limit > v else max(v - stride, limit)
-            there = self.height(ahead) - level
+            there = self.loglik(ahead) - level
             if there < 0:
-                return self.theta_of(_root(lambda point: self.height(point) - level, v, ahead, above, there))
+                return self.theta_of(_root(lambda point: self.loglik(point) - level, v, ahead, above, there))
             v, above, stride = ahead, there, 2 * stride
         return self.theta_of(limit)
 

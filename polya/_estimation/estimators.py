@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation import minka, newton
-from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._estimation.likelihood import Likelihood, by_group, by_set
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import Peak
+from polya._estimation.newton import LocalMaximum
 from polya._estimation.scan import find_starts
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 METHODS = ("newton", "fixed-point", "moments")
@@ -23,7 +23,7 @@ _TIE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class Estimator:
     method: str = "newton"
     proportions: Array | None = None  # (K,), held fixed
     theta: float | None = None  # held fixed
@@ -45,27 +45,8 @@ def status_codes(theta: Array, nobs: Array) -> Array:
     return np.where(nobs > 0, (theta == 0) + 2 * np.isinf(theta) + 3 * np.isnan(theta), 4)
 
 
-def rho_of(theta: Array) -> Array:
-    return np.divide(theta, 1 + theta, out=np.ones(np.shape(theta)), where=theta != np.inf)
-
-
-def concentration_of(theta: Array | float) -> Array:
-    with np.errstate(over="ignore"):
-        return np.divide(1, theta, out=np.full(np.shape(theta), np.inf), where=theta != 0)
-
-
-def theta_of(rho: float) -> float:
-    return np.inf if rho == 1 else rho / (1 - rho)
-
-
-def alpha_of(proportions: Array, theta: Array) -> Array:
-    """(groups, K). A category that never occurs has alpha 0, also at rho = 0."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where((proportions == 0) & (theta == 0)[:, None], 0.0, proportions / theta[:, None])
-
-
 def estimate(
-    tallies: Tallies, options: Options, sets: int = 1, advance: Callable[[int], object] | None = None
+    tallies: Tallies, options: Estimator, sets: int = 1, advance: Callable[[int], object] | None = None
 ) -> Estimates:
     """Fit each run of `sets` groups, with one theta. `advance` is told how many each block finished."""
     problems = tallies.n_groups // sets
@@ -115,7 +96,7 @@ def _groups_of(problems: Array, sets: int) -> Array:
     return (problems[:, None] * sets + np.arange(sets)).ravel()
 
 
-def _estimate_block(tallies: Tallies, options: Options, sets: int) -> Estimates:
+def _estimate_block(tallies: Tallies, options: Estimator, sets: int) -> Estimates:
     problems, free = tallies.n_groups // sets, options.proportions is None
     proportions = (
         shares(tallies.sums) if options.proportions is None else np.tile(options.proportions, (tallies.n_groups, 1))
@@ -145,7 +126,7 @@ def _estimate_block(tallies: Tallies, options: Options, sets: int) -> Estimates:
     return Estimates(proportions, theta, n_iter, converged)
 
 
-def _moments(tallies: Tallies, proportions: Array, options: Options, sets: int) -> Estimates:
+def _moments(tallies: Tallies, proportions: Array, options: Estimator, sets: int) -> Estimates:
     """Match Pearson's statistic to (K − 1) Σ [1 + (n − 1) rho]."""
     count = tallies.n_groups // sets
     if options.theta is not None:
@@ -162,7 +143,7 @@ def _moments(tallies: Tallies, proportions: Array, options: Options, sets: int) 
     return Estimates(proportions, theta, np.zeros(count, int), np.ones(count, bool))
 
 
-def _maximise(tallies: Tallies, proportions: Array, options: Options, sets: int) -> Estimates:
+def _maximise(tallies: Tallies, proportions: Array, options: Estimator, sets: int) -> Estimates:
     """Climb from near each peak, and from the caller's start, and keep the highest."""
     likelihood = Likelihood.of(tallies, sets, free=options.proportions is None)
     pooled, count = by_set(proportions, sets), tallies.n_groups // sets
@@ -187,15 +168,15 @@ def _maximise(tallies: Tallies, proportions: Array, options: Options, sets: int)
         return Estimates(by_group(peak.proportions), *peak[1:])
 
     flat = np.flatnonzero(at_zero)
-    peak = Peak(pooled[..., flat], np.zeros(len(flat)), np.zeros(len(flat), int), np.ones(len(flat), bool))
+    peak = LocalMaximum(pooled[..., flat], np.zeros(len(flat)), np.zeros(len(flat), int), np.ones(len(flat), bool))
     if len(problem):
         climbed = solver(likelihood.take(problem), near, theta)
-        peak = Peak(*(np.concatenate(pair, axis=-1) for pair in zip(peak, climbed, strict=True)))
+        peak = LocalMaximum(*(np.concatenate(pair, axis=-1) for pair in zip(peak, climbed, strict=True)))
     best = _highest(tallies, sets, np.concatenate([flat, problem]), peak)
     return Estimates(by_group(peak.proportions[..., best]), *(values[best] for values in peak[1:]))
 
 
-def _highest(tallies: Tallies, sets: int, problem: Array, peak: Peak) -> Array:
+def _highest(tallies: Tallies, sets: int, problem: Array, peak: LocalMaximum) -> Array:
     """Each problem's highest peak; of equals, the first."""
     count = tallies.n_groups // sets
     height = np.zeros(len(problem))
@@ -212,9 +193,9 @@ def _highest(tallies: Tallies, sets: int, problem: Array, peak: Peak) -> Array:
     return level[np.unique(problem[level], return_index=True)[1]]
 
 
-def _solver(options: Options) -> Callable[[Likelihood, Array, Array], Peak]:
+def _solver(options: Estimator) -> Callable[[Likelihood, Array, Array], LocalMaximum]:
     hold_theta = options.theta is not None
-    solver: Callable[..., Peak]
+    solver: Callable[..., LocalMaximum]
     if options.method == "newton":
         solver = newton.best_proportions if hold_theta else newton.climb
     elif options.accelerate:

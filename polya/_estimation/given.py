@@ -9,7 +9,7 @@ from polya._data.selection import OUTCOMES
 from polya._data.wording import listed
 from polya._distributions import checks
 from polya._distributions.labels import Labels
-from polya._estimation.estimators import theta_of
+from polya._estimation.scales import theta_of
 from polya._numerics.types import Array
 
 

@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._numerics.quadrature import node_powers, step_weights
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.block import ranges
 from polya._tallies.tallies import Tallies
 
-TINY = 1e-300
 _ROUNDING = 3e-15
 _CACHE_VALUES = 2**15
 _BAND_CELLS = 2**14
@@ -37,22 +36,22 @@ class Band(NamedTuple):
     weights: Array  # (categories, J, G, nodes)
 
 
-class Slope(NamedTuple):
+class ProfileDerivatives(NamedTuple):
     """The profile log-likelihood of theta near a point, to second order."""
 
     score: Array  # (G,): its first derivative; 0 where rounding hides the sign
     curvature: Array  # (G,): its second
     step: Array  # (K, J, G): from the point's proportions to the best at this theta
     gain: Array  # (G,): twice the log-likelihood that `step` gains, which bounds the error of `score`
-    drift: Array  # (K, J, G): the derivative of the best proportions in theta
-    softness: Array  # (K, J, G): 1 / information of each proportion alone; 0 where it cannot move
+    dp_dtheta: Array  # (K, J, G): the derivative of the best proportions in theta
+    inverse_information: Array  # (K, J, G): 1 / information of each proportion alone; 0 where it cannot move
 
 
 class Likelihood(NamedTuple):
     """Tallies on quadrature nodes, where an evaluation costs nothing per row or per distinct value."""
 
     bands: list[Band]
-    filler: Array  # (K + 1, J, G): 1 for a total and for a category that never occurs, else 0
+    padding: Array  # (K + 1, J, G): 1 for a total and for a category that never occurs, else 0
     movable: Array  # (K, J, G): 1 for a proportion that is estimated and not 0, else 0
     largest: int
 
@@ -66,11 +65,11 @@ class Likelihood(NamedTuple):
 
     def take(self, problems: Array) -> "Likelihood":
         bands = [Band(band.categories, band.powers, band.weights.take(problems, 2)) for band in self.bands]
-        return Likelihood(bands, self.filler.take(problems, 2), self.movable.take(problems, 2), self.largest)
+        return Likelihood(bands, self.padding.take(problems, 2), self.movable.take(problems, 2), self.largest)
 
     def sums(self, proportions: Array, theta: Array, cubed: bool = False) -> tuple[Array, Array]:
         """Each cell's p (1 for a total), and Σ tⁱ / (p + t·theta)² for i = 0, 1, 2 as (3, K + 1, J, G)."""
-        p = self.filler.copy()
+        p = self.padding.copy()
         p[:-1] += proportions
         square = np.empty((3, *p.shape))
         square[1:] = theta
@@ -85,11 +84,11 @@ class Likelihood(NamedTuple):
         return p, sums
 
     def step(self, proportions: Array, theta: Array) -> Array:
-        """`Slope.step` alone."""
+        """`ProfileDerivatives.step` alone."""
         p, sums = self.sums(proportions, theta)
-        return _step((p * sums[0] + theta * sums[1])[:-1], self._softness(sums[0, :-1]))
+        return _step((p * sums[0] + theta * sums[1])[:-1], self._inverse_information(sums[0, :-1]))
 
-    def slope(self, proportions: Array, theta: Array) -> Slope:
+    def slope(self, proportions: Array, theta: Array) -> ProfileDerivatives:
         p, sums = self.sums(proportions, theta)
         # Σ 1 / (p + t·theta) and Σ t / (p + t·theta)
         once = p * sums[:2] + theta * sums[1:]
@@ -102,17 +101,17 @@ class Likelihood(NamedTuple):
             bend = np.where(far, -(concentration**2) * p * (gradient + theta * sums[1]), bend)
 
         flat, linear = sums[0, :-1], sums[1, :-1]
-        softness = self._softness(flat)
-        step = _step(gradient[:-1], softness)
-        pull = _sum(softness * linear) / _sum(softness, initial=TINY) - linear
-        drift = softness * pull
-        terms = np.array([rising[:-1] + pull * step, pull * drift - bend[:-1], flat * step * step])
+        inverse_information = self._inverse_information(flat)
+        step = _step(gradient[:-1], inverse_information)
+        pull = _sum(inverse_information * linear) / _sum(inverse_information, initial=TINY) - linear
+        dp_dtheta = inverse_information * pull
+        terms = np.array([rising[:-1] + pull * step, pull * dp_dtheta - bend[:-1], flat * step * step])
         net, size = _sum(terms, axis=(1, 2)), _sum(rising[-1])
         score = net[0] - size
         score *= np.abs(score) > _ROUNDING * np.abs(size)
-        return Slope(score, net[1] + _sum(bend[-1]), step, net[2], drift, softness)
+        return ProfileDerivatives(score, net[1] + _sum(bend[-1]), step, net[2], dp_dtheta, inverse_information)
 
-    def _softness(self, flat: Array) -> Array:
+    def _inverse_information(self, flat: Array) -> Array:
         return self.movable / (flat + TINY)
 
 
@@ -126,9 +125,9 @@ def by_group(values: Array) -> Array:
     return values.T.reshape(-1, len(values))
 
 
-def _step(gradient: Array, softness: Array) -> Array:
+def _step(gradient: Array, inverse_information: Array) -> Array:
     """Newton's step on 1 / gradient, which is linear in p both at theta = 0 and at theta = inf."""
-    reach = gradient * softness
+    reach = gradient * inverse_information
     stride = reach * gradient
     return stride * (_sum(reach) / _sum(stride, initial=TINY)) - reach
 

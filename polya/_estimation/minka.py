@@ -6,9 +6,9 @@ SQUAREM extrapolation, and moves A to where a secant says that the update would 
 
 import numpy as np
 
-from polya._estimation.likelihood import TINY, Likelihood, Slope
-from polya._estimation.newton import MAX_ITER, Peak, climb, moved, relative_size, scale_of
-from polya._numerics.types import Array
+from polya._estimation.likelihood import Likelihood, ProfileDerivatives
+from polya._estimation.newton import MAX_ITER, LocalMaximum, climb, moved, relative_size, scale_of
+from polya._numerics.types import TINY, Array
 
 MAX_PLAIN_ITER = 200_000
 _PLAIN_TOLERANCE = 1e-8
@@ -26,11 +26,11 @@ def update(likelihood: Likelihood, proportions: Array, theta: Array) -> tuple[Ar
     return proportions, theta * shares[-1].sum(axis=0) / (total.sum(axis=0) + TINY)
 
 
-def accelerated(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> Peak:
+def accelerated(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> LocalMaximum:
     return climb(likelihood, proportions, theta, max_iter, _secant_slope)
 
 
-def settle(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> Peak:
+def settle(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> LocalMaximum:
     """The proportions at a fixed theta."""
     for iteration in range(1, max_iter + 1):  # noqa: B007
         once = update(likelihood, proportions, theta)[0]
@@ -44,7 +44,7 @@ def settle(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: i
         length = np.sqrt(np.clip(squares[0] / (squares[1] + TINY), 1, 1e3))
         leap = np.where(done, twice, moved(proportions, 2 * length * first + length**2 * second))
         proportions = update(likelihood, leap, theta)[0]
-    return Peak(proportions, theta, np.full(len(theta), iteration), done)
+    return LocalMaximum(proportions, theta, np.full(len(theta), iteration), done)
 
 
 def plain(
@@ -53,10 +53,10 @@ def plain(
     theta: Array,
     max_iter: int = MAX_PLAIN_ITER,
     hold_theta: bool = False,
-) -> Peak:
+) -> LocalMaximum:
     """The textbook iteration. Its steps are tiny long before it arrives, so Newton's step says when it has."""
     count = len(theta)
-    peak = Peak(proportions.copy(), theta.copy(), np.zeros(count, int), np.zeros(count, bool))
+    peak = LocalMaximum(proportions.copy(), theta.copy(), np.zeros(count, int), np.zeros(count, bool))
     active, iteration = np.arange(count), 0
     while len(active) and iteration < max_iter:
         # Look less often as the run grows long.
@@ -82,11 +82,11 @@ def plain(
     return peak
 
 
-def _secant_slope(likelihood: Likelihood, proportions: Array, theta: Array) -> Slope:
+def _secant_slope(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
     held = likelihood._replace(movable=0 * likelihood.movable)
     offset = _SECANT * (theta + 1 / scale_of(likelihood))
     here = settle(likelihood, proportions, theta).proportions
     there = settle(likelihood, here, theta + offset).proportions
     slope = held.slope(here, theta)
     curvature = (held.slope(there, theta + offset).score - slope.score) / offset
-    return slope._replace(curvature=curvature, step=here - proportions, drift=(there - here) / offset)
+    return slope._replace(curvature=curvature, step=here - proportions, dp_dtheta=(there - here) / offset)

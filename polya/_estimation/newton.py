@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.likelihood import TINY, Likelihood, Slope
-from polya._numerics.types import Array
+from polya._estimation.likelihood import Likelihood, ProfileDerivatives
+from polya._numerics.types import TINY, Array
 
 # Convergence is quadratic: after a step this small, the error is about its square.
 TOLERANCE = 5e-6
@@ -18,7 +18,7 @@ MAX_ITER = 200
 _LONGEST_MOVE = 1.0
 
 
-class Peak(NamedTuple):
+class LocalMaximum(NamedTuple):
     proportions: Array  # (K, J, G)
     theta: Array
     n_iter: Array
@@ -30,7 +30,7 @@ def scale_of(likelihood: Likelihood) -> float:
     return 2.0 * likelihood.largest
 
 
-def derivatives_in_v(slope: Slope, stretch: Array) -> tuple[Array, Array]:
+def derivatives_in_v(slope: ProfileDerivatives, stretch: Array) -> tuple[Array, Array]:
     """The score and the curvature on the scale v, where `stretch` = dtheta / dv = theta + 1 / s."""
     score = slope.score * stretch
     return score, slope.curvature * stretch * stretch + score
@@ -40,7 +40,7 @@ def relative_size(step: Array, proportions: Array) -> Array:
     return np.maximum.reduce(np.abs(step) / (proportions + TINY), (0, 1))
 
 
-def is_reliable(slope: Slope, size: Array, score: Array, curvature: Array) -> Array:
+def is_reliable(slope: ProfileDerivatives, size: Array, score: Array, curvature: Array) -> Array:
     """Whether the proportions are near enough to their best for the profile's score to be trusted."""
     return (size < 0.3) & (10.0 * slope.gain <= np.hypot(score, 0.1 * curvature)) | (size < 1e-10)
 
@@ -56,11 +56,11 @@ def climb(
     proportions: Array,
     theta: Array,
     max_iter: int = MAX_ITER,
-    slope_at: Callable[[Likelihood, Array, Array], Slope] = Likelihood.slope,
-) -> Peak:
+    slope_at: Callable[[Likelihood, Array, Array], ProfileDerivatives] = Likelihood.slope,
+) -> LocalMaximum:
     """Maximise over theta and the proportions. Problems leave the batch as they converge."""
     count, scale = len(theta), scale_of(likelihood)
-    peak = Peak(np.empty(proportions.shape), np.empty(count), np.empty(count, int), np.empty(count, bool))
+    peak = LocalMaximum(np.empty(proportions.shape), np.empty(count), np.empty(count, int), np.empty(count, bool))
     active, v, move = np.arange(count), np.log1p(theta * scale), np.zeros(count)
     # The longest move allowed is 1 / caution. Halving it at each turn makes a bisection of the worst case.
     caution = move + 1 / _LONGEST_MOVE
@@ -76,7 +76,7 @@ def climb(
         change = move * stretch
         done = (size <= TOLERANCE) & (np.abs(change) <= TOLERANCE * theta)
         v = v + move
-        theta, proportions = np.expm1(v) / scale, moved(proportions, slope.step + slope.drift * change)
+        theta, proportions = np.expm1(v) / scale, moved(proportions, slope.step + slope.dp_dtheta * change)
         if (finished := np.count_nonzero(done)) or iteration == max_iter:
             peak.proportions[..., active], peak.theta[active] = proportions, theta
             peak.n_iter[active], peak.converged[active] = iteration, done
@@ -88,7 +88,9 @@ def climb(
     return peak
 
 
-def best_proportions(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> Peak:
+def best_proportions(
+    likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER
+) -> LocalMaximum:
     """Maximise over the proportions alone, in which the log-likelihood is concave."""
     for iteration in range(1, max_iter + 1):  # noqa: B007
         step = likelihood.step(proportions, theta)
@@ -96,4 +98,4 @@ def best_proportions(likelihood: Likelihood, proportions: Array, theta: Array, m
         proportions = moved(proportions, step)
         if done.all():
             break
-    return Peak(proportions, theta, np.full(len(theta), iteration), done)
+    return LocalMaximum(proportions, theta, np.full(len(theta), iteration), done)

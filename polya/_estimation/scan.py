@@ -31,7 +31,7 @@ class _Profile(NamedTuple):
     score: Array
     curvature: Array
     proportions: Array
-    drift: Array
+    dp_dtheta: Array
 
 
 def find_starts(likelihood: Likelihood, pooled: Array) -> Starts:
@@ -56,8 +56,8 @@ def find_starts(likelihood: Likelihood, pooled: Array) -> Starts:
     position = np.minimum((place + before / (before - score[place + 1, problem])) / _SUBDIVISIONS, points - 1)
     nearest = np.rint(position)
     index = nearest.astype(np.intp) * problems + problem
-    drift = profile.drift.take(index, 2) * ((position - nearest) * spacing)
-    proportions = moved(profile.proportions.take(index, 2), drift)
+    dp_dtheta = profile.dp_dtheta.take(index, 2) * ((position - nearest) * spacing)
+    proportions = moved(profile.proportions.take(index, 2), dp_dtheta)
     return Starts(problem, proportions, np.expm1(position * spacing) / scale, ~rising[0])
 
 
@@ -72,7 +72,7 @@ def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
 def _in_turn(likelihood: Likelihood, pooled: Array, theta: Array, spacing: float) -> _Profile:
     pieces: list[_Profile] = []
     for value in theta:
-        start = moved(pieces[-1].proportions, pieces[-1].drift * spacing) if pieces else pooled
+        start = moved(pieces[-1].proportions, pieces[-1].dp_dtheta * spacing) if pieces else pooled
         pieces.append(_profile(likelihood, start, np.full(pooled.shape[2], value)))
     return _Profile(*(np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True)))
 
@@ -90,7 +90,7 @@ def _profile(likelihood: Likelihood, proportions: Array, theta: Array, tries: in
     stretch = theta + 1 / scale_of(likelihood)
     score, curvature = derivatives_in_v(slope, stretch)
     again = (~is_reliable(slope, relative_size(slope.step, proportions), score, curvature)).nonzero()[0]
-    profile = _Profile(score, curvature, moved(proportions, slope.step), slope.drift * stretch)
+    profile = _Profile(score, curvature, moved(proportions, slope.step), slope.dp_dtheta * stretch)
     if len(again) and tries:
         better = _profile(likelihood.take(again), profile.proportions.take(again, axis=2), theta[again], tries - 1)
         for whole, part in zip(profile, better, strict=True):

@@ -14,8 +14,7 @@ import numpy as np
 
 from polya._estimation.cox_reid import Profile, tell_of_theta
 from polya._estimation.estimators import shares
-from polya._estimation.likelihood import TINY
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies, pool
 
 _ROUNDING = 1e-15

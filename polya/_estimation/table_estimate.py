@@ -10,8 +10,9 @@ import pandas as pd
 from polya._data.counts import Counts
 from polya._data.selection import Selection
 from polya._errors import CountsError
-from polya._estimation.estimators import STATUSES, Options, alpha_of, concentration_of, rho_of, status_codes
+from polya._estimation.estimators import STATUSES, Estimator, status_codes
 from polya._estimation.loglik import log_likelihood
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._numerics.types import Array
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
@@ -26,10 +27,10 @@ _OBSTACLES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class TableEstimate:
     tallies: Tallies
     selection: Selection
-    options: Options
+    options: Estimator
     proportions: Array
     theta: float
     n_iter: int

@@ -17,9 +17,9 @@ from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._errors import warn_unconverged
-from polya._estimation.arguments import Method, Settings
+from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.estimators import estimate
-from polya._estimation.table_estimate import FIX_RHO, Fitted
+from polya._estimation.table_estimate import FIX_RHO, TableEstimate
 from polya._fit import logpmf as rows
 from polya._fit.criteria import Scored
 from polya._fit.summary import summarise
@@ -74,17 +74,17 @@ def fit(
     CountsError
         If the data are not counts, or it is not clear which columns are.
     """
-    settings = Settings(method, proportions, rho, start, accelerate, max_iter)
+    settings = FitArguments(method, proportions, rho, start, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
     return fit_reading(read(data, Request(selection, squares=method == "moments", sample_after=Seen())), settings)
 
 
-def fit_reading(reading: Reading, settings: Settings) -> "Fit":
+def fit_reading(reading: Reading, settings: FitArguments) -> "Fit":
     options = settings.options(reading)
     shares, theta, n_iter, converged = (values[0] for values in estimate(reading.tallies, options))
     if not converged:
         warn_unconverged(f"The fit stopped at iteration {n_iter:,}, short of the maximum. {remedy(settings)}")
-    fitted = Fitted(
+    fitted = TableEstimate(
         reading.tallies,
         reading.selection,
         options,
@@ -98,7 +98,7 @@ def fit_reading(reading: Reading, settings: Settings) -> "Fit":
     return Fit(fitted)
 
 
-def remedy(settings: Settings) -> str:
+def remedy(settings: FitArguments) -> str:
     return "Raise max_iter=" + ("." if settings.method == "newton" else ", or use the default method.")
 
 
@@ -110,7 +110,7 @@ class Fit(Scored):
     give them `columns=`, or `successes=` with `trials=` or `failures=`.
     """
 
-    _fitted: Fitted
+    _fitted: TableEstimate
 
     @property
     def alpha(self) -> pd.Series:

@@ -15,20 +15,12 @@ from polya._data.routes import read
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
-from polya._estimation.arguments import Method, Settings
-from polya._estimation.estimators import (
-    STATUSES,
-    Estimates,
-    Options,
-    alpha_of,
-    concentration_of,
-    estimate,
-    rho_of,
-    status_codes,
-)
+from polya._estimation.arguments import FitArguments, Method
+from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimate, status_codes
 from polya._estimation.loglik import log_likelihood
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.shared_rho import shared_theta
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._extras import progress_bar
 from polya._fit.fit import Fit, remedy
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
@@ -63,7 +55,7 @@ def fit_by(
     shared = isinstance(rho, str) and rho == "shared"
     if shared and method == "moments":
         raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
-    settings = Settings(method, proportions, None if shared else rho, None, accelerate, max_iter)
+    settings = FitArguments(method, proportions, None if shared else rho, None, accelerate, max_iter)
     squares = method == "moments" or (shared and proportions is None)
     request = Request(Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares)
     on_workers = is_dask(data) and not shared
@@ -83,7 +75,7 @@ def fit_by(
     return GroupedFit(reading, options, estimates)
 
 
-def _estimate_share(settings: Settings, reading: Reading, share: int, count: int) -> Estimates:
+def _estimate_share(settings: FitArguments, reading: Reading, share: int, count: int) -> Estimates:
     groups = np.array_split(np.arange(reading.tallies.n_groups), count)[share]
     return estimate(reading.tallies.take(groups), settings.options(reading))
 
@@ -96,7 +88,7 @@ def _gather(waiting: list[Callable[[], Estimates]], advance: Callable[[int], obj
     return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _describe_shared(options: Options) -> str:
+def _describe_shared(options: Estimator) -> str:
     assert options.theta is not None
     if np.isnan(options.theta):
         return "unidentified: no group has two categories, a total above 1, and a second row or fixed proportions"
@@ -111,7 +103,7 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
     """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`."""
 
     _reading: Reading
-    _options: Options
+    _options: Estimator
     _estimates: Estimates
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -205,7 +197,9 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
         group = position_of(self._keys, key)
         proportions, theta, n_iter, converged = (values[group] for values in self._estimates)
         tallies, selection = self._reading.tallies.take(np.array([group])), self._reading.selection
-        return Fit(Fitted(tallies, selection, self._options, proportions, float(theta), int(n_iter), bool(converged)))
+        return Fit(
+            TableEstimate(tallies, selection, self._options, proportions, float(theta), int(n_iter), bool(converged))
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._keys)

@@ -5,12 +5,12 @@ import pandas as pd
 
 from polya._data.counts import Counts
 from polya._distributions import mass
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._numerics.types import Array
 from polya._tallies.block import Block
 
 
-def logpmf(fitted: Fitted, counts: Counts) -> pd.Series:
+def logpmf(fitted: TableEstimate, counts: Counts) -> pd.Series:
     fitted.require("A probability", "multinomial", "all-or-none", "unidentified")
     unknown = np.isnan(fitted.theta)
     values = np.empty(len(counts.table.index))

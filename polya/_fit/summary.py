@@ -9,7 +9,7 @@ from polya._data.selection import Selection
 from polya._data.sources import Argument
 from polya._diagnostics import misfit
 from polya._estimation.estimators import shares
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.robust import Uncertainty
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
 
@@ -64,7 +64,7 @@ def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summ
     return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(uncertainty, tidy))
 
 
-def _rows(fitted: Fitted) -> str:
+def _rows(fitted: TableEstimate) -> str:
     totals = fitted.totals[0]
     if not len(totals):
         return "0"
@@ -81,7 +81,7 @@ def _rows(fitted: Fitted) -> str:
     return text
 
 
-def _method(fitted: Fitted) -> str:
+def _method(fitted: TableEstimate) -> str:
     options = fitted.options
     held = [name for name, value in (("proportions", options.proportions), ("rho", options.theta)) if value is not None]
     if options.shared_error is not None:
@@ -89,7 +89,7 @@ def _method(fitted: Fitted) -> str:
     return METHOD_NAMES[options.method] + (f", with {' and '.join(held)} held fixed" if held else "")
 
 
-def _intervals(fitted: Fitted) -> str:
+def _intervals(fitted: TableEstimate) -> str:
     if fitted.sample is None:
         return (
             "the model's, not robust: fit_by keeps no rows. They are too narrow if the model is off. "
@@ -98,7 +98,7 @@ def _intervals(fitted: Fitted) -> str:
     return "robust, as are the standard errors"
 
 
-def _categories(fitted: Fitted, tidy: pd.DataFrame) -> Grid:
+def _categories(fitted: TableEstimate, tidy: pd.DataFrame) -> Grid:
     width, caption = len(fitted.categories), ""
     shown = np.arange(width)
     if width > MOST_ROWS:
@@ -148,7 +148,7 @@ def _notes(uncertainty: Uncertainty, tidy: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _unequal_spread(fitted: Fitted, unequal: list[misfit.OwnRho]) -> str:
+def _unequal_spread(fitted: TableEstimate, unequal: list[misfit.OwnRho]) -> str:
     worst = [f"{number(own.rho, 2)} for {label(fitted.categories[own.category])}" for own in unequal[:_MOST_NAMED]]
     named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
     return (
@@ -157,7 +157,7 @@ def _unequal_spread(fitted: Fitted, unequal: list[misfit.OwnRho]) -> str:
     )
 
 
-def _meaning(fitted: Fitted, could_be_zero: bool) -> str:
+def _meaning(fitted: TableEstimate, could_be_zero: bool) -> str:
     plain = "binomial" if len(fitted.categories) == 2 else "multinomial"
     shared = fitted.options.shared_error is not None
     if fitted.status == "unidentified":

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import ByCategory, DirichletMultinomial
 from polya._distributions.labels import Labels
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.expected import expected
 from polya._information.observed import Covariance, Information, observed
 from polya._information.robust import Uncertainty
@@ -125,13 +125,13 @@ def variances(covariance: Covariance) -> dict[str, Array]:
     }
 
 
-def information_of_fit(fitted: Fitted, kind: str, parametrization: str) -> pd.DataFrame:
+def information_of_fit(fitted: TableEstimate, kind: str, parametrization: str) -> pd.DataFrame:
     information = _at_fit(fitted, "The information", kind, parametrization, "multinomial")
     matrix = _information_matrix(information, parametrization)
     return _labelled(matrix, fitted, parametrization)
 
 
-def bound_of_fit(fitted: Fitted, parametrization: str) -> pd.DataFrame:
+def bound_of_fit(fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
     information = _at_fit(fitted, "The bound", "expected", parametrization, "multinomial")
     return _labelled(_matrix(_within_model(information, fitted), parametrization), fitted, parametrization)
 
@@ -169,7 +169,7 @@ def positive(name: str, value: Any) -> float:
     return float(number)
 
 
-def _at_fit(fitted: Fitted, what: str, kind: str, parametrization: str, *boundaries: str) -> Information:
+def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str, *boundaries: str) -> Information:
     _check_matrix(len(fitted.proportions), parametrization)
     if kind not in ("expected", "observed"):
         raise ValueError(f"kind must be 'expected' or 'observed'; got {kind!r}.")
@@ -179,7 +179,7 @@ def _at_fit(fitted: Fitted, what: str, kind: str, parametrization: str, *boundar
     return expected(fitted.proportions, fitted.theta, *fitted.totals)
 
 
-def _within_model(information: Information, fitted: Fitted) -> Covariance:
+def _within_model(information: Information, fitted: TableEstimate) -> Covariance:
     return information.inverse(fitted.options.proportions is None, fitted.options.theta is None)
 
 
@@ -205,7 +205,7 @@ def _information_matrix(information: Information, parametrization: str) -> Array
     return matrix
 
 
-def _labelled(matrix: Array, fitted: Fitted, parametrization: str) -> pd.DataFrame:
+def _labelled(matrix: Array, fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
     labels = fitted.categories
     if parametrization == "rho":
         labels = pd.Index([*labels[:-1], "rho"], tupleize_cols=False)

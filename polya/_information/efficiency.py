@@ -10,7 +10,8 @@ import pandas as pd
 from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import ByCategory
 from polya._errors import warn_unconverged
-from polya._estimation.estimators import METHODS, Estimates, Options, alpha_of, concentration_of, estimate, rho_of
+from polya._estimation.estimators import METHODS, Estimates, Estimator, estimate
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
 from polya._information.cramer_rao import Truth, row_totals, variances
 from polya._information.simulation import simulate
@@ -60,7 +61,7 @@ def efficiency_study(
             errors = {method: _Errors(truth) for method in methods}
             for tables in simulate(rng, *truth[:2], totals, rows * size, int(replicates), "moments" in methods):
                 for method in methods:
-                    errors[method].add(estimate(tables, Options(method)))
+                    errors[method].add(estimate(tables, Estimator(method)))
                 advance(tables.n_groups)
             bound = np.concatenate(list(variances(truth.information(design, size).inverse()).values()))
             name = design.item() if len(design) == 1 else tuple(design.tolist())

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 from polya._estimation.cox_reid import Profile, tell_of_theta
-from polya._estimation.estimators import Options, rho_of
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.estimators import Estimator
+from polya._estimation.scales import rho_of
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.observed import observed
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
@@ -38,7 +39,7 @@ def normal_quantile(confidence_level: float) -> float:
     return float(-ndtri(tail_probability(confidence_level)))
 
 
-def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options: Options) -> StandardErrors:
+def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options: Estimator) -> StandardErrors:
     """From the observed information. The method of moments gets none: those of the MLE would flatter it."""
     alpha, shares = np.full((2, *proportions.shape), np.nan)
     of_theta = np.full(len(theta), np.nan)
@@ -65,7 +66,7 @@ def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options:
     return StandardErrors(np.sqrt(alpha), np.sqrt(shares), error / theta**2, error / (1 + theta) ** 2)
 
 
-def rho_profile(fitted: Fitted, adjusted: bool = True) -> Profile | None:
+def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
     """None where the data say nothing about rho."""
     fixed = fitted.options.proportions
     return Profile(fitted.tallies, fixed, adjusted) if tell_of_theta(fitted.tallies, fixed)[0] else None
@@ -133,7 +134,7 @@ def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: flo
     return pd.DataFrame(dict(zip([*TIDY_COLUMNS, "robust_std_error"], columns, strict=True)))
 
 
-def _has_intervals(fitted: Fitted) -> bool:
+def _has_intervals(fitted: TableEstimate) -> bool:
     return fitted.options.method != "moments" and fitted.status != "empty"
 
 

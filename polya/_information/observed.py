@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polya._estimation.estimators import blocks, concentration_of, informative
-from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._estimation.estimators import blocks, informative
+from polya._estimation.likelihood import Likelihood, by_group, by_set
+from polya._estimation.scales import concentration_of
 from polya._numerics.special import sum_of_others
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 
@@ -29,15 +30,21 @@ class Information:
     score: Array | float = 0.0  # in theta; where it is not 0, the Hessian depends on theta's scale
 
     def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "Covariance":
-        softness = np.divide(
+        inverse_information = np.divide(
             free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0
         )
         # About the softest category, so that the weighted mean does not cancel against its own largest term.
-        cross = self.cross - np.take_along_axis(self.cross, softness.argmax(axis=1)[:, None], axis=1)
-        pull = ((softness * cross).sum(axis=1) / (softness.sum(axis=1) + TINY))[:, None] - cross
-        profile = self.of_theta - (softness * pull * pull).sum(axis=1)
+        cross = self.cross - np.take_along_axis(self.cross, inverse_information.argmax(axis=1)[:, None], axis=1)
+        pull = ((inverse_information * cross).sum(axis=1) / (inverse_information.sum(axis=1) + TINY))[:, None] - cross
+        profile = self.of_theta - (inverse_information * pull * pull).sum(axis=1)
         variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
-        return Covariance(self.proportions, self.theta, softness, softness * pull, np.where(free_theta, variance, 0))
+        return Covariance(
+            self.proportions,
+            self.theta,
+            inverse_information,
+            inverse_information * pull,
+            np.where(free_theta, variance, 0),
+        )
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
@@ -54,12 +61,12 @@ class Information:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The proportions vary as they would at a known theta, and move along `drift` as theta varies."""
+    """The proportions vary as they would at a known theta, and move along `dp_dtheta` as theta varies."""
 
     proportions: Array
     theta: Array
-    softness: Array  # (G, K): 1 / `Information.diagonal`
-    drift: Array  # (G, K)
+    inverse_information: Array  # (G, K): 1 / `Information.diagonal`
+    dp_dtheta: Array  # (G, K)
     of_theta: Array  # (G,): inf where theta is unidentified
 
     def of_rho(self) -> Array:
@@ -67,7 +74,7 @@ class Covariance:
 
     def of_proportions(self) -> Array:
         """(G, K) variances."""
-        return self.at_known_theta() + _times(self.drift**2, self.of_theta[:, None])
+        return self.at_known_theta() + _times(self.dp_dtheta**2, self.of_theta[:, None])
 
     def of_alpha(self) -> Array:
         """(G, K) variances; infinite at rho = 0."""
@@ -86,21 +93,23 @@ class Covariance:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        drift, variance = self.drift[0, :-1], self.of_theta[0]
-        inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(drift, drift), variance)
-        return _bordered(inner, _times(drift, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
+        dp_dtheta, variance = self.dp_dtheta[0, :-1], self.of_theta[0]
+        inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(dp_dtheta, dp_dtheta), variance)
+        return _bordered(inner, _times(dp_dtheta, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
 
     def lever(self) -> Array:
         """theta times the derivative of alpha in theta."""
-        return self.drift - _times(self.proportions, concentration_of(self.theta)[:, None])
+        return self.dp_dtheta - _times(self.proportions, concentration_of(self.theta)[:, None])
 
     def at_known_theta(self) -> Array:
         """(G, K) variances of the proportions."""
-        return self.softness * (sum_of_others(self.softness) / (self.softness.sum(axis=1, keepdims=True) + TINY))
+        return self.inverse_information * (
+            sum_of_others(self.inverse_information) / (self.inverse_information.sum(axis=1, keepdims=True) + TINY)
+        )
 
     def _matrix_at_known_theta(self) -> Array:
-        softness = self.softness[0]
-        matrix = np.outer(-softness / (softness.sum() + TINY), softness)
+        inverse_information = self.inverse_information[0]
+        matrix = np.outer(-inverse_information / (inverse_information.sum() + TINY), inverse_information)
         np.fill_diagonal(matrix, self.at_known_theta()[0])
         return matrix
 

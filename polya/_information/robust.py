@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from polya._estimation.cox_reid import Profile, tell_of_theta
-from polya._estimation.estimators import rho_of
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.scales import rho_of
+from polya._estimation.table_estimate import TableEstimate
 from polya._information.observed import Covariance, observed
 from polya._information.sandwich import Leverage, Sandwich
 from polya._numerics.types import Array
@@ -47,9 +47,9 @@ class _CachedProfile(Profile):
 class Uncertainty:
     """Of a likelihood fit that has counts. Everything is found on first use."""
 
-    fitted: Fitted
+    fitted: TableEstimate
 
-    def __getstate__(self) -> dict[str, Fitted]:
+    def __getstate__(self) -> dict[str, TableEstimate]:
         return {"fitted": self.fitted}
 
     @cached_property
@@ -96,7 +96,7 @@ class Uncertainty:
             return Variances(np.zeros(width), np.zeros(width), 0.0)
         if not self._interior:
             return Variances(np.zeros(width), self._sandwich.variances(np.zeros((1, width)))[0][0], 0.0)
-        slopes = np.concatenate([self.covariance.lever(), self.covariance.drift])
+        slopes = np.concatenate([self.covariance.lever(), self.covariance.dp_dtheta])
         (alpha, proportions), of_theta = self._sandwich.variances(slopes)
         return Variances(alpha / theta**2, proportions, of_theta)
 
@@ -135,7 +135,7 @@ class Uncertainty:
             return model
         matrix = model
         if self._sandwich is not None:
-            matrix = self._sandwich.matrix((covariance.lever() if in_alpha else covariance.drift)[0])
+            matrix = self._sandwich.matrix((covariance.lever() if in_alpha else covariance.dp_dtheta)[0])
             kept = np.delete(np.arange(len(matrix)), -1 if in_alpha else -2)
             matrix = matrix[np.ix_(kept, kept)]
             # Rows that agree exactly leave only rounding errors, which have no correlations to give.

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.likelihood import TINY
+from polya._estimation.scales import effective_draws
 from polya._information.observed import Covariance
 from polya._numerics.rising import rising_terms
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block, distinct
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
@@ -73,16 +73,16 @@ class Sandwich:
 
     def __init__(self, sample: RowSample, tallies: Tallies, covariance: Covariance, leverage: Leverage) -> None:
         self._sample, self._tallies, self._covariance, self._leverage = sample, tallies, covariance, leverage
-        self._softness, self._theta = covariance.softness[0], float(covariance.theta[0])
+        self._inverse_information, self._theta = covariance.inverse_information[0], float(covariance.theta[0])
 
     def variances(self, slopes: Array) -> tuple[Array, float]:
         """For (M, K) slopes, the (M, K) variances; and theta's."""
-        softness, width = self._softness, len(self._softness)
+        inverse_information, width = self._inverse_information, len(self._inverse_information)
         present, absent = np.zeros((2, *slopes.shape))
         own, of_theta = np.zeros(width), 0.0
         for row, category, score, mean, on_theta, weights in self._scores():
-            weight, at_known_theta = weights[row], softness[category] * (score - mean[row])
-            own += np.bincount(category, weight * (softness[category] * score) ** 2, width)
+            weight, at_known_theta = weights[row], inverse_information[category] * (score - mean[row])
+            own += np.bincount(category, weight * (inverse_information[category] * score) ** 2, width)
             of_theta += weights @ on_theta**2
             # The rows that lack a category are all the rows, less those that have it.
             lacking = np.bincount(category, minlength=width) < len(weights)
@@ -90,7 +90,9 @@ class Sandwich:
                 lacking * (terms.sum() - np.bincount(category, terms[row], width))
                 for terms in (weights * mean**2, weights * mean * on_theta, weights * on_theta**2)
             )
-            absent += np.maximum(softness**2 * means - 2 * softness * slopes * mixed + slopes**2 * thetas, 0)
+            absent += np.maximum(
+                inverse_information**2 * means - 2 * inverse_information * slopes * mixed + slopes**2 * thetas, 0
+            )
             for total, slope in zip(present, slopes, strict=True):
                 total += np.bincount(category, weight * (at_known_theta + slope[category] * on_theta[row]) ** 2, width)
         if not self._sample.whole:
@@ -104,8 +106,8 @@ class Sandwich:
         matrix = np.zeros((len(slope) + 1,) * 2)
         for row, category, score, mean, on_theta, weights in self._scores(dense=True):
             influence = np.outer(on_theta, np.append(slope, 1))
-            influence[:, :-1] -= np.outer(mean, self._softness)
-            influence[row, category] += self._softness[category] * score
+            influence[:, :-1] -= np.outer(mean, self._inverse_information)
+            influence[row, category] += self._inverse_information[category] * score
             influence *= np.sqrt(weights)[:, None]
             matrix += influence.T @ influence
         return matrix
@@ -127,7 +129,7 @@ class Sandwich:
         score, rise = (
             sums[pair] for sums in _step_sums(p[pairs // len(values)], values[pairs % len(values)], self._theta)
         )
-        mean = np.bincount(row, self._softness[category] * score) / (self._softness.sum() + TINY)
+        mean = np.bincount(row, self._inverse_information[category] * score) / (self._inverse_information.sum() + TINY)
         on_theta = np.zeros(len(weights))
         if 0 < covariance.of_theta[0] < np.inf:
             total_score, total_rise = _step_sums(np.ones(len(weights)), block.totals, self._theta)
@@ -137,7 +139,7 @@ class Sandwich:
                 np.bincount(row, rise) - total_rise,
                 (total_score - np.bincount(row, p[category] * score)) / self._theta,
             )
-            on_theta = covariance.of_theta[0] * (in_theta + np.bincount(row, covariance.drift[0, category] * score))
+            on_theta = covariance.of_theta[0] * (in_theta + np.bincount(row, covariance.dp_dtheta[0, category] * score))
         return RowScores(row, category, score, mean, on_theta, weights / (1 - self._leverage.of(block.totals)))
 
     def _own_squares(self) -> Array:
@@ -145,12 +147,7 @@ class Sandwich:
         tallies = self._tallies
         cell, value, weight = (part[: tallies.bounds[-2]] for part in (tallies.cell, tallies.value, tallies.weight))
         score = _step_sums(self._covariance.proportions[0, cell], value, self._theta)[0]
-        return np.bincount(cell, weight * (self._softness[cell] * score) ** 2, tallies.n_categories)
-
-
-def effective_draws(totals: Array, rho: float) -> Array:
-    """The independent draws that a row is worth."""
-    return totals / (1 + (totals - 1) * rho)
+        return np.bincount(cell, weight * (self._inverse_information[cell] * score) ** 2, tallies.n_categories)
 
 
 def _step_sums(p: Array, counts: Array, theta: float) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from polya._distributions import mass, sampling
-from polya._estimation.estimators import concentration_of
+from polya._estimation.scales import concentration_of
 from polya._numerics.types import Array
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies, add, tally
@@ -40,8 +40,8 @@ def simulate(
     batch = max(1, _CELLS_AT_ONCE // (width * (drawn + sum(map(len, outcomes)))))
 
     def pieces(count: int) -> Iterator[Tallies]:
-        for x, mass, times in zip(outcomes, masses, rows[listed], strict=True):
-            weights = rng.multinomial(times, mass / mass.sum(), count)
+        for x, chances, times in zip(outcomes, masses, rows[listed], strict=True):
+            weights = rng.multinomial(times, chances / chances.sum(), count)
             yield tally_tables(np.broadcast_to(x, (count, *x.shape)), weights.ravel().astype(float), squares)
         step = max(1, _CELLS_AT_ONCE // width)
         for start in range(0, drawn, step):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation import minka, newton
-from polya._estimation.estimators import Options, estimate, shares
-from polya._estimation.likelihood import TINY, Likelihood, by_group, by_set
+from polya._estimation.estimators import Estimator, estimate, shares
+from polya._estimation.likelihood import Likelihood, by_group, by_set
 from polya._mixture.patterns import Patterns
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 
 MAX_CYCLES = 2000
 # With a share of exactly 0 a component could lose a category, and then never take a row that has it.
@@ -51,7 +51,7 @@ def step(patterns: Patterns, row_shares: Array, state: State | None = None, floo
     row_shares = np.maximum(row_shares, floor) if floor else row_shares * (row_shares > _NEGLIGIBLE_SHARE)
     tallies = patterns.tallies(row_shares.transpose(1, 0, 2).reshape(rows, -1))
     if state is None:
-        proportions, theta = estimate(tallies, Options())[:2]
+        proportions, theta = estimate(tallies, Estimator())[:2]
     else:
         likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), 1e12)
         near = np.maximum(np.nan_to_num(state.proportions).reshape(len(theta), -1), 1e-6 * shares(tallies.sums))

@@ -13,7 +13,8 @@ from polya import plot
 from polya._data.counts import Counts
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
-from polya._estimation.estimators import STATUSES, alpha_of, concentration_of, rho_of, status_codes
+from polya._estimation.estimators import STATUSES, status_codes
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import block_logpmf

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.likelihood import TINY
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 
 MOST_CLUSTERED_CELLS = 2 * 10**8
 # A column with less than this share of its squared length left is a combination of the earlier ones.

@@ -12,8 +12,8 @@ from polya._data.counts import Counts
 from polya._data.wording import shown
 from polya._distributions import checks, sampling
 from polya._distributions.labels import Labels
-from polya._estimation.estimators import alpha_of
 from polya._estimation.given import by_category
+from polya._estimation.scales import alpha_of
 from polya._information.intervals import tail_probability
 from polya._numerics import beta
 from polya._numerics.special import sum_of_others

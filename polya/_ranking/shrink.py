@@ -10,9 +10,9 @@ from polya._data.reading import Reading, Request
 from polya._data.selection import OUTCOMES, Selection
 from polya._distributions import checks
 from polya._errors import CountsError
-from polya._estimation.arguments import Settings
+from polya._estimation.arguments import FitArguments
 from polya._estimation.given import by_category, fixed_proportions, fixed_theta
-from polya._estimation.table_estimate import Fitted
+from polya._estimation.table_estimate import TableEstimate
 from polya._fit.fit import Fit, fit_reading
 from polya._numerics.types import Array
 from polya._ranking.posterior import posterior_mean
@@ -75,9 +75,9 @@ def _prior(counts: Counts, alpha: Any, proportions: Any, rho: Any) -> tuple[Arra
     if proportions is not None and rho is not None:
         return fixed_proportions(proportions, categories), fixed_theta(rho)
     reading = Reading.of(counts, Request(counts.selection)).finished()
-    return _of_fit(fit_reading(reading, Settings(proportions=proportions, rho=rho))._fitted)
+    return _of_fit(fit_reading(reading, FitArguments(proportions=proportions, rho=rho))._fitted)
 
 
-def _of_fit(fitted: Fitted) -> tuple[Array, float]:
+def _of_fit(fitted: TableEstimate) -> tuple[Array, float]:
     fitted.require("A posterior", "multinomial", "all-or-none")
     return fitted.proportions, fitted.theta

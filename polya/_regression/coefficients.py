@@ -6,7 +6,7 @@ import numpy as np
 
 from polya._numerics.types import Array
 from polya._regression.likelihood import Problem
-from polya._regression.newton import Summit, flat_directions
+from polya._regression.newton import NewtonResult, flat_directions
 from polya._regression.separation import Limits
 
 
@@ -19,7 +19,9 @@ class Coefficients(NamedTuple):
     influence: Array  # what the score in the designs' bases moves each estimate by
 
 
-def coefficients(problem: Problem, summit: Summit, mean_to_terms: Array, concentration_to_terms: Array) -> Coefficients:
+def coefficients(
+    problem: Problem, optimum: NewtonResult, mean_to_terms: Array, concentration_to_terms: Array
+) -> Coefficients:
     free = len(problem.counts) - 1
 
     def to_terms(columns: Array) -> Array:
@@ -30,14 +32,14 @@ def coefficients(problem: Problem, summit: Summit, mean_to_terms: Array, concent
     def norms(matrix: Array) -> Array:
         return np.hypot.reduce(matrix, axis=1, initial=0)
 
-    root, flat = flat_directions(problem, summit)
-    limits = Limits.of(problem, summit.parameters, flat)
+    root, flat = flat_directions(problem, optimum)
+    limits = Limits.of(problem, optimum.parameters, flat)
     lengths = np.append(np.tile(norms(mean_to_terms), free), norms(concentration_to_terms))
     heading = limits.heading(to_terms(flat) / lengths[:, None], np.ones(len(lengths)))
     std_error = np.where(heading == 0, norms(to_terms(root)), np.nan)
-    if not summit.converged:
+    if not optimum.converged:
         # Short of the top, little information is no proof of a limit.
-        heading, limits = np.zeros(len(heading)), Limits.of(problem, summit.parameters, flat[:, :0])
+        heading, limits = np.zeros(len(heading)), Limits.of(problem, optimum.parameters, flat[:, :0])
     return Coefficients(
-        to_terms(summit.parameters[:, None])[:, 0] + heading, std_error, limits, to_terms(root) @ root.T
+        to_terms(optimum.parameters[:, None])[:, 0] + heading, std_error, limits, to_terms(root) @ root.T
     )

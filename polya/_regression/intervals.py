@@ -14,11 +14,11 @@ from scipy.special import fdtrc
 
 from polya._comparison.effects import agreeing_interval
 from polya._comparison.hypotheses import fit_logit
-from polya._comparison.mean_test import MeanTest, williams_weights
-from polya._estimation.likelihood import TINY
+from polya._comparison.mean_test import MeanTest
+from polya._estimation.scales import effective_draws
 from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import Labels, dot, orthonormal, project, units_of
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
 from polya._regression.coefficients import Coefficients
 from polya._regression.likelihood import Derivatives, Problem, by_parameter, predictions
 from polya._regression.newton import ascend
@@ -148,7 +148,7 @@ class RobustErrors:
     def _leverage(self) -> tuple[_Leverage, _Leverage]:
         problem = self.problem
         p, strength = predictions(*problem.predictors(self.parameters))
-        weights = williams_weights(problem.totals, 1 / (1 + strength)) * (1 - (p * p).sum(axis=0))
+        weights = effective_draws(problem.totals, 1 / (1 + strength)) * (1 - (p * p).sum(axis=0))
         mean = self._leverage_of(problem.mean, np.maximum(weights, 1e-10 * weights.max()), self.mean_to_terms)
         spread = self._leverage_of(problem.concentration, (problem.totals > 1) + 1e-10, self.concentration_to_terms)
         return mean, spread._replace(df=np.minimum(spread.df, max(self._frequency.sum() - len(problem.mean), 1)))
@@ -208,9 +208,7 @@ class RobustErrors:
         """The quasi-likelihood estimates, which need only the mean to be right, then the adjusted concentration's."""
         problem = self.problem
         ratios, log_concentration = problem.predictors(self._adjusted)
-        weights = self._frequency * williams_weights(
-            problem.totals, 1 / (1 + predictions(ratios, log_concentration)[1])
-        )
+        weights = self._frequency * effective_draws(problem.totals, 1 / (1 + predictions(ratios, log_concentration)[1]))
         start = ratios if len(ratios) == 1 else np.pad(ratios, ((0, 1), (0, 0)))
         shares = problem.counts[: len(start)] / problem.totals
         predictor = fit_logit(problem.mean[None], shares[None], weights[None, None], start[None]).predictor

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.estimators import Options, estimate
+from polya._estimation.estimators import Estimator, estimate
 from polya._numerics.types import Array
 from polya._regression.likelihood import Derivatives, Problem
 from polya._tallies.block import Block
@@ -26,7 +26,7 @@ _ROUGHLY = 1e-4
 _MOST_ROUGH_ITER = 40
 
 
-class Summit(NamedTuple):
+class NewtonResult(NamedTuple):
     parameters: Array
     derivatives: Derivatives
     n_iter: int
@@ -37,60 +37,60 @@ class Summit(NamedTuple):
         return self.derivatives.value
 
 
-def maximise(problem: Problem) -> Summit:
+def maximise(problem: Problem) -> NewtonResult:
     """Start from the fit without covariates. A small table is climbed from other concentrations too."""
-    pooled = estimate(tally(Block(len(problem.counts), problem.counts, problem.totals), problem.weights), Options())
+    pooled = estimate(tally(Block(len(problem.counts), problem.counts, problem.totals), problem.weights), Estimator())
     ratios, theta = np.log(pooled.proportions[0, :-1] / pooled.proportions[0, -1]), float(pooled.theta[0])
     mean, constant = np.outer(ratios, problem.constant(problem.mean)), problem.constant(problem.concentration)
     quiet, bases = np.log(30.0 * problem.totals.max()), (problem.mean, problem.concentration)
     # Without covariates the multinomial is then the answer. With them, a start so far out could not come back.
     multinomial = quiet + 25 * all(len(basis) == 1 and problem.spans_constant(basis) for basis in bases)
     level = multinomial if theta == 0 else -np.log(theta) if theta < np.inf else 0.0
-    summit = ascend(problem, _after_subsample(problem, np.append(mean, level * constant)), TOLERANCE)
+    optimum = ascend(problem, _after_subsample(problem, np.append(mean, level * constant)), TOLERANCE)
 
     others = [quiet * constant] if problem.counts.size <= _SECOND_START_CELLS else []
     if problem.counts.size <= _MORE_STARTS_CELLS:
         tilts = np.linalg.svd(constant[None])[2][1:4]
         others += [min(level, quiet - 3) * constant + 3 * tilt for tilt in (*tilts, *-tilts)]
-    found = problem.split(summit.parameters)[0]
+    found = problem.split(optimum.parameters)[0]
     mean = found if np.abs(found @ problem.mean).max(initial=0) < 12 else mean
     for concentration in others:
         other = ascend(problem, np.append(mean, concentration), _ROUGHLY, _MOST_ROUGH_ITER)
-        if other.value > summit.value + 1e-7 * _unit(problem):
-            summit = ascend(problem, other.parameters, TOLERANCE)
-    return summit
+        if other.value > optimum.value + 1e-7 * _unit(problem):
+            optimum = ascend(problem, other.parameters, TOLERANCE)
+    return optimum
 
 
-def ascend(problem: Problem, parameters: Array, tolerance: float, max_iter: int = MAX_ITER) -> Summit:
+def ascend(problem: Problem, parameters: Array, tolerance: float, max_iter: int = MAX_ITER) -> NewtonResult:
     here, noise = problem.derivatives(parameters), _noise(problem)
     for iteration in range(1, max_iter + 1):
         step = _newton_step(problem, here)
         gain, stride = float(step @ here.gradient), np.abs(step).max(initial=0)
         arrived = gain <= tolerance * _unit(problem) + 1e-15 * noise
         if arrived and (tolerance > TOLERANCE or stride < 1e-7):
-            return Summit(parameters + step * (stride < 0.1), here, iteration, True)
+            return NewtonResult(parameters + step * (stride < 0.1), here, iteration, True)
         length = _longest_step(problem, parameters, step)
         there = problem.derivatives(parameters + length * step)
         while not there.value >= here.value + 0.1 * length * gain - noise:
             if (length := length / 3) < 1e-12:
-                return Summit(parameters, here, iteration, arrived)
+                return NewtonResult(parameters, here, iteration, arrived)
             there = problem.derivatives(parameters + length * step)
         parameters, here = parameters + length * step, there
         if arrived:
-            return Summit(parameters, here, iteration, True)
-    return Summit(parameters, here, max_iter, False)
+            return NewtonResult(parameters, here, iteration, True)
+    return NewtonResult(parameters, here, max_iter, False)
 
 
-def flat_directions(problem: Problem, summit: Summit) -> tuple[Array, Array]:
+def flat_directions(problem: Problem, optimum: NewtonResult) -> tuple[Array, Array]:
     """A root of the covariance in the directions that have information, and an orthonormal basis of the rest."""
-    information = summit.derivatives.information
+    information = optimum.derivatives.information
     scale = _scale(problem, information, _NO_INFORMATION * _unit(problem), _ROUNDING)
     values, vectors = np.linalg.eigh(information * scale * scale[:, None])
     vectors *= scale[:, None]
     flat = values < 1
     if flat.any():
         # One extreme covariate also makes the information look small, but further steps do not make it smaller.
-        weak, ahead = vectors[:, flat], summit.parameters + 5 * _newton_step(problem, summit.derivatives)
+        weak, ahead = vectors[:, flat], optimum.parameters + 5 * _newton_step(problem, optimum.derivatives)
         later = ((problem.derivatives(ahead).information @ weak) * weak).sum(axis=0)
         ridge = ((weak / _step_scale(problem, information)[:, None]) ** 2).sum(axis=0)
         flat[flat] = (values[flat] < 30 * ridge) | (np.abs(later / np.maximum(values[flat], ridge) - 1) > 0.1)

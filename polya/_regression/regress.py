@@ -19,7 +19,7 @@ from polya._data.wording import listed, shown
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._distributions.labels import Labels
 from polya._errors import CountsError, warn_unconverged
-from polya._estimation.estimators import alpha_of, concentration_of, rho_of
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._fit.criteria import Scored
 from polya._information.intervals import TIDY_COLUMNS, tail_probability
 from polya._numerics.least_squares import Labels as RowLabels
@@ -30,7 +30,7 @@ from polya._regression.design import Collinear, Design
 from polya._regression.formula import Formula
 from polya._regression.intervals import RobustErrors
 from polya._regression.likelihood import Problem
-from polya._regression.newton import Summit, maximise
+from polya._regression.newton import NewtonResult, maximise
 from polya._regression.summary import Checks, summarise
 from polya._regression.term_tests import TermTests
 from polya._report import Summary
@@ -78,12 +78,12 @@ def regress(
     if not spread.names:
         raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
     problem = Problem(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
-    summit = maximise(problem)
-    if not summit.converged:
-        warn_unconverged(f"The regression stopped at iteration {summit.n_iter}, short of the maximum.")
-    found = coefficients(problem, summit, mean_design.to_terms, spread_design.to_terms)
+    optimum = maximise(problem)
+    if not optimum.converged:
+        warn_unconverged(f"The regression stopped at iteration {optimum.n_iter}, short of the maximum.")
+    found = coefficients(problem, optimum, mean_design.to_terms, spread_design.to_terms)
     parts = _Part(mean, mean_design), _Part(spread, spread_design)
-    return Regression(counts.selection.without_rows(), order, *parts, problem, summit, found, clusters)
+    return Regression(counts.selection.without_rows(), order, *parts, problem, optimum, found, clusters)
 
 
 class _Part(NamedTuple):
@@ -151,7 +151,7 @@ class Regression(Scored):
     _mean: _Part
     _spread: _Part
     _problem: Problem
-    _summit: Summit
+    _optimum: NewtonResult
     _found: Coefficients
     _clusters: RowLabels | None
 
@@ -196,7 +196,7 @@ class Regression(Scored):
     @cached_property
     def loglik(self) -> float:
         """Multinomial coefficient included. With unbounded coefficients it is the supremum."""
-        return self._problem.loglik(self._summit.parameters)
+        return self._problem.loglik(self._optimum.parameters)
 
     @property
     def nobs(self) -> float:
@@ -206,12 +206,12 @@ class Regression(Scored):
     @property
     def converged(self) -> bool:
         """False only if the iterations ran out. A supremum is converged."""
-        return self._summit.converged
+        return self._optimum.converged
 
     @property
     def n_iter(self) -> int:
         """Newton steps."""
-        return self._summit.n_iter
+        return self._optimum.n_iter
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """A row for each coefficient, with a robust interval and standard error. `std_error` is the model's."""
@@ -275,7 +275,7 @@ class Regression(Scored):
     @cached_property
     def _robust(self) -> RobustErrors:
         to_terms = self._mean.design.to_terms, self._spread.design.to_terms
-        return RobustErrors(self._problem, self._summit.parameters, self._found, *to_terms, self._clusters)
+        return RobustErrors(self._problem, self._optimum.parameters, self._found, *to_terms, self._clusters)
 
     @cached_property
     def _tests_of_one_column(self) -> dict[int, MeanTest]:

@@ -27,7 +27,7 @@ def test_with_many_rows_the_interval_is_nearly_walds():
 @pytest.mark.parametrize("v", [0.3, 2.2, 5.1])
 def test_the_adjusted_score_is_the_derivative_of_the_height(v):
     profile = Profile(tally_tables(np.array([SMALL])))
-    assert profile.score(v) == pytest.approx((profile.height(v + 1e-5) - profile.height(v - 1e-5)) / 2e-5, rel=1e-6)
+    assert profile.score(v) == pytest.approx((profile.loglik(v + 1e-5) - profile.loglik(v - 1e-5)) / 2e-5, rel=1e-6)
 
 
 def test_boundaries():

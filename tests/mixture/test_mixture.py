@@ -62,10 +62,10 @@ def test_laplace_is_near_the_integral_that_it_approximates():
     grid = np.linspace(-1, 3.5, 150)
     a, b = np.exp(grid)[:, None], np.exp(grid)
     values, rows = np.unique(x[:, 0], return_counts=True)
-    height = sum(m * stats.betabinom.logpmf(v, 20, a, b) for v, m in zip(values, rows, strict=True))
-    height = height + sum(stats.gamma.logpdf(z, 0.1, scale=10) + np.log(z) for z in (a, b))
-    evidence = height.max() + np.log(
-        integrate.trapezoid(integrate.trapezoid(np.exp(height - height.max()), grid), grid)
+    loglik = sum(m * stats.betabinom.logpmf(v, 20, a, b) for v, m in zip(values, rows, strict=True))
+    loglik = loglik + sum(stats.gamma.logpdf(z, 0.1, scale=10) + np.log(z) for z in (a, b))
+    evidence = loglik.max() + np.log(
+        integrate.trapezoid(integrate.trapezoid(np.exp(loglik - loglik.max()), grid), grid)
     )
     assert polya.select_mixture(x, [1]).table.loc[1, "laplace"] == pytest.approx(-evidence, abs=0.02)
 
