@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from polya import plot
 from polya._data.counts import Counts
 from polya._data.reading import Reading, Request
-from polya._data.routes import read
+from polya._data.read import read
 from polya._data.selection import Selection
 from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import outliers, overdispersion

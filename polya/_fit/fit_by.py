@@ -11,7 +11,7 @@ import pandas as pd
 from polya._data import partitions
 from polya._data.groups import position_of
 from polya._data.reading import Reading, Request
-from polya._data.routes import read
+from polya._data.read import read
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
