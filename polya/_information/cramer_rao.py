@@ -12,8 +12,8 @@ from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import ByCategory, DirichletMultinomial
 from polya._distributions.labels import Labels
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.expected import expected
-from polya._information.observed import Covariance, Information, observed
+from polya._information.fisher_expected import expected
+from polya._information.fisher_matrix import Covariance, Information, observed
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
 

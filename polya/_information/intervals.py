@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
-from polya._estimation.cox_reid import Profile, tell_of_theta
+from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import Estimator
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.observed import observed
+from polya._information.fisher_matrix import observed
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
@@ -69,7 +69,7 @@ def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options:
 def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
     """None where the data say nothing about rho."""
     fixed = fitted.options.proportions
-    return Profile(fitted.tallies, fixed, adjusted) if tell_of_theta(fitted.tallies, fixed)[0] else None
+    return Profile(fitted.tallies, fixed, adjusted) if has_profile(fitted.tallies, fixed)[0] else None
 
 
 def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from polya._estimation.cox_reid import Profile, tell_of_theta
+from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.observed import Covariance, observed
+from polya._information.fisher_matrix import Covariance, observed
 from polya._information.sandwich import Leverage, Sandwich
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
@@ -56,7 +56,7 @@ class Uncertainty:
     def profile(self) -> Profile | None:
         """The adjusted profile of theta. None where rho was not estimated here, or the data say nothing about it."""
         tallies, options = self.fitted.tallies, self.fitted.options
-        if options.theta is not None or not tell_of_theta(tallies, options.proportions)[0]:
+        if options.theta is not None or not has_profile(tallies, options.proportions)[0]:
             return None
         return _CachedProfile(tallies, options.proportions)
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.scales import effective_draws
-from polya._information.observed import Covariance
+from polya._information.fisher_matrix import Covariance
 from polya._numerics.rising import rising_terms
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block, distinct

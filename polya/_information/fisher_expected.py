@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 from scipy.special import expit
 
-from polya._information.observed import Information
+from polya._information.fisher_matrix import Information
 from polya._numerics.quadrature import node_powers, step_weights
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array

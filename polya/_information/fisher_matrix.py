@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polya._estimation.estimators import blocks, informative
-from polya._estimation.likelihood import Likelihood, by_group, by_set
+from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.scales import concentration_of
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
@@ -121,10 +121,10 @@ def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
     for groups in blocks(tallies):
         likelihood, point = (
             Likelihood.of(tallies.take(groups), free=False),
-            (by_set(proportions[groups]), theta[groups]),
+            (categories_first(proportions[groups]), theta[groups]),
         )
-        sums, slope = likelihood.sums(*point)[1], likelihood.slope(*point)
-        flat[groups], linear[groups] = by_group(sums[0]), by_group(sums[1])
+        sums, slope = likelihood.sums(*point)[1], likelihood.derivatives(*point)
+        flat[groups], linear[groups] = sums[0].T, sums[1].T
         score[groups], curvature[groups] = slope.score, slope.curvature
     of_theta = -curvature * informative(tallies, proportions)
     return Information(
