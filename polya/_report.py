@@ -1,4 +1,4 @@
-"""Summaries: one model of facts, tables and sentences, shown as text or as HTML."""
+"""Text for people: summaries, shown as text or as HTML, and labels and numbers as they read in a message."""
 
 import html
 import math
@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
+
+import numpy as np
 
 MOST_ROWS = 12
 _WIDTH = 88
@@ -62,6 +64,18 @@ def label(value: Any) -> str:
 def labels(values: Iterable[Any], count: int, most: int = 8, show: Callable[[Any], str] = label) -> str:
     names = ", ".join(show(value) for value, _ in zip(values, range(most), strict=False))
     return names if count <= most else f"{names} and {count - most:,} more"
+
+
+def shown(value: Any) -> str:
+    """As the user would type it."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(shown, value))})"
+    text = repr(value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def listed(values: Sequence[Any] | Any, most: int = 8) -> str:
+    return labels(values[:most], len(values), most, shown)
 
 
 def number(value: float, digits: int = 4) -> str:

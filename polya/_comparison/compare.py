@@ -12,12 +12,11 @@ from polya._comparison.hypotheses import EqualGroups
 from polya._comparison.mean_test import TEST_STATUSES, MeanTest, Sites, compare_means, method_name
 from polya._comparison.permutation import permutation_test
 from polya._comparison.summary import About, summarise
-from polya._data.counts import Counts
+from polya._data.counts import require_room
 from polya._data.groups import Groups, groups_of, labels_of, position_of
-from polya._data.reading import require_room
+from polya._data.read import read_counts
 from polya._data.selection import Selection
 from polya._data.tables import as_table
-from polya._data.wording import listed, shown
 from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._errors import CountsError
@@ -28,7 +27,7 @@ from polya._fit.summary import describe_counts
 from polya._information.intervals import tail_probability
 from polya._numerics.least_squares import Labels, require_room_for_clusters
 from polya._numerics.types import Array
-from polya._report import Summarised, Summary, amount, label, labels
+from polya._report import Summarised, Summary, amount, label, labels, listed, shown
 
 
 def compare(
@@ -219,7 +218,7 @@ class _Study(NamedTuple):
                 raise ValueError("A known rho takes the rows as independent. Give either rho= or cluster=, not both.")
         table = as_table(data)
         site, sites = (np.zeros(len(table.index), np.intp), pd.RangeIndex(1)) if by is None else groups_of(table, by)
-        counts = Counts.first(table, selection, {"group": group, "by": by, "cluster": cluster})
+        counts = read_counts(table, selection, group=group, by=by, cluster=cluster)
         if by is None:
             counts.require_dense()
         block, weights, rows = counts.filled()

@@ -1,1 +1,1 @@
-"""Users' input to checked counts and labels."""
+"""Any table to checked counts or tallies. The way in is `read.py`."""

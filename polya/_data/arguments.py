@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from polya._data import values
-from polya._data.sources import Argument, Source, name_of
-from polya._data.tables import Table
-from polya._data.wording import shown
+from polya._data.sources import Argument, CountStorage, name_of
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import shown
 
 # Far beyond any real weight, and near enough to 1 that squares of their ratios are still floats.
 _WEIGHT_LIMIT = 1e50
@@ -24,7 +24,7 @@ def is_array(argument: Any) -> bool:
     )
 
 
-def columns_used(table: Table, arguments: dict[str, Any]) -> list[Any]:
+def columns_used(table: RawTable, arguments: dict[str, Any]) -> list[Any]:
     """The columns that the arguments name, or are: with `weights=df["w"]`, the column "w" is no category."""
     used = []
     for keyword, argument in _each(table, arguments):
@@ -35,7 +35,7 @@ def columns_used(table: Table, arguments: dict[str, Any]) -> list[Any]:
     return used
 
 
-def check_not_counts(table: Table, arguments: dict[str, Any], source: Source) -> None:
+def check_not_counts(table: RawTable, arguments: dict[str, Any], source: CountStorage) -> None:
     """Values taken from a column, as by `df["w"].to_numpy()`, would leave that column among the categories."""
     for keyword, argument in _each(table, arguments):
         if not is_array(argument):
@@ -54,7 +54,7 @@ def check_not_counts(table: Table, arguments: dict[str, Any], source: Source) ->
             )
 
 
-def per_row(table: Table, argument: Any, keyword: str) -> tuple[Any, pd.Series]:
+def per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, pd.Series]:
     """The argument's name for messages, and its values in the order of the table's rows."""
     argument = _unwrapped(table, argument)
     if not is_array(argument):
@@ -75,7 +75,7 @@ def per_row(table: Table, argument: Any, keyword: str) -> tuple[Any, pd.Series]:
     return Argument(keyword), pd.Series(argument, index=table.index, copy=False)
 
 
-def numbers_per_row(table: Table, argument: Any, keyword: str) -> tuple[Any, Any]:
+def numbers_per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, Any]:
     name, column = per_row(table, argument, keyword)
     return name, values.numeric(column, name_of(name))
 
@@ -111,7 +111,7 @@ def _aligned(series: pd.Series, index: pd.Index, keyword: str) -> pd.Series:
     return series.iloc[found]
 
 
-def _unwrapped(table: Table, argument: Any) -> Any:
+def _unwrapped(table: RawTable, argument: Any) -> Any:
     """A list of one label is that label."""
     return (
         argument[0]
@@ -120,14 +120,14 @@ def _unwrapped(table: Table, argument: Any) -> Any:
     )
 
 
-def _each(table: Table, arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _each(table: RawTable, arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Keys come as lists of several. Weights take one column, so a longer list is their values."""
     for keyword, argument in arguments.items():
         parts = argument if isinstance(argument, list) and keyword != "weights" else [_unwrapped(table, argument)]
         yield from ((keyword, part) for part in parts if part is not None)
 
 
-def _is_own_column(table: Table, series: pd.Series, keyword: str) -> bool:
+def _is_own_column(table: RawTable, series: pd.Series, keyword: str) -> bool:
     if not (table.labelled and table.has(series.name) and isinstance(table.columns.get_loc(series.name), int)):
         return False
     given, own = (

@@ -10,19 +10,18 @@ import pandas as pd
 
 from polya._data import strays, values
 from polya._data.arguments import columns_used, is_array
-from polya._data.counts import Counts
-from polya._data.reading import Reading, Request
+from polya._data.counts import Counts, TalliedTable, TallyRequest
 from polya._data.selection import Selection, pick, settle
-from polya._data.tables import Table, as_table
-from polya._data.wording import shown
+from polya._data.tables import RawTable, as_table
 from polya._errors import CountsError
+from polya._report import shown
 from polya._tallies.tallies import fold
 
 # The checks for stray columns see at least this many rows, however small the pieces.
 OPENING_ROWS = 1000
 
 
-def read_chunks(chunks: Iterator[Any], request: Request) -> Reading:
+def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
     opening, rows = [], 0
     for chunk in chunks:
         rows += len(as_table(chunk).index)
@@ -33,14 +32,16 @@ def read_chunks(chunks: Iterator[Any], request: Request) -> Reading:
     if not rows:
         raise CountsError("There are no counts: the iterator gave no rows. An iterator can be read only once.")
     selection = settle_pieces(opening, request)
-    reading = fold(_readings(chain(opening, chunks), selection, request), Reading.join, lambda piece: piece.size)
+    tallied = fold(
+        _tallied_pieces(chain(opening, chunks), selection, request), TalliedTable.join, lambda piece: piece.size
+    )
     for argument in request.row_arguments:
-        if _by_position(argument, reading.labelled) and len(argument) != reading.footer.rows:
-            raise CountsError(f"An array of {len(argument):,} values was given for {reading.footer.rows:,} rows.")
-    return reading
+        if _by_position(argument, tallied.labelled) and len(argument) != tallied.footer.rows:
+            raise CountsError(f"An array of {len(argument):,} values was given for {tallied.footer.rows:,} rows.")
+    return tallied
 
 
-def settle_pieces(opening: list[Any], request: Request) -> Selection:
+def settle_pieces(opening: list[Any], request: TallyRequest) -> Selection:
     """The selection for all pieces, from the first few."""
     tables = [as_table(piece) for piece in opening]
     first = next((table for table in tables if len(table.index)), tables[0])
@@ -55,7 +56,7 @@ def settle_pieces(opening: list[Any], request: Request) -> Selection:
     return replace(selection, **request.selection.arguments)
 
 
-def read_piece(piece: Any, number: int, selection: Selection, request: Request, start: int = 0) -> Reading:
+def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequest, start: int = 0) -> TalliedTable:
     """`start` is the number of rows before this piece, for arguments that go by position."""
     with _naming(number):
         table = as_table(piece)
@@ -64,18 +65,18 @@ def read_piece(piece: Any, number: int, selection: Selection, request: Request, 
         request = _for_rows(replace(request, selection=selection), table, start)
         if selection.automatic and table.labelled:
             _check_unpicked(table, request)
-        return Reading.of(Counts(table, request.selection, pick(table, request.selection)), request)
+        return TalliedTable.of(Counts(table, request.selection, pick(table, request.selection)), request)
 
 
-def _readings(pieces: Iterator[Any], selection: Selection, request: Request) -> Iterator[Reading]:
+def _tallied_pieces(pieces: Iterator[Any], selection: Selection, request: TallyRequest) -> Iterator[TalliedTable]:
     start = 0
     for number, piece in enumerate(pieces):
         if getattr(piece, "shape", (1,))[:1] != (0,):
-            reading = read_piece(piece, number, selection, request, start)
-            start += reading.footer.rows
-            if request.sample_after is not None and reading.sample is not None:
-                request = replace(request, sample_after=request.sample_after.plus(reading.sample.seen))
-            yield reading
+            tallied = read_piece(piece, number, selection, request, start)
+            start += tallied.footer.rows
+            if request.sample_after is not None and tallied.sample is not None:
+                request = replace(request, sample_after=request.sample_after.plus(tallied.sample.seen))
+            yield tallied
 
 
 @contextmanager
@@ -86,11 +87,11 @@ def _naming(number: int) -> Iterator[None]:
         raise CountsError(f"In piece {number} of the data (counting from 0): {error}") from None
 
 
-def _has_all(table: Table, selection: Selection) -> bool:
+def _has_all(table: RawTable, selection: Selection) -> bool:
     return table.labelled and table.columns.is_unique and bool(selection.columns.isin(table.columns).all())
 
 
-def _check_unpicked(table: Table, request: Request) -> None:
+def _check_unpicked(table: RawTable, request: TallyRequest) -> None:
     """Numbers in a column that the first piece lacked would be dropped unseen."""
     selection = request.selection
     if table.columns.equals(selection.columns):
@@ -115,7 +116,7 @@ def _by_position(argument: Any, labelled: bool) -> bool:
     return is_array(argument) and not (labelled and isinstance(argument, pd.Series))
 
 
-def _for_rows(request: Request, table: Table, start: int) -> Request:
+def _for_rows(request: TallyRequest, table: RawTable, start: int) -> TallyRequest:
     """Cut arguments that cover the whole table down to one piece."""
 
     def cut(argument: Any) -> Any:

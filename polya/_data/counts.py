@@ -1,58 +1,37 @@
-"""A table's counts, checked as they are read."""
+"""The two forms in which data leave this folder: `Counts` keeps the rows, and `TalliedTable` only their tallies."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from polya._data import strays, values
-from polya._data.arguments import checked_weights, columns_used, numbers_per_row
-from polya._data.footer import Footer
-from polya._data.selection import Selection, pick, settle
-from polya._data.sources import Argument, Source
-from polya._data.tables import Table, as_table
-from polya._data.wording import listed
+from polya._data import values
+from polya._data.arguments import checked_weights, numbers_per_row
+from polya._data.groups import groups_of, unite
+from polya._data.selection import Selection
+from polya._data.sources import CountStorage
+from polya._data.strays import Footer
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._tallies.block import Block
-from polya._tallies.row_sample import Sampler
-from polya._tallies.tallies import Tallies, add, tally
+from polya._tallies.row_sample import RowSample, Sampler, Seen
+from polya._tallies.tallies import Tallies, add, pool, tally
 
 MOST_DENSE_CELLS = 2 * 10**8
+# Results by group are dense frames of groups by categories.
+MOST_GROUP_CELLS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    table: Table
+    """A table with its columns of counts picked. Nothing is copied, and values are checked as blocks are read."""
+
+    table: RawTable
     selection: Selection
-    source: Source
-
-    @classmethod
-    def first(cls, data: Any, selection: Selection, others: dict[str, Any] | None = None) -> "Counts":
-        """Pick the counts as the caller asks. `others` are the call's further arguments with a value a row."""
-        table = data if isinstance(data, Table) else as_table(data)
-        selection, source = settle(table, selection, others)
-        if selection.automatic:
-            strays.check_columns(source)
-        return cls(table, selection, source)
-
-    @classmethod
-    def like(cls, data: Any, settled: Selection, named: dict[str, Any], weighted: bool = False) -> "Counts":
-        """Pick what an earlier call picked, unless the caller has `named` other columns."""
-        if unknown := set(named) - {"columns", "successes", "trials", "failures", *["weights"] * weighted}:
-            raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
-        table = as_table(data)
-        # New rows need not have the fit's column of weights.
-        kept = (
-            weighted and not isinstance(settled.weights, Argument) and columns_used(table, {"weights": settled.weights})
-        )
-        weights = named.get("weights", settled.weights if kept else None)
-        override = Selection(**{**named, "weights": weights})
-        if override.is_named:
-            return cls.first(table, override)._in_order_of(settled)
-        selection = replace(settled, weights=weights)
-        return cls(table, selection, pick(table, selection))
+    source: CountStorage
 
     def blocks(self, least_rows: int = 1) -> Iterator[tuple[slice, Block, Array | None]]:
         """Each block with its rows and their weights."""
@@ -70,7 +49,7 @@ class Counts:
         footer = Footer()
         for rows, block, weights in self.blocks(least_rows):
             if self.table.labelled:
-                footer += Footer.of(block, self.table.index, rows.start)
+                footer = footer.extended(block, self.table.index)
             yield rows, block, weights
         footer.check()
 
@@ -98,39 +77,102 @@ class Counts:
         rows = np.flatnonzero(filled)
         return block.take(rows), None if weights is None else weights[rows], rows
 
-    def tally(
-        self, squares: bool = False, group: Array | None = None, n_groups: int = 1, sampler: Sampler | None = None
-    ) -> tuple[Tallies, Footer]:
-        """The footer is left to the caller to check, since more rows may follow. `sampler` is shown every block."""
-        footers = []
+
+@dataclass(frozen=True, eq=False)
+class TallyRequest:
+    """What to tally: which counts, by which groups, and what to gather in the same pass."""
+
+    selection: Selection
+    _: KW_ONLY
+    grouped: bool = False
+    by: Any = None
+    squares: bool = False  # the sums of squares that moment estimators need
+    sample_after: Seen | None = None  # to keep a sample of rows: how much of the table precedes them
+
+    @property
+    def row_arguments(self) -> list[Any]:
+        """Every argument that stands for one value a row."""
+        keys = self.by if isinstance(self.by, list) else [self.by] * self.grouped
+        return [*self.selection.arguments.values(), *keys]
+
+    def map(self, change: Callable[[Any], Any]) -> "TallyRequest":
+        """With `change` applied to each of `row_arguments`."""
+        arguments = {name: change(value) for name, value in self.selection.arguments.items()}
+        by = list(map(change, self.by)) if isinstance(self.by, list) else change(self.by)
+        return replace(self, selection=replace(self.selection, **arguments), by=by)
+
+    @property
+    def others(self) -> dict[str, Any]:
+        """Arguments with a value a row, beyond those of the selection."""
+        return {"by": self.by} if self.grouped else {}
+
+
+@dataclass(frozen=True, eq=False)
+class TalliedTable:
+    """What is left of a table once it has been read: its tallies, their labels, and perhaps a sample of rows."""
+
+    selection: Selection
+    tallies: Tallies
+    keys: pd.Index | None
+    footer: Footer
+    labelled: bool
+    sample: RowSample | None = None
+
+    @classmethod
+    def of(cls, counts: Counts, request: TallyRequest) -> "TalliedTable":
+        """Of a whole table or of one piece. The checks that need every row are left to `finished`."""
+        codes, keys = groups_of(counts.table, request.by) if request.grouped else (None, None)
+        n_groups = 1 if keys is None else len(keys)
+        require_room(n_groups, len(counts.source.names))
+        sampler = None if request.sample_after is None else Sampler(request.sample_after)
+        footer = Footer()
 
         def pieces() -> Iterator[Tallies]:
+            nonlocal footer
             # Every piece has all the groups, so it must have enough rows to pay for them.
-            for rows, block, weights in self.blocks(16 * n_groups):
-                piece = tally(block, weights, None if group is None else group[rows], n_groups, squares)
-                plain = piece if weights is None and group is None else None
-                footers.append(Footer.of(block, self.table.index, rows.start, plain))
+            for rows, block, weights in counts.blocks(16 * n_groups):
+                piece = tally(block, weights, None if codes is None else codes[rows], n_groups, request.squares)
+                footer = footer.extended(block, counts.table.index, piece if weights is None and keys is None else None)
                 if sampler is not None:
                     sampler.add(block, weights, piece)
                 yield piece
 
         tallies = add(pieces())
-        return tallies, sum(footers[1:], footers[0])
+        sample = None if sampler is None else sampler.sample()
+        return cls(counts.selection.without_rows(), tallies, keys, footer, counts.table.labelled, sample)
 
-    def _in_order_of(self, settled: Selection) -> "Counts":
-        mine, wanted = self.selection.categories, settled.categories
-        if len(mine) != len(wanted):
-            raise CountsError(f"The fit has {len(wanted):,} categories, but {len(mine):,} columns were named.")
-        known = mine.isin(wanted)
-        if self.selection.columns is None or (wanted.get_indexer(mine) == np.arange(len(mine)))[known].all():
-            return self
-        if not known.all():
-            raise CountsError(
-                f"The fit's categories are {listed(wanted)}, but {listed(mine)} were named: only some match by label, "
-                "and not in the same places. Name them in the fit's order."
-            )
-        selection = replace(self.selection, columns=wanted)
-        return Counts(self.table, selection, pick(self.table, selection))
+    @classmethod
+    def join(cls, pieces: list["TalliedTable"]) -> "TalliedTable":
+        """Consecutive pieces of one table."""
+        first = pieces[0]
+        targets, keys = [np.zeros(1, np.intp)] * len(pieces), None
+        if first.keys is not None:
+            targets, keys = unite([piece.keys for piece in pieces])
+            require_room(len(keys), first.tallies.n_categories)
+        tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
+        footer = sum((piece.footer for piece in pieces[1:]), first.footer)
+        samples = [piece.sample for piece in pieces if piece.sample is not None]
+        return cls(first.selection, tallies, keys, footer, first.labelled, RowSample.join(samples) if samples else None)
+
+    @property
+    def size(self) -> int:
+        """Roughly, the memory held, in entries of the tallies. A sampled count takes far less than one."""
+        return self.tallies.size + (0 if self.sample is None else self.sample.counts.size // 8)
+
+    def finished(self) -> "TalliedTable":
+        """Make the checks that need every row."""
+        if self.labelled:
+            self.footer.check()
+        require_counts(len(self.tallies.cell))
+        return self
+
+
+def require_room(n_groups: int, n_categories: int) -> None:
+    if n_groups * n_categories > MOST_GROUP_CELLS:
+        raise ValueError(
+            f"{n_groups:,} groups by {n_categories:,} categories is over the limit of {MOST_GROUP_CELLS:,} estimates. "
+            "Fit some of the groups at a time, or merge rare categories."
+        )
 
 
 def require_counts(found: float) -> None:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from polya._data.arguments import is_array, per_row
 from polya._data.sources import Argument
-from polya._data.tables import Table
-from polya._data.wording import shown
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import shown
 from polya._tallies.block import distinct
 
 
@@ -20,7 +20,7 @@ class Groups(NamedTuple):
     keys: pd.Index  # sorted, with a missing key last
 
 
-def groups_of(table: Table, by: Any, keyword: str = "by") -> Groups:
+def groups_of(table: RawTable, by: Any, keyword: str = "by") -> Groups:
     if by is None or (isinstance(by, list) and not by):
         raise CountsError(f"{keyword}= is empty. Pass a column label, a list of them, or an array with a label a row.")
     if isinstance(by, list) and len(by) > len(table.columns) + table.index.nlevels:
@@ -28,7 +28,7 @@ def groups_of(table: Table, by: Any, keyword: str = "by") -> Groups:
     return encode([_key_column(table, key, keyword) for key in (by if isinstance(by, list) else [by])])
 
 
-def labels_of(table: Table, argument: Any, keyword: str, rows: Array | slice) -> Groups:
+def labels_of(table: RawTable, argument: Any, keyword: str, rows: Array | slice) -> Groups:
     """For the `rows` that hold counts, which must each have a label. Only the labels of those rows are kept."""
     codes, keys = groups_of(table, argument, keyword)
     codes, levels = codes[rows], map(keys.get_level_values, range(keys.nlevels))
@@ -98,7 +98,7 @@ def _alike(parts: list[pd.Index]) -> list[pd.Index]:
     return [part.astype(object) for part in parts]
 
 
-def _key_column(table: Table, key: Any, keyword: str) -> pd.Series | pd.Index:
+def _key_column(table: RawTable, key: Any, keyword: str) -> pd.Series | pd.Index:
     if not is_array(key) and key is not None and not table.has(key) and key in table.index.names:
         return table.index.get_level_values(key)
     name, column = per_row(table, key, keyword)

@@ -1,7 +1,7 @@
 """Dask arrays and frames: each partition is tallied on a worker, and the tallies are joined as a tree."""
 
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from polya._data.arguments import is_array
 from polya._data.chunks import OPENING_ROWS, read_piece, settle_pieces
-from polya._data.reading import Reading, Request
+from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import CountsError
@@ -19,8 +19,8 @@ from polya._extras import require
 _FAN_IN = 8
 
 
-def plan(data: Any, request: Request) -> tuple[Any, int]:
-    """The finished `Reading` as a delayed value, and the number of partitions."""
+def plan(data: Any, request: TallyRequest) -> tuple[Any, int]:
+    """The finished `TalliedTable` as a delayed value, and the number of partitions."""
     dask = require("dask", "dask")
     if data.ndim != 2:
         raise CountsError(f"Expected a table of rows by categories, but the Dask collection has {data.ndim} axes.")
@@ -33,22 +33,11 @@ def plan(data: Any, request: Request) -> tuple[Any, int]:
         for number, (piece, own) in enumerate(zip(pieces, requests, strict=True))
     ]
     while len(level) > 1:
-        level = [dask.delayed(Reading.join)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-    return dask.delayed(Reading.finished)(level[0]), len(pieces)
+        level = [dask.delayed(TalliedTable.join)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+    return dask.delayed(TalliedTable.finished)(level[0]), len(pieces)
 
 
-def read_and_map(
-    data: Any, request: Request, work: Callable[[Reading, int, int], Any]
-) -> tuple[Reading, list[Callable[[], Any]]]:
-    """Also run `work(reading, share, shares)` on the workers. Each function returned waits for one share."""
-    dask = require("dask", "dask")
-    reading, shares = plan(data, request)
-    shares = min(shares, 64)
-    reading, *results = dask.persist(reading, *(dask.delayed(work)(reading, share, shares) for share in range(shares)))
-    return reading.compute(), [result.compute for result in results]
-
-
-def _settle(dask: Any, pieces: list[Any], requests: list[Any], request: Request) -> Any:
+def _settle(dask: Any, pieces: list[Any], requests: list[Any], request: TallyRequest) -> Any:
     """As a delayed value. Unless columns are to be checked, it needs no pass of its own."""
     if request.selection.is_named:
         return dask.delayed(_settled)(pieces[:1], requests[:1], True)
@@ -60,18 +49,18 @@ def _settle(dask: Any, pieces: list[Any], requests: list[Any], request: Request)
     return dask.delayed(selection, traverse=False)
 
 
-def _settled(pieces: list[Any], requests: list[Request], final: bool) -> Selection | None:
+def _settled(pieces: list[Any], requests: list[TallyRequest], final: bool) -> Selection | None:
     sizes = [piece.shape[0] for piece in pieces]
     if sum(sizes) < OPENING_ROWS and not final:
         return None
     return settle_pieces(pieces, requests[int(np.argmax(np.array(sizes) > 0))]).without_rows()
 
 
-def _read(piece: Any, number: int, selection: Selection, request: Request) -> Reading:
+def _read(piece: Any, number: int, selection: Selection, request: TallyRequest) -> TalliedTable:
     return read_piece(piece, number, replace(selection, **request.selection.arguments), request)
 
 
-def _needed_columns(frame: Any, request: Request) -> Any:
+def _needed_columns(frame: Any, request: TallyRequest) -> Any:
     """Where the counts are named, a Parquet reader can skip the other columns."""
     selection = request.selection
     if not selection.is_named or not frame.columns.is_unique:
@@ -83,7 +72,7 @@ def _needed_columns(frame: Any, request: Request) -> Any:
     return frame if unknown or len(named) < 2 else frame[list(dict.fromkeys(known))]
 
 
-def _requests(dask: Any, data: Any, request: Request, count: int) -> list[Any]:
+def _requests(dask: Any, data: Any, request: TallyRequest, count: int) -> list[Any]:
     """A request for each partition, with its own part of any argument that has a value a row."""
     arrays = [argument for argument in request.row_arguments if is_dask(argument) or is_array(argument)]
     if not arrays:
@@ -103,7 +92,7 @@ def _requests(dask: Any, data: Any, request: Request, count: int) -> list[Any]:
 
     parts = {id(array): pieces(array) for array in arrays}
 
-    def own(number: int) -> Request:
+    def own(number: int) -> TallyRequest:
         return request.map(lambda argument: parts[id(argument)][number] if id(argument) in parts else argument)
 
     return [own(number) for number in range(count)]

@@ -10,11 +10,11 @@ import pandas as pd
 
 from polya._data import values
 from polya._data.arguments import check_not_counts, columns_used, is_array, numbers_per_row, per_row
-from polya._data.sources import Argument, Dense, Source, source_of
-from polya._data.tables import Table
-from polya._data.wording import listed, shown
+from polya._data.sources import Argument, CountStorage, Dense, source_of
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import listed, shown
 
 OUTCOMES = pd.Index(["success", "failure"])
 
@@ -60,7 +60,9 @@ class Selection:
         return replace(self, **marks) if marks else self
 
 
-def settle(table: Table, selection: Selection, others: dict[str, Any] | None = None) -> tuple[Selection, Source]:
+def settle(
+    table: RawTable, selection: Selection, others: dict[str, Any] | None = None
+) -> tuple[Selection, CountStorage]:
     """Resolve the choice on its first table. `others` are the call's further arguments with a value a row."""
     width = None if table.labelled else len(table.columns)
     if selection.successes is not None:
@@ -99,7 +101,7 @@ def settle(table: Table, selection: Selection, others: dict[str, Any] | None = N
     return Selection(labels.view(), None, None, None, selection.weights, left_out, automatic, width), source
 
 
-def pick(table: Table, selection: Selection) -> Source:
+def pick(table: RawTable, selection: Selection) -> CountStorage:
     """Apply a settled choice to another table."""
     for keyword, value in selection.arguments.items():
         if isinstance(value, Argument) and keyword != "weights":
@@ -124,7 +126,7 @@ def pick(table: Table, selection: Selection) -> Source:
     return source_of(table, table.positions(selection.columns))
 
 
-def _named(table: Table, columns: Any) -> list[int]:
+def _named(table: RawTable, columns: Any) -> list[int]:
     if isinstance(columns, set | frozenset):
         raise CountsError("columns= is a set, which has no order. Pass a list.")
     if isinstance(columns, np.ndarray) and columns.dtype == bool and table.columns.dtype != bool:
@@ -134,7 +136,7 @@ def _named(table: Table, columns: Any) -> list[int]:
     return table.positions(columns) if isinstance(columns, pd.Index) else [table.position(c) for c in columns]
 
 
-def _numeric(table: Table, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
+def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
     if not taken and all(isinstance(dtype, np.dtype) and dtype.kind in "iu" for dtype in set(dtypes)):
         return list(range(len(dtypes))), {}
     positions, left_out = [], {}
@@ -162,7 +164,7 @@ def _numeric(table: Table, dtypes: Array, taken: set[int]) -> tuple[list[int], d
     return positions, left_out
 
 
-def _numbers_as_text(table: Table, position: int) -> str:
+def _numbers_as_text(table: RawTable, position: int) -> str:
     label, column = shown(table.columns[position]), table.column(position)
     row = values.first_text_row(column)
     name, value = shown(table.index[row]), shown(column.iloc[row])
@@ -176,7 +178,7 @@ def _numbers_as_text(table: Table, position: int) -> str:
     )
 
 
-def _too_few(table: Table, positions: list[int], left_out: dict[Any, str]) -> str:
+def _too_few(table: RawTable, positions: list[int], left_out: dict[Any, str]) -> str:
     if not len(table.index):
         return "There are no counts: the table has no rows."
     found = f"only {shown(table.columns[positions[0]])}" if positions else "none"
@@ -188,7 +190,7 @@ def _too_few(table: Table, positions: list[int], left_out: dict[Any, str]) -> st
     return f"{message} For successes out of trials, pass successes= and trials=; for long data, use pivot_table first."
 
 
-def _outcomes(table: Table, selection: Selection) -> Dense:
+def _outcomes(table: RawTable, selection: Selection) -> Dense:
     keyword = "failures" if selection.trials is None else "trials"
     second = getattr(selection, keyword)
     name, successes = numbers_per_row(table, selection.successes, "successes")
@@ -201,7 +203,7 @@ def _outcomes(table: Table, selection: Selection) -> Dense:
     return Dense([name, other_name], table.index, [successes, other], with_trials=keyword == "trials")
 
 
-def _constant_trials(table: Table, trials: Any, successes: Any) -> Array:
+def _constant_trials(table: RawTable, trials: Any, successes: Any) -> Array:
     if table.has(trials):
         raise CountsError(
             f"trials={shown(trials)} could be the column with that label or that many trials a row. For the column, "

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from polya._data import values
-from polya._data.tables import Table
+from polya._data.tables import RawTable
 from polya._data.values import MAX_TOTAL
-from polya._data.wording import shown
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import shown
 from polya._tallies.block import Block
 
 _BLOCK_CELLS = 2**19
@@ -24,8 +24,11 @@ _FEWEST_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """`names` are column labels, or an `Argument` for values that came from outside the table."""
+class CountStorage:
+    """The storage behind `Counts`, dense or sparse.
+
+    `names` are column labels, or an `Argument` for values that came from outside the table.
+    """
 
     names: Sequence[Any] | pd.Index
     index: pd.Index
@@ -65,7 +68,7 @@ def name_of(name: Any) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(Source):
+class Dense(CountStorage):
     columns: Array | list[Any]  # (K, rows), or one array of any numeric type a column
     with_trials: bool = False  # the second of two columns is the total
 
@@ -112,7 +115,7 @@ class Dense(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse(Source):
+class Sparse(CountStorage):
     matrix: Any  # CSR without duplicate entries
 
     def blocks(self, least_rows: int = 1) -> Iterator[tuple[slice, Block]]:
@@ -163,7 +166,7 @@ class Sparse(Source):
         return self.matrix @ np.ones(len(self.names))
 
 
-def source_of(table: Table, positions: list[int], dtypes: Array | None = None) -> Source:
+def source_of(table: RawTable, positions: list[int], dtypes: Array | None = None) -> CountStorage:
     """The columns at `positions`. `dtypes` are the frame's, where the caller has them already."""
     whole = positions == list(range(len(table.columns)))
     names = table.columns if whole else table.columns[positions]
@@ -176,7 +179,7 @@ def source_of(table: Table, positions: list[int], dtypes: Array | None = None) -
     dtypes = frame.dtypes.to_numpy() if dtypes is None else dtypes
     kinds = set(dtypes if whole else dtypes[positions])
     if any(isinstance(dtype, pd.SparseDtype) for dtype in kinds):
-        return _from_sparse_columns(Source(names, table.index), frame if whole else frame.iloc[:, positions])
+        return _from_sparse_columns(CountStorage(names, table.index), frame if whole else frame.iloc[:, positions])
     alike = len(kinds) == 1 and isinstance(dtype := kinds.pop(), np.dtype) and dtype.kind in "iufb"
     if alike and whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled):
         return Dense(names, table.index, frame.to_numpy().T)
@@ -186,7 +189,7 @@ def source_of(table: Table, positions: list[int], dtypes: Array | None = None) -
     return Dense(names, table.index, columns)
 
 
-def _from_sparse_columns(source: Source, frame: pd.DataFrame) -> Sparse:
+def _from_sparse_columns(source: CountStorage, frame: pd.DataFrame) -> Sparse:
     """Gather the stored entries. Only a fill value of 0 stands for zeros, and NaN stands for missing counts."""
     from scipy.sparse import csc_array
 
@@ -210,7 +213,7 @@ def _from_sparse_columns(source: Source, frame: pd.DataFrame) -> Sparse:
     return Sparse(source.names, source.index, matrix)
 
 
-def _clear_blank_rows(source: Source, matrix: Any, fills_missing: list[int]) -> None:
+def _clear_blank_rows(source: CountStorage, matrix: Any, fills_missing: list[int]) -> None:
     """Columns that fill with NaN may have gaps only in rows where every count is missing."""
     rows, width = matrix.shape
     row = np.repeat(np.arange(rows), np.diff(matrix.indptr))

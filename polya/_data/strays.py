@@ -1,15 +1,19 @@
-"""Refuse numeric columns that are no counts, where the caller named none. One would give a plausible, wrong fit."""
+"""Refuse numbers that are not counts: stray columns, and a row of totals. Either would give a plausible, wrong fit."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from polya._data.sources import Source
-from polya._data.wording import listed, shown
+from polya._data.sources import CountStorage
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import listed, shown
+from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.#-])?(id|index)|(sample|row|subject|patient|record)[\s_.]?(id|no|num|number)\.?|level_0"
@@ -23,9 +27,47 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _FEWEST_SHUFFLED_ROWS = 16
 _FEWEST_DISTINCT_ROWS = 4
+_FEWEST_ROWS_ABOVE = 5
 
 
-def check_columns(source: Source) -> None:
+@dataclass(frozen=True, eq=False)
+class Footer:
+    """The check for a last row of column sums, as spreadsheets and `margins=True` write it.
+
+    It holds what the check needs of the rows read so far. Footers add, in the order of their rows.
+    """
+
+    rows: int = 0
+    filled: int = 0  # rows that hold counts
+    sums: Array | int = 0
+    last: Array | None = None  # the last row that holds counts
+    label: Any = None
+
+    def extended(self, block: Block, index: pd.Index, tallies: Tallies | None = None) -> "Footer":
+        """With the next block of the table that has this `index`. Unweighted `tallies` of it save a pass over it."""
+        totals = block.totals
+        filled = int(np.count_nonzero(totals) if tallies is None else tallies.occurrences[:, -1].sum())
+        if not filled:
+            return self + Footer(len(totals))
+        row = len(totals) - 1 if totals[-1] else int(totals.nonzero()[0][-1])
+        sums = block.sums() if tallies is None else np.add.reduce(tallies.sums)[:-1]
+        own = Footer(len(totals), filled, sums, block.counts_in(row), index[self.rows + row])
+        return self + own if self.rows else own
+
+    def __add__(self, below: "Footer") -> "Footer":
+        end = self if below.last is None else below
+        return Footer(self.rows + below.rows, self.filled + below.filled, self.sums + below.sums, end.last, end.label)
+
+    def check(self) -> None:
+        if self.last is not None and self.filled > _FEWEST_ROWS_ABOVE and np.array_equal(self.sums, 2 * self.last):
+            raise CountsError(
+                f"The last row of counts, {shown(self.label)}, is the sum of all the rows above it "
+                f"({int(self.last.sum()):,} counts). If it is a row of totals, drop it, as with df.iloc[:-1]. "
+                "If it is a real observation, move it up."
+            )
+
+
+def check_columns(source: CountStorage) -> None:
     names = list(map(_name, np.asarray(source.names, object)))
     head = source.raw(slice(0, _HEAD))
     # Values too wild to add are refused later, by name.
@@ -72,7 +114,7 @@ def _may_be_patterned(head: Array) -> bool:
     return not (repeats * (head.shape[1] - 1 - repeats)).all()
 
 
-def _numbering(source: Source, head: Array) -> list[int]:
+def _numbering(source: CountStorage, head: Array) -> list[int]:
     """Row numbers after sorting or filtering: all different, and too close together for that to be chance."""
     rows = len(source.index)
     if head.shape[1] < _FEWEST_SHUFFLED_ROWS:
@@ -92,7 +134,7 @@ def _are_numbers(columns: Array, room: float) -> Array:
     return different & (np.fmax.reduce(ordered, axis=1) - ordered[:, 0] < room) if different.any() else different
 
 
-def _patterned(source: Source, head: Array) -> Iterator[tuple[int, str]]:
+def _patterned(source: CountStorage, head: Array) -> Iterator[tuple[int, str]]:
     if head.shape[1] < _FEWEST_ROWS and len(source.index) <= _HEAD:
         return
     rise = head[:, 1:] - head[:, :-1]
@@ -119,7 +161,7 @@ def _patterned(source: Source, head: Array) -> Iterator[tuple[int, str]]:
             yield k, f"holds {column[0]:.15g} in every row"
 
 
-def _row_sums(source: Source, head: Array, totals: Array, without: list[int]) -> list[int]:
+def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:
     """Columns that are the sum of the rest, the columns `without` aside."""
     suspects = (2 * head == totals).all(axis=1).nonzero()[0]
     if len(head) - len(without) < 3 or not len(suspects):
@@ -134,7 +176,7 @@ def _row_sums(source: Source, head: Array, totals: Array, without: list[int]) ->
     return sums if sums and _has_distinct_rows(source) else []
 
 
-def _has_distinct_rows(source: Source) -> bool:
+def _has_distinct_rows(source: CountStorage) -> bool:
     seen: set[bytes] = set()
     size = max(_HEAD, 2**16 // len(source.names))
     for start in range(0, len(source.index), size):
@@ -145,7 +187,7 @@ def _has_distinct_rows(source: Source) -> bool:
     return False
 
 
-def _below(source: Source, head: Array, trials: int) -> list[int]:
+def _below(source: CountStorage, head: Array, trials: int) -> list[int]:
     """A few of the non-zero columns that never exceed this one."""
     found, limit = [], source.raw_column(trials)
     for k in np.flatnonzero((head <= head[trials]).all(axis=1)).tolist():
@@ -156,7 +198,7 @@ def _below(source: Source, head: Array, trials: int) -> list[int]:
     return found
 
 
-def _explain(source: Source, strays: dict[int, str], trials: dict[int, list[int]]) -> str:
+def _explain(source: CountStorage, strays: dict[int, str], trials: dict[int, list[int]]) -> str:
     names, order = source.names, sorted(strays)
     findings = "; ".join(f"column {shown(names[k])} {strays[k]}" for k in order[:8])
     message = f"It is not clear which columns are counts: {findings}."

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._data.wording import listed, shown
 from polya._errors import CountsError
+from polya._report import listed, shown
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class RawTable:
+    """All of the caller's columns, unchecked, whatever held them."""
+
     data: Any  # a DataFrame, or a SciPy CSR array
     columns: pd.Index
     index: pd.Index
@@ -72,15 +74,17 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
-def as_table(data: Any) -> Table:
+def as_table(data: Any) -> RawTable:
+    if isinstance(data, RawTable):
+        return data
     if isinstance(data, pd.DataFrame):
-        return Table(data, data.columns, data.index.view(), True)
+        return RawTable(data, data.columns, data.index.view(), True)
     # Nobody can hold a sparse matrix without having imported its module, which is slow to import.
     sparse = sys.modules.get("scipy.sparse")
     if sparse and sparse.issparse(data):
         _require_two_axes(data)
         matrix = _canonical(sparse, data)
-        return Table(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
+        return RawTable(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
     if isinstance(data, Iterator) or is_dask(data):
         raise TypeError("Only fit and fit_by take chunks and Dask data. Pass one chunk at a time, or the whole table.")
     if not isinstance(data, np.ndarray | list | tuple | pd.Series):
@@ -95,7 +99,7 @@ def as_table(data: Any) -> Table:
         return as_table(pd.DataFrame(values))
     _require_two_axes(values)
     frame = pd.DataFrame(values, copy=False)
-    return Table(frame, frame.columns, frame.index, False)
+    return RawTable(frame, frame.columns, frame.index, False)
 
 
 def _as_array(data: Any) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._data.wording import shown
 from polya._errors import CountsError
 from polya._numerics.types import Array
+from polya._report import shown
 
 MAX_TOTAL = 2**53
 NUMBERS, NUMBERS_AS_TEXT, EMPTY = "numbers", "numbers as text", "empty"

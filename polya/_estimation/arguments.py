@@ -1,16 +1,16 @@
-"""The options that `fit` and `fit_by` share, checked and matched to the categories."""
+"""The arguments that `fit` and `fit_by` share, checked and matched to the categories."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from polya._data.reading import Reading
-from polya._data.wording import listed, shown
+from polya._data.counts import TalliedTable
 from polya._distributions import checks
 from polya._estimation.estimators import METHODS, Estimator
 from polya._estimation.given import by_category, fixed_proportions, fixed_theta
 from polya._numerics.types import Array
+from polya._report import listed, shown
 
 Method = Literal["newton", "fixed-point", "moments"]
 
@@ -38,27 +38,32 @@ class FitArguments:
         if self.rho is not None:
             fixed_theta(self.rho)
 
-    def options(self, reading: Reading) -> Estimator:
-        proportions = None if self.proportions is None else self._proportions(reading)
+    @property
+    def remedy(self) -> str:
+        """For a fit that ran out of iterations."""
+        return "Raise max_iter=" + ("." if self.method == "newton" else ", or use the default method.")
+
+    def estimator(self, tallied: TalliedTable) -> Estimator:
+        proportions = None if self.proportions is None else self._proportions(tallied)
         theta = None if self.rho is None else fixed_theta(self.rho)
-        if theta == np.inf and reading.tallies.excess.any():
+        if theta == np.inf and tallied.tallies.excess.any():
             raise ValueError(
                 "rho=1 means that every row falls in a single category, and some do not. Give a lower rho."
             )
-        start = None if self.start is None else self._start(reading)
+        start = None if self.start is None else self._start(tallied)
         max_iter = None if self.max_iter is None else int(self.max_iter)
         return Estimator(self.method, proportions, theta, start, self.accelerate, max_iter)
 
-    def _proportions(self, reading: Reading) -> Array:
-        categories = reading.selection.categories
+    def _proportions(self, tallied: TalliedTable) -> Array:
+        categories = tallied.selection.categories
         proportions = fixed_proportions(self.proportions, categories)
-        impossible = (proportions == 0) & reading.tallies.sums[:, :-1].any(axis=0)
+        impossible = (proportions == 0) & tallied.tallies.sums[:, :-1].any(axis=0)
         if impossible.any():
             raise ValueError(f"proportions= is 0 for {shown(categories[impossible.argmax()])}, which has counts.")
         return proportions
 
-    def _start(self, reading: Reading) -> Array:
-        start = by_category("start", self.start, reading.selection.categories)
-        valid = ((start >= 1e-30) & (start <= 1e30)) | ((start == 0) & (reading.tallies.sums[0, :-1] == 0))
+    def _start(self, tallied: TalliedTable) -> Array:
+        start = by_category("start", self.start, tallied.selection.categories)
+        valid = ((start >= 1e-30) & (start <= 1e30)) | ((start == 0) & (tallied.tallies.sums[0, :-1] == 0))
         checks.require("start", start, valid, "an alpha from 1e-30 to 1e30 for each category that occurs")
         return start

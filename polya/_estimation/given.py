@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from polya._data.selection import OUTCOMES
-from polya._data.wording import listed
 from polya._distributions import checks
 from polya._distributions.labels import Labels
 from polya._estimation.scales import theta_of
 from polya._numerics.types import Array
+from polya._report import listed
 
 
 def fixed_theta(rho: Any) -> float:

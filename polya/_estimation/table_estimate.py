@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from polya._data.counts import Counts
+from polya._data.counts import Counts, TalliedTable
 from polya._data.selection import Selection
-from polya._errors import CountsError
-from polya._estimation.estimators import STATUSES, Estimator, status_codes
+from polya._errors import CountsError, warn_unconverged
+from polya._estimation.arguments import FitArguments
+from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimate, status_codes
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._numerics.types import Array
@@ -37,6 +38,15 @@ class TableEstimate:
     converged: bool
     rows: int | None = None  # all that were read, with counts or without
     sample: RowSample | None = None
+
+    @classmethod
+    def of(cls, tallied: TalliedTable, options: Estimator, found: Estimates, group: int | None = None) -> Self:
+        """Of the whole table, or of one `group`, whose rows are neither counted nor sampled."""
+        proportions, theta, n_iter, converged = (values[group or 0] for values in found)
+        fields = tallied.selection, options, proportions, float(theta), int(n_iter), bool(converged)
+        if group is None:
+            return cls(tallied.tallies, *fields, tallied.footer.rows, tallied.sample)
+        return cls(tallied.tallies.take(np.array([group])), *fields)
 
     def __getstate__(self) -> dict[str, Any]:
         """Repeated rows are saved once. Merging them any sooner would slow every fit."""
@@ -107,3 +117,12 @@ class TableEstimate:
         if status != "interior" and status not in boundaries:
             remedy = "" if status == "empty" else f" {FIX_RHO}"
             raise ValueError(f"{what} cannot be given for a fit with status {status!r}: {_OBSTACLES[status]}.{remedy}")
+
+
+def estimate_table(tallied: TalliedTable, arguments: FitArguments) -> TableEstimate:
+    """Fit one model to all the rows, and warn if the iterations ran out."""
+    estimator = arguments.estimator(tallied)
+    fitted = TableEstimate.of(tallied, estimator, estimate(tallied.tallies, estimator))
+    if not fitted.converged:
+        warn_unconverged(f"The fit stopped at iteration {fitted.n_iter:,}, short of the maximum. {arguments.remedy}")
+    return fitted

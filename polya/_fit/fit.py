@@ -9,21 +9,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from polya import plot
-from polya._data.counts import Counts
-from polya._data.reading import Reading, Request
-from polya._data.read import read
+from polya._data.counts import Counts, TallyRequest
+from polya._data.read import read_counts_like, read_tallies
 from polya._data.selection import Selection
 from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
-from polya._errors import warn_unconverged
 from polya._estimation.arguments import FitArguments, Method
-from polya._estimation.estimators import estimate
-from polya._estimation.table_estimate import FIX_RHO, TableEstimate
+from polya._estimation.table_estimate import FIX_RHO, TableEstimate, estimate_table
 from polya._fit import logpmf as rows
 from polya._fit.criteria import Scored
 from polya._fit.summary import summarise
-from polya._information import cramer_rao, intervals
+from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
 from polya._information.robust import Uncertainty
 from polya._ranking.posterior import Posterior
@@ -74,32 +71,10 @@ def fit(
     CountsError
         If the data are not counts, or it is not clear which columns are.
     """
-    settings = FitArguments(method, proportions, rho, start, accelerate, max_iter)
+    arguments = FitArguments(method, proportions, rho, start, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
-    return fit_reading(read(data, Request(selection, squares=method == "moments", sample_after=Seen())), settings)
-
-
-def fit_reading(reading: Reading, settings: FitArguments) -> "Fit":
-    options = settings.options(reading)
-    shares, theta, n_iter, converged = (values[0] for values in estimate(reading.tallies, options))
-    if not converged:
-        warn_unconverged(f"The fit stopped at iteration {n_iter:,}, short of the maximum. {remedy(settings)}")
-    fitted = TableEstimate(
-        reading.tallies,
-        reading.selection,
-        options,
-        shares,
-        float(theta),
-        int(n_iter),
-        bool(converged),
-        reading.footer.rows,
-        reading.sample,
-    )
-    return Fit(fitted)
-
-
-def remedy(settings: FitArguments) -> str:
-    return "Raise max_iter=" + ("." if settings.method == "newton" else ", or use the default method.")
+    request = TallyRequest(selection, squares=method == "moments", sample_after=Seen())
+    return Fit(estimate_table(read_tallies(data, request), arguments))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -197,7 +172,7 @@ class Fit(Scored):
         "observed" is the inverse of the observed information. "robust" has the squares of `tidy()`'s
         `robust_std_error` on its diagonal, and the correlations of the sandwich.
         """
-        return cramer_rao.covariance_of_fit(self._uncertainty, kind, parametrization)
+        return fit_matrices.covariance_of_fit(self._uncertainty, kind, parametrization)
 
     def fisher_information(
         self,
@@ -206,11 +181,11 @@ class Fit(Scored):
         parametrization: Parametrization = "alpha",
     ) -> pd.DataFrame:
         """At the estimate, for the data's own totals. "rho" means the first K − 1 proportions and rho."""
-        return cramer_rao.information_of_fit(self._fitted, kind, parametrization)
+        return fit_matrices.information_of_fit(self._fitted, kind, parametrization)
 
     def crlb(self, *, parametrization: Parametrization = "alpha") -> pd.DataFrame:
         """The Cramér-Rao bound at the estimate, for the data's own totals. What was held fixed counts as known."""
-        return cramer_rao.bound_of_fit(self._fitted, parametrization)
+        return fit_matrices.bound_of_fit(self._fitted, parametrization)
 
     def distribution(self, n: ArrayLike) -> DirichletMultinomial:
         """The fitted law of a row with total `n`."""
@@ -236,7 +211,7 @@ class Fit(Scored):
         A tail includes the count seen, and "two-sided" sums all counts that are no more likely. The Benjamini-Hochberg
         q-values are over all rows and categories; with two categories, over the rows of each. Weights count as rows.
         """
-        return outliers.outliers(self._fitted, self._counts(data, counts, True), alternative)
+        return outliers.outliers(self._fitted, self._counts(data, counts, weighted=True), alternative)
 
     def test_overdispersion(self, *, n_resamples: int | None = None, rng: Any = None) -> overdispersion.TestResult:
         """Test rho = 0 by the likelihood ratio. `n_resamples` asks for a bootstrap p-value in place of the formula."""
@@ -249,7 +224,7 @@ class Fit(Scored):
 
         That is from chi-square where it holds, and otherwise from a parametric bootstrap of 999 tables.
         """
-        return goodness.goodness_of_fit(self._fitted, self._counts(data, counts, True), n_resamples, rng)
+        return goodness.goodness_of_fit(self._fitted, self._counts(data, counts, weighted=True), n_resamples, rng)
 
     def plot(self, data: Any, category: Hashable | None = None, *, ax: Any = None, **counts: Any) -> Any:
         """Observed frequencies against the fitted law and the multinomial. See `polya.plot.frequencies`."""
@@ -264,7 +239,7 @@ class Fit(Scored):
         return Uncertainty(self._fitted)
 
     def _counts(self, data: Any, named: dict[str, Any], weighted: bool = False) -> Counts:
-        return Counts.like(data, self._fitted.selection, named, weighted)
+        return read_counts_like(data, self._fitted.selection, named, weighted=weighted)
 
     @property
     def _n_parameters(self) -> int:

@@ -8,10 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from polya._data import partitions
+from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.groups import position_of
-from polya._data.reading import Reading, Request
-from polya._data.read import read
+from polya._data.read import read_tallies, read_tallies_and_map
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
@@ -22,7 +21,7 @@ from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.shared_rho import shared_theta
 from polya._estimation.table_estimate import TableEstimate
 from polya._extras import progress_bar
-from polya._fit.fit import Fit, remedy
+from polya._fit.fit import Fit
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
 from polya._information.intervals import StandardErrors, standard_errors
 from polya._numerics.types import Array
@@ -55,29 +54,31 @@ def fit_by(
     shared = isinstance(rho, str) and rho == "shared"
     if shared and method == "moments":
         raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
-    settings = FitArguments(method, proportions, None if shared else rho, None, accelerate, max_iter)
+    arguments = FitArguments(method, proportions, None if shared else rho, None, accelerate, max_iter)
     squares = method == "moments" or (shared and proportions is None)
-    request = Request(Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares)
+    request = TallyRequest(
+        Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares
+    )
     on_workers = is_dask(data) and not shared
     if on_workers:
-        reading, waiting = partitions.read_and_map(data, request, partial(_estimate_share, settings))
+        tallied, waiting = read_tallies_and_map(data, request, partial(_estimate_share, arguments))
     else:
-        reading = read(data, request)
-    options = settings.options(reading)
+        tallied = read_tallies(data, request)
+    estimator = arguments.estimator(tallied)
     if shared:
-        theta, error = shared_theta(reading.tallies, options.proportions)
-        options = replace(options, theta=theta, shared_error=error)
-    with progress_bar(progress, reading.tallies.n_groups, "groups") as advance:
-        estimates = _gather(waiting, advance) if on_workers else estimate(reading.tallies, options, advance=advance)
+        theta, error = shared_theta(tallied.tallies, estimator.proportions)
+        estimator = replace(estimator, theta=theta, shared_error=error)
+    with progress_bar(progress, tallied.tallies.n_groups, "groups") as advance:
+        estimates = _gather(waiting, advance) if on_workers else estimate(tallied.tallies, estimator, advance=advance)
     if not estimates.converged.all():
         stopped = np.count_nonzero(~estimates.converged)
-        warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {remedy(settings)}")
-    return GroupedFit(reading, options, estimates)
+        warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {arguments.remedy}")
+    return GroupedFit(tallied, estimator, estimates)
 
 
-def _estimate_share(settings: FitArguments, reading: Reading, share: int, count: int) -> Estimates:
-    groups = np.array_split(np.arange(reading.tallies.n_groups), count)[share]
-    return estimate(reading.tallies.take(groups), settings.options(reading))
+def _estimate_share(arguments: FitArguments, tallied: TalliedTable, share: int, count: int) -> Estimates:
+    groups = np.array_split(np.arange(tallied.tallies.n_groups), count)[share]
+    return estimate(tallied.tallies.take(groups), arguments.estimator(tallied))
 
 
 def _gather(waiting: list[Callable[[], Estimates]], advance: Callable[[int], object]) -> Estimates:
@@ -88,22 +89,22 @@ def _gather(waiting: list[Callable[[], Estimates]], advance: Callable[[int], obj
     return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _describe_shared(options: Estimator) -> str:
-    assert options.theta is not None
-    if np.isnan(options.theta):
+def _describe_shared(estimator: Estimator) -> str:
+    assert estimator.theta is not None
+    if np.isnan(estimator.theta):
         return "unidentified: no group has two categories, a total above 1, and a second row or fixed proportions"
-    text = number(float(rho_of(np.array(options.theta))))
-    if options.shared_error and options.shared_error > 0:
-        text += f" (std error {number(options.shared_error / (1 + options.theta) ** 2)})"
-    return text + ", allowing for each group's own proportions" * (options.proportions is None)
+    text = number(float(rho_of(np.array(estimator.theta))))
+    if estimator.shared_error and estimator.shared_error > 0:
+        text += f" (std error {number(estimator.shared_error / (1 + estimator.theta) ** 2)})"
+    return text + ", allowing for each group's own proportions" * (estimator.proportions is None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Summarised, Mapping[Any, Fit]):
     """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`."""
 
-    _reading: Reading
-    _options: Estimator
+    _tallied: TalliedTable
+    _estimator: Estimator
     _estimates: Estimates
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -141,13 +142,13 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
     @property
     def nobs(self) -> pd.Series:
         """The rows that hold counts, weights included."""
-        nobs = self._reading.tallies.occurrences[:, -1]
-        return self._series(nobs.astype(np.int64) if self._reading.selection.weights is None else nobs, "nobs")
+        nobs = self._tallied.tallies.occurrences[:, -1]
+        return self._series(nobs.astype(np.int64) if self._tallied.selection.weights is None else nobs, "nobs")
 
     @property
     def status(self) -> pd.Series:
         """As `Fit.status`; "empty" for a group without counts."""
-        codes = status_codes(self._estimates.theta, self._reading.tallies.occurrences[:, -1])
+        codes = status_codes(self._estimates.theta, self._tallied.tallies.occurrences[:, -1])
         return self._series(pd.Index(STATUSES).take(codes).array, "status")
 
     @property
@@ -170,21 +171,21 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
         ]
         patterns = ("alpha_{}", "alpha_{}_std_error", "proportion_{}", "proportion_{}_std_error")
         for pattern, values in zip(patterns, (self.alpha, alpha, self.proportions, proportions), strict=True):
-            names = [pattern.format(category) for category in self._reading.selection.categories]
+            names = [pattern.format(category) for category in self._tallied.selection.categories]
             parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
 
     def summary(self) -> Summary:
         """How the groups ended, and the first few."""
-        status, selection = self.status, self._reading.selection
+        status, selection = self.status, self._tallied.selection
         facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
         facts |= {
             "Rows": amount(self.nobs.sum()),
             **describe_counts(selection),
-            "Method": METHOD_NAMES[self._options.method],
+            "Method": METHOD_NAMES[self._estimator.method],
         }
-        if self._options.shared_error is not None:
-            facts["Shared rho"] = _describe_shared(self._options)
+        if self._estimator.shared_error is not None:
+            facts["Shared rho"] = _describe_shared(self._estimator)
         first = zip(self._keys[:MOST_ROWS], status, self.nobs, self.rho, self.concentration, strict=False)
         rows = [(label(key), state, amount(nobs), number(rho), number(total)) for key, state, nobs, rho, total in first]
         caption = f"The first {MOST_ROWS} groups. to_frame() has them all." if len(self) > MOST_ROWS else ""
@@ -194,12 +195,7 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
         return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
 
     def __getitem__(self, key: Any) -> Fit:
-        group = position_of(self._keys, key)
-        proportions, theta, n_iter, converged = (values[group] for values in self._estimates)
-        tallies, selection = self._reading.tallies.take(np.array([group])), self._reading.selection
-        return Fit(
-            TableEstimate(tallies, selection, self._options, proportions, float(theta), int(n_iter), bool(converged))
-        )
+        return Fit(TableEstimate.of(self._tallied, self._estimator, self._estimates, position_of(self._keys, key)))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._keys)
@@ -209,19 +205,19 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
 
     @property
     def _keys(self) -> pd.Index:
-        assert self._reading.keys is not None
-        return self._reading.keys
+        assert self._tallied.keys is not None
+        return self._tallied.keys
 
     @cached_property
     def _loglik(self) -> Array:
-        return log_likelihood(self._reading.tallies, *self._estimates[:2])
+        return log_likelihood(self._tallied.tallies, *self._estimates[:2])
 
     @cached_property
     def _errors(self) -> StandardErrors:
-        return standard_errors(self._reading.tallies, *self._estimates[:2], self._options)
+        return standard_errors(self._tallied.tallies, *self._estimates[:2], self._estimator)
 
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._keys.view(), name=name, copy=True)
 
     def _frame(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, index=self._keys.view(), columns=self._reading.selection.categories, copy=True)
+        return pd.DataFrame(values, index=self._keys.view(), columns=self._tallied.selection.categories, copy=True)

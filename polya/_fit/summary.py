@@ -8,7 +8,7 @@ import pandas as pd
 from polya._data.selection import Selection
 from polya._data.sources import Argument
 from polya._diagnostics import misfit
-from polya._estimation.estimators import shares
+from polya._estimation.estimators import pooled_proportions
 from polya._estimation.table_estimate import TableEstimate
 from polya._information.robust import Uncertainty
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
@@ -105,7 +105,7 @@ def _categories(fitted: TableEstimate, tidy: pd.DataFrame) -> Grid:
         shown = np.argsort(-fitted.proportions, kind="stable")[: MOST_ROWS - 2]
         caption = f"The {len(shown)} largest of {width:,} categories. tidy() has them all."
     if (sample := fitted.sample) is None:
-        name, seen = "pooled share", shares(fitted.tallies.sums)[0]
+        name, seen = "pooled share", pooled_proportions(fitted.tallies.sums)[0]
     else:
         name, seen = "mean share", misfit.mean_shares(sample)
         if not sample.whole:

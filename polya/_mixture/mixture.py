@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from polya import plot
-from polya._data.counts import Counts
+from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import STATUSES, status_codes
@@ -48,7 +48,7 @@ def fit_mixture(
 
     Counts are picked as in `polya.fit`; sparse data stay sparse. The same `rng` gives the same answer.
     """
-    table = _Table.of(data, Selection(columns, successes, trials, failures, weights), [n_components], n_starts)
+    table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), [n_components], n_starts)
     with progress_bar(progress, search.STAGES, "stages") as advance:
         return table.fit(int(n_components), int(n_starts), _seed(rng), advance)[0]
 
@@ -96,7 +96,7 @@ def select_mixture(
         raise ValueError(f"criterion must be 'laplace', 'aic' or 'bic'; got {criterion!r}.")
     if not np.iterable(candidates) or not (sizes := list(candidates)):
         raise ValueError(f"candidates must list numbers of components, such as range(1, 6); got {candidates!r}.")
-    table = _Table.of(data, Selection(columns, successes, trials, failures, weights), sizes, n_starts)
+    table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), sizes, n_starts)
     sizes, seed, models, rows = sorted(set(map(int, sizes))), _seed(rng), {}, {}
     states: dict[int, em.State] = {}
     with progress_bar(progress, search.STAGES * len(sizes), "stages") as advance:
@@ -201,7 +201,7 @@ class Mixture(Scored):
         return int(len(self._weights) * (width + 1) - 1 - np.isnan(self._theta).all())
 
     def _joint(self, data: Any, named: dict[str, Any], proportions: Array, theta: Array) -> tuple[Array, pd.Index]:
-        counts = Counts.like(data, self._selection, named)
+        counts = read_counts_like(data, self._selection, named)
         parts = [_log_joint(block, self._weights, proportions, theta) for _, block, _ in counts.checked_blocks()]
         return np.concatenate(parts, axis=1), counts.table.index
 
@@ -213,20 +213,20 @@ class Mixture(Scored):
 
 
 @dataclass(frozen=True, eq=False)
-class _Table:
+class _DistinctRows:
     selection: Selection
     patterns: Patterns
     present: Array  # the table's categories, in the patterns' order
 
     @classmethod
-    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> "_Table":
+    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> "_DistinctRows":
         for name, value, most in (
             ("n_starts", n_starts, 10_000),
             *(("n_components", size, MOST_COMPONENTS) for size in sizes),
         ):
             if not (isinstance(value, numbers.Real) and 1 <= float(value) <= most and float(value).is_integer()):
                 raise ValueError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
-        counts = Counts.first(data, selection)
+        counts = read_counts(data, selection)
         patterns, present = distinct_rows(*counts.filled()[:2])
         if max(sizes) > 1 and (len(present) < 2 or patterns.block.totals.max() < 2):
             raise ValueError(

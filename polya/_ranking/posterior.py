@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.special import betainccinv, betaincinv
 
 from polya._data.counts import Counts
-from polya._data.wording import shown
 from polya._distributions import checks, sampling
 from polya._distributions.labels import Labels
 from polya._estimation.given import by_category
@@ -18,7 +17,7 @@ from polya._information.intervals import tail_probability
 from polya._numerics import beta
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
-from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, number
+from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, number, shown
 
 
 class Interval(NamedTuple):

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._data.counts import Counts
-from polya._data.reading import Reading, Request
+from polya._data.counts import Counts, TallyRequest
+from polya._data.read import read_counts, read_counts_like, read_tallies
 from polya._data.selection import OUTCOMES, Selection
 from polya._distributions import checks
 from polya._errors import CountsError
 from polya._estimation.arguments import FitArguments
 from polya._estimation.given import by_category, fixed_proportions, fixed_theta
-from polya._estimation.table_estimate import TableEstimate
-from polya._fit.fit import Fit, fit_reading
+from polya._estimation.table_estimate import TableEstimate, estimate_table
 from polya._numerics.types import Array
 from polya._ranking.posterior import posterior_mean
 
@@ -38,12 +37,12 @@ def shrink(
     if prior is not None and (proportions is not None or rho is not None):
         raise TypeError("Give either prior=, or proportions= and rho=, not both.")
     selection = Selection(columns, successes, trials, failures, weights)
-    if isinstance(prior, Fit):
-        named = {"columns": columns, "successes": successes, "trials": trials, "failures": failures}
-        counts, categories = prior._counts(data, named | {"weights": weights}, True), prior._fitted.categories
-        shares, theta = _of_fit(prior._fitted)
+    if isinstance(fitted := getattr(prior, "_fitted", None), TableEstimate):
+        named = {"columns": columns, "successes": successes, "trials": trials, "failures": failures, "weights": weights}
+        counts, categories = read_counts_like(data, fitted.selection, named, weighted=True), fitted.categories
+        shares, theta = _of_fit(fitted)
     else:
-        counts = Counts.first(data, _by_labels(data, selection, proportions if prior is None else prior))
+        counts = read_counts(data, _by_labels(data, selection, proportions if prior is None else prior))
         categories = counts.selection.categories
         shares, theta = _prior(counts, prior, proportions, rho)
 
@@ -74,8 +73,8 @@ def _prior(counts: Counts, alpha: Any, proportions: Any, rho: Any) -> tuple[Arra
         return checks.pseudocount("prior", alpha) / alpha.sum(), 1 / alpha.sum()
     if proportions is not None and rho is not None:
         return fixed_proportions(proportions, categories), fixed_theta(rho)
-    reading = Reading.of(counts, Request(counts.selection)).finished()
-    return _of_fit(fit_reading(reading, FitArguments(proportions=proportions, rho=rho))._fitted)
+    tallied = read_tallies(counts, TallyRequest(counts.selection))
+    return _of_fit(estimate_table(tallied, FitArguments(proportions=proportions, rho=rho)))
 
 
 def _of_fit(fitted: TableEstimate) -> tuple[Array, float]:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from polya._data import values
-from polya._data.tables import Table
-from polya._data.wording import listed, shown
+from polya._data.tables import RawTable
 from polya._numerics.types import Array
+from polya._report import listed, shown
 
 
-def covariate(table: Table, name: str, rows: Array | slice, as_labels: bool, fitted: pd.Series | None) -> pd.Series:
+def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, fitted: pd.Series | None) -> pd.Series:
     """`as_labels` says that the formula declares it a factor. New rows are read like the `fitted` ones."""
     if not table.has(name):
         raise ValueError(f"A covariate is missing. {table.unknown(name)}")

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._data.tables import Table
-from polya._data.wording import listed, shown
+from polya._data.tables import RawTable
 from polya._extras import require
 from polya._numerics.types import Array
 from polya._regression.covariates import covariate, is_factor, require_seen
+from polya._report import listed, shown
 
 MOST_COEFFICIENTS = 5000
 MOST_DESIGN_CELLS = 3 * 10**8
@@ -58,7 +58,7 @@ class Formula:
 
     @classmethod
     def fit(
-        cls, text: str, table: Table, rows: Array | slice, caller: Mapping[str, Any], copies: int
+        cls, text: str, table: RawTable, rows: Array | slice, caller: Mapping[str, Any], copies: int
     ) -> tuple["Formula", Array]:
         """Also gives the (rows, terms) matrix. The model will have `copies` coefficients for each of its columns."""
         parsed = _parse(text)
@@ -89,7 +89,7 @@ class Formula:
         """The columns of each term but the intercept."""
         return {str(term): list(columns) for term, columns in self.spec.term_indices.items() if str(term) != "1"}
 
-    def matrix(self, table: Table) -> Array:
+    def matrix(self, table: RawTable) -> Array:
         """For new rows."""
         assert self.probe is not None
         frame = self._covariates(table, slice(None))
@@ -138,7 +138,7 @@ class Formula:
     def _uses(self, name: str) -> list[str]:
         return [factor.expr for factor in _factors(self.spec.formula) if name in _names_in(factor, self.columns)]
 
-    def _covariates(self, table: Table, rows: Array | slice) -> pd.DataFrame:
+    def _covariates(self, table: RawTable, rows: Array | slice) -> pd.DataFrame:
         columns = {}
         for name in self.columns:
             declared = re.compile(rf"C\(`?{re.escape(name)}`?[,)]")
@@ -240,7 +240,7 @@ def _names_in(factor: Any, columns: Container[Any]) -> list[str]:
     return quoted + [n.id for n in names if n.id not in bound and not (id(n) in called and n.id in columns)]
 
 
-def _require_known(parsed: Any, names: list[str], text: str, table: Table) -> None:
+def _require_known(parsed: Any, names: list[str], text: str, table: RawTable) -> None:
     """`names` are neither columns nor the caller's. They may be functions, but not terms of their own."""
     bare = {factor.expr for factor in _factors(parsed)}
     for name in names:
@@ -250,7 +250,7 @@ def _require_known(parsed: Any, names: list[str], text: str, table: Table) -> No
             raise ValueError(f"The formula {text!r} cannot be evaluated. {cause}{hint}")
 
 
-def _kept(name: str, value: Any, table: Table) -> Any:
+def _kept(name: str, value: Any, table: RawTable) -> Any:
     has_rows = isinstance(value, np.ndarray | pd.Series) and value.shape[:1] == table.index.shape
     if has_rows or isinstance(value, pd.DataFrame):
         raise ValueError(f"{name} in the formula is no column of the data, so new rows would lack it. Use assign().")

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from polya._comparison.mean_test import MeanTest
-from polya._data.counts import Counts
 from polya._data.groups import labels_of
+from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
-from polya._data.tables import Table, as_table
-from polya._data.wording import listed, shown
+from polya._data.tables import RawTable, as_table
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._distributions.labels import Labels
 from polya._errors import CountsError, warn_unconverged
@@ -29,11 +28,11 @@ from polya._regression.coefficients import Coefficients, coefficients
 from polya._regression.design import Collinear, Design
 from polya._regression.formula import Formula
 from polya._regression.intervals import RobustErrors
-from polya._regression.likelihood import Problem
+from polya._regression.likelihood import RegressionModel
 from polya._regression.newton import NewtonResult, maximise
 from polya._regression.summary import Checks, summarise
 from polya._regression.term_tests import TermTests
-from polya._report import Summary
+from polya._report import Summary, listed, shown
 
 
 def regress(
@@ -63,7 +62,7 @@ def regress(
             "regress needs its counts named, so that no covariate is taken for one. "
             "Pass columns=[...], or successes= with trials= or failures=."
         )
-    counts = Counts.first(table, selection, {"cluster": cluster})
+    counts = read_counts(table, selection, cluster=cluster)
     counts.require_dense()
     block, row_weights, rows = counts.filled()
     x, clusters = block.dense(), None
@@ -77,7 +76,7 @@ def regress(
     spread, spread_design = _design(concentration, table, rows, scope, 1, row_weights)
     if not spread.names:
         raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
-    problem = Problem(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
+    problem = RegressionModel(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
     optimum = maximise(problem)
     if not optimum.converged:
         warn_unconverged(f"The regression stopped at iteration {optimum.n_iter}, short of the maximum.")
@@ -97,12 +96,12 @@ class _Part(NamedTuple):
         """(rows, terms) of the fitted rows."""
         return self.design.basis.T @ self.design.triangle
 
-    def basis(self, table: Table) -> Array:
+    def basis(self, table: RawTable) -> Array:
         """(rows, terms) for new rows, in the design's orthonormal basis."""
         return self.formula.matrix(table) @ self.design.to_terms
 
 
-def _frame(data: Any) -> Table:
+def _frame(data: Any) -> RawTable:
     table = as_table(data)
     if not table.labelled:
         raise TypeError("A regression needs a DataFrame, in which its formula can find the covariates by name.")
@@ -124,7 +123,7 @@ def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Arr
 
 
 def _design(
-    text: str, table: Table, rows: Array | slice, scope: Any, copies: int, weights: Array | None
+    text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
 ) -> tuple[Formula, Design]:
     formula, matrix = Formula.fit(text, table, rows, scope, copies)
     try:
@@ -150,7 +149,7 @@ class Regression(Scored):
     _order: Array
     _mean: _Part
     _spread: _Part
-    _problem: Problem
+    _problem: RegressionModel
     _optimum: NewtonResult
     _found: Coefficients
     _clusters: RowLabels | None
@@ -258,7 +257,7 @@ class Regression(Scored):
             row = shown(table.index[open_rows.argmax()])
             raise ValueError(f"There is no posterior for row {row}: the fitted data leave its proportions or rho open.")
         remedy = "That holds for some or all of these rows. Leave them out, or simplify concentration=."
-        picked = Counts.like(data, self._selection, counts)
+        picked = read_counts_like(table, self._selection, counts)
         return Posterior.of(picked, self._selection.categories, proportions, theta, remedy)
 
     def test(self, term: str, *, n_resamples: int | None = None, rng: Any = None) -> TestResult:
@@ -304,13 +303,13 @@ class Regression(Scored):
         """As in a `Fit`, a rho that the data say nothing about is not counted."""
         return len(self._found.estimate) - int(self.concentration_coef.isna().all()) * len(self.concentration_coef)
 
-    def _proportions(self, table: Table) -> Array:
+    def _proportions(self, table: RawTable) -> Array:
         proportions = np.zeros((len(self._selection.categories), len(table.index)))
-        proportions[self._order] = self._found.limits.proportions(self._mean.basis(table))
+        proportions[self._order] = self._found.separation.proportions(self._mean.basis(table))
         return proportions
 
-    def _theta(self, table: Table) -> Array:
-        return self._found.limits.theta(self._spread.basis(table))
+    def _theta(self, table: RawTable) -> Array:
+        return self._found.separation.theta(self._spread.basis(table))
 
     def _by_category(self, values: Array) -> pd.DataFrame:
         full = np.full((len(self._mean.formula.names), len(self._selection.categories)), np.nan)
