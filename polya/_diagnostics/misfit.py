@@ -1,7 +1,8 @@
 """Where a table departs from its fit: the shares that were seen, and categories whose spread is not the common one.
 
 Under the model each category against the rest is beta-binomial, with the rho of the whole table. So each of the
-largest is fitted alone, and its own rho is tested against that one by the adjusted likelihood ratio.
+largest is fitted alone, and its own rho is tested against that one by the adjusted likelihood ratio (Cox and Reid
+1987). The check is our own.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from polya._estimation.cox_reid import Profile, tell_of_theta
+from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import Estimator, estimate
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import effective_draws, rho_of
@@ -21,6 +22,7 @@ from polya._tallies.tallies import Tallies, add, tally
 
 # For all the categories together, by Bonferroni. It is low because every summary makes this test unasked.
 LEVEL = 0.005
+# Each category tested costs a fit and lowers the level of the others, and rare ones say little about rho.
 _MOST_TESTED = 20
 
 
@@ -59,10 +61,10 @@ def unequal_spread(uncertainty: Uncertainty) -> list[OwnRho]:
 
 def _common_theta(uncertainty: Uncertainty) -> float:
     """The adjusted estimate with nothing held fixed: a poor fixed value is no fault of the categories."""
-    tallies, options = uncertainty.fitted.tallies, uncertainty.fitted.options
-    if options.method != "moments" and options.theta is None and options.proportions is None:
+    tallies, estimator = uncertainty.fitted.tallies, uncertainty.fitted.options
+    if estimator.method != "moments" and estimator.theta is None and estimator.proportions is None:
         return uncertainty.adjusted_theta
-    return Profile(tallies).maximum()[0] if tell_of_theta(tallies, None)[0] else np.nan
+    return Profile(tallies).maximum()[0] if has_profile(tallies, None)[0] else np.nan
 
 
 def _against_the_rest(sample: RowSample, categories: Array) -> Tallies:

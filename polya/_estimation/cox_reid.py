@@ -2,6 +2,9 @@
 
 Each estimated proportion absorbs some of the dispersion, which biases theta low. Cox and Reid's adjustment takes
 half the log determinant of the proportions' information, on a scale orthogonal to theta, from the profile.
+
+Cox and Reid (1987), "Parameter orthogonality and approximate conditional inference", Journal of the Royal Statistical
+Society B 49, 1–39. The orthogonal scale is our own, and is in `orthogonality`.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from polya._estimation.estimators import blocks, informative, shares
-from polya._estimation.likelihood import Likelihood, by_group, by_set
+from polya._estimation.estimators import blocks, informative, pooled_proportions
+from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.newton import best_proportions
 from polya._estimation.orthogonality import divergence, typical_totals
@@ -20,15 +23,16 @@ from polya._tallies.tallies import Tallies
 # A maximum or a limit beyond this counts as rho = 1.
 _LAST_THETA = 1e12
 _KEPT_CELLS = 2**18
+# The grid that brackets the maxima has this spacing in v up to this theta, and doubling steps beyond.
 _SPACING = 0.5
 _FINE_UP_TO = 10.0
 
 
-def tell_of_theta(tallies: Tallies, fixed: Array | None) -> Array:
-    """Which groups have a profile that means something. One row fits its own proportions, whatever theta is."""
+def has_profile(tallies: Tallies, fixed: Array | None) -> Array:
+    """Which groups have a profile that tells of theta. One row fits its own proportions, whatever theta is."""
     if fixed is not None:
         return informative(tallies, fixed[None])
-    return informative(tallies, shares(tallies.sums)) & (tallies.occurrences[:, -1] > 1 + 1e-9)
+    return informative(tallies, pooled_proportions(tallies.sums)) & (tallies.occurrences[:, -1] > 1 + 1e-9)
 
 
 class Profile:
@@ -37,7 +41,7 @@ class Profile:
     def __init__(self, tallies: Tallies, fixed: Array | None = None, adjusted: bool = True) -> None:
         self._tallies, self._free = tallies, fixed is None
         self._adjusted = adjusted and self._free
-        self._proportions = shares(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
+        self._proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
         self._blocks = list(blocks(tallies))
         self._kept: dict[int, tuple[Tallies, Likelihood]] = {}
         self.scale = 2.0 * tallies.value.max()
@@ -45,7 +49,7 @@ class Profile:
 
         fine = np.arange(0, self.v_of(_FINE_UP_TO), _SPACING)
         self._grid = np.concatenate([fine, fine[-1] + np.array([1, 2, 4, 8]), [self._end]])
-        # The orthogonal scale's term is known by its derivative in v, taken as linear between grid points.
+        # The orthogonal scale's term is known by its derivative in v, taken as cross between grid points.
         self._scores, self._flow = np.zeros((2, len(self._grid)))
         totals = typical_totals(tallies)
         for point, v in enumerate(self._grid[:-1]):
@@ -66,7 +70,7 @@ class Profile:
     def loglik(self, v: float) -> float:
         total = 0.0
         for tallies, likelihood, proportions, theta in self._best_at(v):
-            total += log_likelihood(tallies, by_group(proportions), theta).sum()
+            total += log_likelihood(tallies, proportions.T, theta).sum()
             if self._adjusted:
                 absent = likelihood.padding[:-1]
                 diagonal = likelihood.sums(proportions, theta)[1][0, :-1] + absent
@@ -83,12 +87,12 @@ class Profile:
         """With the adjustment on the scale of the proportions."""
         total = 0.0
         for _, likelihood, proportions, theta in self._best_at(v):
-            slope = likelihood.slope(proportions, theta)
-            total += slope.score.sum()
+            profile = likelihood.derivatives(proportions, theta)
+            total += profile.score.sum()
             if self._adjusted:
-                flat, linear, _ = likelihood.sums(proportions, theta, cubed=True)[1][:, :-1]
-                share = slope.inverse_information / (slope.inverse_information.sum(axis=0) + TINY)
-                total += ((linear + slope.dp_dtheta * flat) * slope.inverse_information * (1 - share)).sum()
+                diagonal, cross, _ = likelihood.sums(proportions, theta, cubed=True)[1][:, :-1]
+                fraction = profile.inverse_information / (profile.inverse_information.sum(axis=0) + TINY)
+                total += ((cross + profile.dp_dtheta * diagonal) * profile.inverse_information * (1 - fraction)).sum()
         return total * np.exp(v) / self.scale
 
     def peaks(self) -> list[tuple[float, float]]:
@@ -138,8 +142,8 @@ class Profile:
                 if number == 0 or self._tallies.sums.size <= _KEPT_CELLS:
                     self._kept[number] = tallies, likelihood
             theta = np.full(len(groups), np.expm1(v) / self.scale)
-            proportions = best_proportions(likelihood, by_set(self._proportions[groups]), theta).proportions
-            self._proportions[groups] = by_group(proportions)
+            proportions = best_proportions(likelihood, categories_first(self._proportions[groups]), theta).proportions
+            self._proportions[groups] = proportions.T
             yield tallies, likelihood, proportions, theta
 
 

@@ -3,8 +3,9 @@
 Up to a constant, a row adds Σ_k Σ_{j < x_k} log(p_k + j·theta) − Σ_{j < n} log(1 + j·theta), which is smooth
 through the multinomial at theta = 0.
 
-Shapes: G separate problems, each of J sets of rows that have their own proportions and share one theta.
-Proportions are (K, J, G) and theta is (G,). J is 1 except where groups are compared.
+Shapes: G groups of rows are fitted separately and at once. Proportions are (K, G) and theta is (G,). A *cell* is
+one category of a group, or its row totals. The sums over j are taken on quadrature nodes t, which is our own
+method: see "The likelihood on nodes" in docs/mathematics.md.
 """
 
 from collections.abc import Iterator
@@ -17,12 +18,15 @@ from polya._numerics.types import TINY, Array
 from polya._tallies.block import ranges
 from polya._tallies.tallies import Tallies
 
+# A score below this fraction of its largest term is rounding error, and counts as 0.
 _ROUNDING = 3e-15
+# The next four affect only speed.
 _CACHE_VALUES = 2**15
 _BAND_CELLS = 2**14
 _BAND_LIMITS = np.array([4, 16, 40, *(16**power for power in range(2, 14))])
 _FEW_CATEGORIES = 64
-_DEEP = 256
+# Up to this count and this theta, the plain sums of the score lose few digits.
+_DEEP, _LARGE_THETA = 256, 4
 
 # On small arrays the method ndarray.sum takes half as long again.
 _sum = np.add.reduce
@@ -33,7 +37,7 @@ class Band(NamedTuple):
 
     categories: slice | Array
     powers: Array  # (3, nodes): 1, t and t²
-    weights: Array  # (categories, J, G, nodes)
+    weights: Array  # (categories, G, nodes)
 
 
 class ProfileDerivatives(NamedTuple):
@@ -41,34 +45,34 @@ class ProfileDerivatives(NamedTuple):
 
     score: Array  # (G,): its first derivative; 0 where rounding hides the sign
     curvature: Array  # (G,): its second
-    step: Array  # (K, J, G): from the point's proportions to the best at this theta
+    step: Array  # (K, G): from the point's proportions to the best at this theta
     gain: Array  # (G,): twice the log-likelihood that `step` gains, which bounds the error of `score`
-    dp_dtheta: Array  # (K, J, G): the derivative of the best proportions in theta
-    inverse_information: Array  # (K, J, G): 1 / information of each proportion alone; 0 where it cannot move
+    dp_dtheta: Array  # (K, G): the derivative of the best proportions in theta
+    inverse_information: Array  # (K, G): 1 / information of each proportion alone; 0 where it cannot move
 
 
 class Likelihood(NamedTuple):
     """Tallies on quadrature nodes, where an evaluation costs nothing per row or per distinct value."""
 
     bands: list[Band]
-    padding: Array  # (K + 1, J, G): 1 for a total and for a category that never occurs, else 0
-    movable: Array  # (K, J, G): 1 for a proportion that is estimated and not 0, else 0
+    padding: Array  # (K + 1, G): 1 for a total and for a category that never occurs, else 0
+    movable: Array  # (K, G): 1 for a proportion that is estimated and not 0, else 0
     largest: int
 
     @classmethod
-    def of(cls, tallies: Tallies, sets: int = 1, free: bool = True) -> "Likelihood":
-        """Each run of `sets` groups of the tallies is one problem. `free` is False for fixed proportions."""
-        present = np.sign(by_set(tallies.sums, sets))
+    def of(cls, tallies: Tallies, free: bool = True) -> "Likelihood":
+        """`free` is False for fixed proportions."""
+        present = np.sign(categories_first(tallies.sums))
         present[-1] = 0
         largest = int(np.maximum.reduce(tallies.value, initial=1))
-        return cls(list(_bands(tallies, sets, largest)), 1 - present, present[:-1] * free, largest)
+        return cls(list(_bands(tallies, largest)), 1 - present, present[:-1] * free, largest)
 
-    def take(self, problems: Array) -> "Likelihood":
-        bands = [Band(band.categories, band.powers, band.weights.take(problems, 2)) for band in self.bands]
-        return Likelihood(bands, self.padding.take(problems, 2), self.movable.take(problems, 2), self.largest)
+    def take(self, groups: Array) -> "Likelihood":
+        bands = [Band(band.categories, band.powers, band.weights.take(groups, 1)) for band in self.bands]
+        return Likelihood(bands, self.padding.take(groups, 1), self.movable.take(groups, 1), self.largest)
 
     def sums(self, proportions: Array, theta: Array, cubed: bool = False) -> tuple[Array, Array]:
-        """Each cell's p (1 for a total), and Σ tⁱ / (p + t·theta)² for i = 0, 1, 2 as (3, K + 1, J, G)."""
+        """Each cell's p (1 for a total), and Σ tⁱ / (p + t·theta)² for i = 0, 1, 2 as (3, K + 1, G)."""
         p = self.padding.copy()
         p[:-1] += proportions
         square = np.empty((3, *p.shape))
@@ -88,45 +92,43 @@ class Likelihood(NamedTuple):
         p, sums = self.sums(proportions, theta)
         return _step((p * sums[0] + theta * sums[1])[:-1], self._inverse_information(sums[0, :-1]))
 
-    def slope(self, proportions: Array, theta: Array) -> ProfileDerivatives:
+    def derivatives(self, proportions: Array, theta: Array) -> ProfileDerivatives:
         p, sums = self.sums(proportions, theta)
         # Σ 1 / (p + t·theta) and Σ t / (p + t·theta)
         once = p * sums[:2] + theta * sums[1:]
-        gradient, rising, bend = once[0], once[1], sums[2]
-        if self.largest > _DEEP or theta[theta.argmax()] > 4:
+        gradient, theta_score, theta_information = once[0], once[1], sums[2]
+        if self.largest > _DEEP or theta[theta.argmax()] > _LARGE_THETA:
             # Where counts far exceed A those sums cancel between cells. Their complements to the counts do not.
-            far = theta * _sum(rising[-1]) > _sum(gradient[-1])
+            far = theta * theta_score[-1] > gradient[-1]
             concentration = 1 / np.where(far, theta, 1)
-            rising = np.where(far, -concentration * p * gradient, rising)
-            bend = np.where(far, -(concentration**2) * p * (gradient + theta * sums[1]), bend)
+            theta_score = np.where(far, -concentration * p * gradient, theta_score)
+            theta_information = np.where(far, -(concentration**2) * p * (gradient + theta * sums[1]), theta_information)
 
-        flat, linear = sums[0, :-1], sums[1, :-1]
-        inverse_information = self._inverse_information(flat)
+        # Minus the Hessian's diagonal in p, and its entries for p with theta.
+        diagonal, cross = sums[0, :-1], sums[1, :-1]
+        inverse_information = self._inverse_information(diagonal)
         step = _step(gradient[:-1], inverse_information)
-        pull = _sum(inverse_information * linear) / _sum(inverse_information, initial=TINY) - linear
+        pull = _sum(inverse_information * cross) / _sum(inverse_information, initial=TINY) - cross
         dp_dtheta = inverse_information * pull
-        terms = np.array([rising[:-1] + pull * step, pull * dp_dtheta - bend[:-1], flat * step * step])
-        net, size = _sum(terms, axis=(1, 2)), _sum(rising[-1])
+        terms = np.array(
+            [theta_score[:-1] + pull * step, pull * dp_dtheta - theta_information[:-1], diagonal * step * step]
+        )
+        net, size = _sum(terms, axis=1), theta_score[-1]
         score = net[0] - size
         score *= np.abs(score) > _ROUNDING * np.abs(size)
-        return ProfileDerivatives(score, net[1] + _sum(bend[-1]), step, net[2], dp_dtheta, inverse_information)
+        return ProfileDerivatives(score, net[1] + theta_information[-1], step, net[2], dp_dtheta, inverse_information)
 
-    def _inverse_information(self, flat: Array) -> Array:
-        return self.movable / (flat + TINY)
-
-
-def by_set(values: Array, sets: int = 1) -> Array:
-    """(G · J, K) to (K, J, G)."""
-    return np.ascontiguousarray(values.reshape(-1, sets, values.shape[1]).T)
+    def _inverse_information(self, diagonal: Array) -> Array:
+        return self.movable / (diagonal + TINY)
 
 
-def by_group(values: Array) -> Array:
-    """(K, J, G) to (G · J, K)."""
-    return values.T.reshape(-1, len(values))
+def categories_first(values: Array) -> Array:
+    """(G, K) to (K, G), laid out so that sums over categories are quick. `.T` goes back."""
+    return np.ascontiguousarray(values.T)
 
 
 def _step(gradient: Array, inverse_information: Array) -> Array:
-    """Newton's step on 1 / gradient, which is linear in p both at theta = 0 and at theta = inf."""
+    """Newton's step on 1 / gradient, which is cross in p both at theta = 0 and at theta = inf."""
     reach = gradient * inverse_information
     stride = reach * gradient
     return stride * (_sum(reach) / _sum(stride, initial=TINY)) - reach
@@ -145,35 +147,24 @@ def _band_sums(band: Band, square: Array, cubed: bool) -> Array:
     return (sums[0] if len(sums) == 1 else np.hstack(sums)).reshape(square.shape)
 
 
-def _bands(tallies: Tallies, sets: int, largest: int) -> Iterator[Band]:
+def _bands(tallies: Tallies, largest: int) -> Iterator[Band]:
     """With many categories most are rare, and those need few nodes."""
-    width, problems = tallies.n_categories + 1, tallies.n_groups // sets
+    width, groups = tallies.n_categories + 1, tallies.n_groups
+
+    def band(categories: slice | Array, count: int, place: Array, entry: slice | Array, top: int) -> Band:
+        weights = step_weights(place, tallies.value[entry], tallies.weight[entry], count * groups, top)
+        return Band(categories, node_powers(top), weights.reshape(count, groups, -1))
+
     if width <= _FEW_CATEGORIES:
-        place = np.arange(width * tallies.n_groups).reshape(width, sets, problems).T.ravel()
-        yield _band(slice(None), place[tallies.cell], tallies.value, tallies.weight, (width, sets, problems), largest)
+        place = np.arange(width * groups).reshape(width, groups).T.ravel()
+        yield band(slice(None), width, place[tallies.cell], slice(None), largest)
         return
     reach = tallies.largest.max(axis=0)
     rank = np.searchsorted(_BAND_LIMITS, reach)
-    first_cells = np.arange(tallies.n_groups).reshape(problems, sets).T.ravel() * width
     for level in np.unique(rank):
         members = np.flatnonzero(rank == level)
-        for categories in np.array_split(
-            members, min(-(-len(members) * tallies.n_groups // _BAND_CELLS), len(members))
-        ):
-            cells = (categories[:, None] + first_cells).ravel()
+        for categories in np.array_split(members, min(-(-len(members) * groups // _BAND_CELLS), len(members))):
+            cells = (categories[:, None] + np.arange(groups) * width).ravel()
             entry, sizes = ranges(tallies.bounds[cells], tallies.bounds[cells + 1])
             place = np.repeat(np.arange(len(cells)), sizes)
-            shape, top = (len(categories), sets, problems), max(int(reach[categories].max()), 1)
-            yield _band(categories, place, tallies.value[entry], tallies.weight[entry], shape, top)
-
-
-def _band(
-    categories: slice | Array,
-    place: Array,
-    value: Array,
-    weight: Array,
-    shape: tuple[int, int, int],
-    largest: int,
-) -> Band:
-    weights = step_weights(place, value, weight, shape[0] * shape[1] * shape[2], largest)
-    return Band(categories, node_powers(largest), weights.reshape(*shape, -1))
+            yield band(categories, len(categories), place, entry, max(int(reach[categories].max()), 1))

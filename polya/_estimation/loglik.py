@@ -15,6 +15,7 @@ from polya._tallies.tallies import Tallies
 
 # At this A the law is the multinomial to rounding error, for every total up to 2**53.
 _LEAST_THETA = 2.0**-110
+# Terms this many times their sum leave it about 12 digits. Beyond that they are summed in double-double.
 _CANCELLATION = 2e4
 _BLOCK = 2**14
 

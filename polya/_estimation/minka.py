@@ -1,92 +1,84 @@
 """Minka's fixed point, α_k ← α_k · Σ[ψ(α_k + x) − ψ(α_k)] / Σ[ψ(A + n) − ψ(A)], plain and accelerated.
 
-The update soon settles the proportions but barely moves A. So the accelerated form repeats it at a fixed A, with
-SQUAREM extrapolation, and moves A to where a secant says that the update would leave it alone.
+Minka (2000), "Estimating a Dirichlet distribution", technical report, gives it for the Polya distribution.
+
+The proportions converge quickly under it, but A barely moves. The accelerated form is our own. It repeats the update
+at a fixed A, with SQUAREM extrapolation, and moves A by the secant method to where the update would not change it.
 """
 
 import numpy as np
 
 from polya._estimation.likelihood import Likelihood, ProfileDerivatives
-from polya._estimation.newton import MAX_ITER, LocalMaximum, climb, moved, relative_size, scale_of
+from polya._estimation.newton import MAX_ITER, LocalMaximum, State, iterate, maximise, moved, relative_size, scale_of
+from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 
 MAX_PLAIN_ITER = 200_000
+# The plain iteration ends this near to the maximum, relatively.
 _PLAIN_TOLERANCE = 1e-8
-_SETTLED = 1e-13
+# The secant spans this much of v. It divides the proportions' error, so they are found almost to rounding.
 _SECANT = 1e-4
+_PROPORTIONS_TOLERANCE = 1e-13
+_MOST_SQUARED_LENGTH = 1e3
 
 
 def update(likelihood: Likelihood, proportions: Array, theta: Array) -> tuple[Array, Array]:
     """One step of the textbook iteration."""
-    p, (flat, linear, _) = likelihood.sums(proportions, theta)
-    shares = p * (p * flat + theta * linear)
-    total = shares[:-1].sum(axis=0)
-    if likelihood.movable.any():
-        proportions = shares[:-1] / (total + TINY)
-    return proportions, theta * shares[-1].sum(axis=0) / (total.sum(axis=0) + TINY)
+    p, (diagonal, cross, _) = likelihood.sums(proportions, theta)
+    # Each cell's a · Σ[ψ(a + x) − ψ(a)].
+    terms = p * (p * diagonal + theta * cross)
+    total = terms[:-1].sum(axis=0) + TINY
+    return terms[:-1] / total if likelihood.movable.any() else proportions, theta * terms[-1] / total
 
 
 def accelerated(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> LocalMaximum:
-    return climb(likelihood, proportions, theta, max_iter, _secant_slope)
+    """Maximise over theta and the proportions, with secants in place of second derivatives."""
+    return maximise(likelihood, proportions, theta, max_iter, _secant_derivatives)
 
 
-def settle(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> LocalMaximum:
-    """The proportions at a fixed theta."""
-    for iteration in range(1, max_iter + 1):  # noqa: B007
-        once = update(likelihood, proportions, theta)[0]
+def best_proportions(
+    likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER
+) -> LocalMaximum:
+    """Maximise over the proportions alone, by SQUAREM."""
+
+    def cycle(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
+        once = update(likelihood, *state)[0]
         twice = update(likelihood, once, theta)[0]
-        done = relative_size(twice - once, once) <= _SETTLED
-        if done.all():
-            proportions = twice
-            break
-        first, second = once - proportions, twice - 2 * once + proportions
-        squares = [(change**2 / (once + TINY)).sum(axis=0) for change in (first, second)]
-        length = np.sqrt(np.clip(squares[0] / (squares[1] + TINY), 1, 1e3))
-        leap = np.where(done, twice, moved(proportions, 2 * length * first + length**2 * second))
-        proportions = update(likelihood, leap, theta)[0]
-    return LocalMaximum(proportions, theta, np.full(len(theta), iteration), done)
+        done = relative_size(twice - once, once) <= _PROPORTIONS_TOLERANCE
+        if not done.all():
+            linear, quadratic = squarem_terms(state[0], once, twice, 0, _MOST_SQUARED_LENGTH, once + TINY)
+            twice = update(likelihood, np.where(done, twice, moved(state[0], linear + quadratic)), theta)[0]
+        return (twice, theta), done, 1
+
+    return iterate(cycle, likelihood, (proportions, theta), max_iter, together=True)
 
 
 def plain(
-    likelihood: Likelihood,
-    proportions: Array,
-    theta: Array,
-    max_iter: int = MAX_PLAIN_ITER,
-    hold_theta: bool = False,
+    likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_PLAIN_ITER, hold_theta: bool = False
 ) -> LocalMaximum:
-    """The textbook iteration. Its steps are tiny long before it arrives, so Newton's step says when it has."""
-    count = len(theta)
-    peak = LocalMaximum(proportions.copy(), theta.copy(), np.zeros(count, int), np.zeros(count, bool))
-    active, iteration = np.arange(count), 0
-    while len(active) and iteration < max_iter:
-        # Look less often as the run grows long.
-        steps = min(1 + iteration // 1000, max_iter - iteration)
+    """The textbook iteration. Its steps are tiny long before it converges, so Newton's step is the test of that."""
+
+    def run(likelihood: Likelihood, state: State, iteration: int) -> tuple[State, Array, int]:
+        # Test less often as the run grows long.
+        (proportions, theta), steps = state, min(1 + iteration // 1000, max_iter - iteration)
         for _ in range(steps):
             proportions, ahead = update(likelihood, proportions, theta)
             theta = theta if hold_theta else ahead
-        iteration += steps
-        slope = likelihood.slope(proportions, theta)
-        done = relative_size(slope.step, proportions) <= _PLAIN_TOLERANCE
+        profile = likelihood.derivatives(proportions, theta)
+        done = relative_size(profile.step, proportions) <= _PLAIN_TOLERANCE
         if not hold_theta:
-            done &= np.abs(slope.score) <= np.maximum(-_PLAIN_TOLERANCE * theta * slope.curvature, 0)
-        peak.proportions[..., active], peak.theta[active] = proportions, theta
-        peak.n_iter[active], peak.converged[active] = iteration, done
-        if done.any():
-            keep = np.flatnonzero(~done)
-            likelihood, proportions, theta, active = (
-                likelihood.take(keep),
-                proportions[..., keep],
-                theta[keep],
-                active[keep],
-            )
-    return peak
+            done &= np.abs(profile.score) <= np.maximum(-_PLAIN_TOLERANCE * theta * profile.curvature, 0)
+        return (proportions, theta), done, steps
+
+    # Fixed proportions pass through `update` as they are, and the result is written in place.
+    return iterate(run, likelihood, (proportions.copy(), theta.copy()), max_iter)
 
 
-def _secant_slope(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
+def _secant_derivatives(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
     held = likelihood._replace(movable=0 * likelihood.movable)
     offset = _SECANT * (theta + 1 / scale_of(likelihood))
-    here = settle(likelihood, proportions, theta).proportions
-    there = settle(likelihood, here, theta + offset).proportions
-    slope = held.slope(here, theta)
-    curvature = (held.slope(there, theta + offset).score - slope.score) / offset
-    return slope._replace(curvature=curvature, step=here - proportions, dp_dtheta=(there - here) / offset)
+    here = best_proportions(likelihood, proportions, theta).proportions
+    there = best_proportions(likelihood, here, theta + offset).proportions
+    profile = held.derivatives(here, theta)
+    curvature = (held.derivatives(there, theta + offset).score - profile.score) / offset
+    return profile._replace(curvature=curvature, step=here - proportions, dp_dtheta=(there - here) / offset)

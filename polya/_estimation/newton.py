@@ -1,10 +1,11 @@
-"""Safeguarded Newton iteration, from a start to the nearest peak.
+"""Newton's method for one table or many groups, from a start to the nearest local maximum.
 
 theta moves on the scale v = log(1 + theta · s), with s of the order of the largest total. That is linear at the
-multinomial and logarithmic beyond it, and no feature of the profile likelihood is much narrower than 1 in it.
+multinomial and logarithmic beyond it, and no feature of the profile likelihood is much narrower than 1 in it. Steps
+in v stay within a trust radius. The scale and the safeguards are our own: see "The maximum" in docs/mathematics.md.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,16 @@ from polya._numerics.types import TINY, Array
 # Convergence is quadratic: after a step this small, the error is about its square.
 TOLERANCE = 5e-6
 MAX_ITER = 200
-_LONGEST_MOVE = 1.0
+_TRUST_RADIUS = 1.0
+
+# The proportions, theta, and whatever else a solver carries along. Each has the groups on its last axis.
+State = Sequence[Array]
+# From a state and the iterations so far to the next state, which groups have converged, and the iterations it took.
+Update = Callable[[Likelihood, State, int], tuple[State, Array, int]]
 
 
 class LocalMaximum(NamedTuple):
-    proportions: Array  # (K, J, G)
+    proportions: Array  # (K, G)
     theta: Array
     n_iter: Array
     converged: Array
@@ -30,72 +36,88 @@ def scale_of(likelihood: Likelihood) -> float:
     return 2.0 * likelihood.largest
 
 
-def derivatives_in_v(slope: ProfileDerivatives, stretch: Array) -> tuple[Array, Array]:
-    """The score and the curvature on the scale v, where `stretch` = dtheta / dv = theta + 1 / s."""
-    score = slope.score * stretch
-    return score, slope.curvature * stretch * stretch + score
+def derivatives_in_v(profile: ProfileDerivatives, dtheta_dv: Array) -> tuple[Array, Array]:
+    """The score and the curvature on the scale v, where `dtheta_dv` = dtheta / dv = theta + 1 / s."""
+    score = profile.score * dtheta_dv
+    return score, profile.curvature * dtheta_dv * dtheta_dv + score
 
 
 def relative_size(step: Array, proportions: Array) -> Array:
-    return np.maximum.reduce(np.abs(step) / (proportions + TINY), (0, 1))
+    return np.maximum.reduce(np.abs(step) / (proportions + TINY))
 
 
-def is_reliable(slope: ProfileDerivatives, size: Array, score: Array, curvature: Array) -> Array:
-    """Whether the proportions are near enough to their best for the profile's score to be trusted."""
-    return (size < 0.3) & (10.0 * slope.gain <= np.hypot(score, 0.1 * curvature)) | (size < 1e-10)
+def is_reliable(profile: ProfileDerivatives, size: Array, score: Array, curvature: Array) -> Array:
+    """Whether the proportions are near enough to their best for the profile's score to be trusted.
+
+    They must be within 30%, where the quadratic model holds, and the bound on the score's error must be a tenth of
+    the score, or of its change over 0.1 in v. Until then only the proportions move.
+    """
+    return (size < 0.3) & (10.0 * profile.gain <= np.hypot(score, 0.1 * curvature)) | (size < 1e-10)
 
 
 def moved(proportions: Array, step: Array) -> Array:
-    """Take a step, keeping the proportions positive and their sum at 1."""
+    """Take a step, keeping the sum at 1. No proportion falls below a tenth of its value, so all stay positive."""
     ahead = np.maximum(proportions + step, 0.1 * proportions)
     return ahead / np.add.reduce(ahead, initial=TINY)
 
 
-def climb(
+def iterate(
+    update: Update, likelihood: Likelihood, state: State, max_iter: int, together: bool = False
+) -> LocalMaximum:
+    """Repeat `update` until every group has converged. Groups leave the batch as they do, unless `together`."""
+    active, iteration, result = np.arange(len(state[1])), 0, None
+    while True:
+        state, done, steps = update(likelihood, state, iteration)
+        iteration, finished = iteration + steps, np.count_nonzero(done)
+        last = finished == len(done) or iteration >= max_iter
+        if last or (finished and not together):
+            if result is None:
+                result = LocalMaximum(state[0], state[1], np.full(len(done), iteration), done)
+            else:
+                result.proportions[:, active], result.theta[active] = state[:2]
+                result.n_iter[active], result.converged[active] = iteration, done
+            if last:
+                return result
+            keep = (~done).nonzero()[0]
+            likelihood, active, state = likelihood.take(keep), active[keep], [part.take(keep, -1) for part in state]
+
+
+def maximise(
     likelihood: Likelihood,
     proportions: Array,
     theta: Array,
     max_iter: int = MAX_ITER,
-    slope_at: Callable[[Likelihood, Array, Array], ProfileDerivatives] = Likelihood.slope,
+    derivatives: Callable[[Likelihood, Array, Array], ProfileDerivatives] = Likelihood.derivatives,
 ) -> LocalMaximum:
-    """Maximise over theta and the proportions. Problems leave the batch as they converge."""
-    count, scale = len(theta), scale_of(likelihood)
-    peak = LocalMaximum(np.empty(proportions.shape), np.empty(count), np.empty(count, int), np.empty(count, bool))
-    active, v, move = np.arange(count), np.log1p(theta * scale), np.zeros(count)
-    # The longest move allowed is 1 / caution. Halving it at each turn makes a bisection of the worst case.
-    caution = move + 1 / _LONGEST_MOVE
-    for iteration in range(1, max_iter + 1):
-        slope = slope_at(likelihood, proportions, theta)
-        stretch = theta + 1 / scale
-        score, curvature = derivatives_in_v(slope, stretch)
-        size = relative_size(slope.step, proportions)
-        score *= is_reliable(slope, size, score, curvature)
-        caution = np.ldexp(caution, score * move < 0.0)
-        move = np.maximum(score / np.maximum(-curvature, np.abs(score) * caution + TINY), -v)
+    """Maximise over theta and the proportions."""
+    scale = scale_of(likelihood)
 
-        change = move * stretch
+    def update(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
+        proportions, theta, v, move, inverse_radius = state
+        profile, dtheta_dv = derivatives(likelihood, proportions, theta), theta + 1 / scale
+        score, curvature = derivatives_in_v(profile, dtheta_dv)
+        size = relative_size(profile.step, proportions)
+        score *= is_reliable(profile, size, score, curvature)
+        # Halving the trust radius whenever the direction reverses makes a bisection of the worst case.
+        inverse_radius = np.ldexp(inverse_radius, score * move < 0.0)
+        move = np.maximum(score / np.maximum(-curvature, np.abs(score) * inverse_radius + TINY), -v)
+        change, v = move * dtheta_dv, v + move
         done = (size <= TOLERANCE) & (np.abs(change) <= TOLERANCE * theta)
-        v = v + move
-        theta, proportions = np.expm1(v) / scale, moved(proportions, slope.step + slope.dp_dtheta * change)
-        if (finished := np.count_nonzero(done)) or iteration == max_iter:
-            peak.proportions[..., active], peak.theta[active] = proportions, theta
-            peak.n_iter[active], peak.converged[active] = iteration, done
-            if finished == len(done):
-                break
-            keep = (~done).nonzero()[0]
-            likelihood, proportions = likelihood.take(keep), proportions.take(keep, 2)
-            active, caution, move, v, theta = active[keep], caution[keep], move[keep], v[keep], theta[keep]
-    return peak
+        proportions = moved(proportions, profile.step + profile.dp_dtheta * change)
+        return (proportions, np.expm1(v) / scale, v, move, inverse_radius), done, 1
+
+    move = np.zeros(len(theta))
+    state = proportions, theta, np.log1p(theta * scale), move, move + 1 / _TRUST_RADIUS
+    return iterate(update, likelihood, state, max_iter)
 
 
 def best_proportions(
     likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER
 ) -> LocalMaximum:
     """Maximise over the proportions alone, in which the log-likelihood is concave."""
-    for iteration in range(1, max_iter + 1):  # noqa: B007
-        step = likelihood.step(proportions, theta)
-        done = relative_size(step, proportions) <= TOLERANCE
-        proportions = moved(proportions, step)
-        if done.all():
-            break
-    return LocalMaximum(proportions, theta, np.full(len(theta), iteration), done)
+
+    def update(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
+        step = likelihood.step(*state)
+        return (moved(state[0], step), theta), relative_size(step, state[0]) <= TOLERANCE, 1
+
+    return iterate(update, likelihood, (proportions, theta), max_iter, together=True)

@@ -1,12 +1,14 @@
 """The term that puts Cox and Reid's adjustment on a scale of the proportions orthogonal to theta.
 
-As theta grows, the proportions that best mimic a given law drift along (p − s / Σs) / theta, where s is the
+As theta grows, the proportions that best mimic a given law move along (p − s / Σs) / theta, where s is the
 reciprocal of each one's expected information. An orthogonal scale moves with that flow, and the log of its
 Jacobian grows at the flow's divergence.
 
 Only the shape of s in alpha matters, so a count's law is taken as negative binomial. Alpha times its information is
 then the mean of T(exp(−Z / alpha)) over an exponential Z, where T(t) = log((1 + r) / (1 + r·t)) / (1 − t) and
 r = (n − 1)·theta. That is exact for huge totals, and to second order in theta for any.
+
+This construction is our own: see "The adjusted profile" in docs/mathematics.md.
 """
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
 
+# The information is smooth in log alpha, and is interpolated from a grid of this spacing.
 _ALPHA_SPACING = 0.2
 
 
@@ -41,6 +44,7 @@ def divergence(proportions: Array, theta: float, totals: Array, rows: Array) -> 
 
 def _shape(alpha: Array, theta: float, totals: Array, rows: Array) -> tuple[Array, Array]:
     """Alpha times its information, up to a factor, and the derivative of its log in log alpha."""
+    # The trapezoid rule in log Z, over all but about 1e-5 of the exponential law.
     z = np.exp(np.arange(-12, 3.1, 0.6))
     weight = z * np.exp(-z) / (z * np.exp(-z)).sum()
     exponent = (-z / alpha[:, None])[..., None]

@@ -1,4 +1,7 @@
-"""Find every peak of the profile likelihood of theta, roughly. There can be several."""
+"""Starting values near every local maximum of the profile likelihood of theta. There can be several.
+
+The score is taken on a grid in the v of `newton`. The method is our own: see "The maximum" in docs/mathematics.md.
+"""
 
 import math
 from functools import cache
@@ -10,18 +13,19 @@ from polya._estimation.likelihood import Likelihood
 from polya._estimation.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
 from polya._numerics.types import Array
 
-# Beyond this theta the score changes sign at most once, so a climb from there finds the peak.
+# Beyond this theta the score changes sign at most once, so Newton's method finds the maximum from there.
 _LAST_THETA = 1.0
+# In v, where no feature of the profile is much narrower than 1.
 _SPACING = 1.0
 _SUBDIVISIONS = 8
-# Small problems take many grid points at once. Large ones take them in turn, each started from the last.
+# Small groups take many grid points at once. Large ones take them in turn, each started from the last.
 _BATCH_VALUES = 2**16
 
 
-class Starts(NamedTuple):
-    """A point near each peak inside the range, and which problems have a peak at theta = 0."""
+class StartingValues(NamedTuple):
+    """A point near each peak inside the range, and which groups have a peak at theta = 0."""
 
-    problem: Array
+    group: Array
     proportions: Array
     theta: Array
     at_zero: Array  # (G,)
@@ -34,9 +38,9 @@ class _Profile(NamedTuple):
     dp_dtheta: Array
 
 
-def find_starts(likelihood: Likelihood, pooled: Array) -> Starts:
+def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
     """`pooled` holds the best proportions at theta = 0."""
-    scale, problems = scale_of(likelihood), pooled.shape[2]
+    scale, groups = scale_of(likelihood), pooled.shape[1]
     top = math.log1p(_LAST_THETA * scale)
     points = math.ceil(top / _SPACING) + 1
     at_once = 2 * points * sum(band.weights.size for band in likelihood.bands) <= _BATCH_VALUES
@@ -47,25 +51,25 @@ def find_starts(likelihood: Likelihood, pooled: Array) -> Starts:
     profile = _at_once(likelihood, pooled, theta) if at_once else _in_turn(likelihood, pooled, theta, spacing)
 
     # A cubic through the scores and their slopes also shows peaks that lie between grid points.
-    known = np.array([profile.score, profile.curvature * spacing]).reshape(2, points, problems)
-    _tame_first_slope(known)
-    score = _interpolation(points).dot(known.reshape(-1, problems))
+    known = np.array([profile.score, profile.curvature * spacing]).reshape(2, points, groups)
+    _limit_first_slope(known)
+    score = _interpolation(points).dot(known.reshape(-1, groups))
     rising = score > 0.0
-    problem, place = (rising[:-1] > rising[1:]).T.nonzero()
-    before = score[place, problem]
-    position = np.minimum((place + before / (before - score[place + 1, problem])) / _SUBDIVISIONS, points - 1)
+    group, place = (rising[:-1] > rising[1:]).T.nonzero()
+    before = score[place, group]
+    position = np.minimum((place + before / (before - score[place + 1, group])) / _SUBDIVISIONS, points - 1)
     nearest = np.rint(position)
-    index = nearest.astype(np.intp) * problems + problem
-    dp_dtheta = profile.dp_dtheta.take(index, 2) * ((position - nearest) * spacing)
-    proportions = moved(profile.proportions.take(index, 2), dp_dtheta)
-    return Starts(problem, proportions, np.expm1(position * spacing) / scale, ~rising[0])
+    index = nearest.astype(np.intp) * groups + group
+    dp_dtheta = profile.dp_dtheta.take(index, 1) * ((position - nearest) * spacing)
+    proportions = moved(profile.proportions.take(index, 1), dp_dtheta)
+    return StartingValues(group, proportions, np.expm1(position * spacing) / scale, ~rising[0])
 
 
 def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
     """Here and in `_in_turn` the last axis is points · G."""
-    problems = pooled.shape[2]
-    copies, theta = np.arange(len(theta) * problems) % problems, theta.repeat(problems)
-    batch, start = likelihood.take(copies), pooled.take(copies, 2)
+    groups = pooled.shape[1]
+    copies, theta = np.arange(len(theta) * groups) % groups, theta.repeat(groups)
+    batch, start = likelihood.take(copies), pooled.take(copies, 1)
     return _profile(batch, moved(start, batch.step(start, theta)), theta)
 
 
@@ -73,12 +77,16 @@ def _in_turn(likelihood: Likelihood, pooled: Array, theta: Array, spacing: float
     pieces: list[_Profile] = []
     for value in theta:
         start = moved(pieces[-1].proportions, pieces[-1].dp_dtheta * spacing) if pieces else pooled
-        pieces.append(_profile(likelihood, start, np.full(pooled.shape[2], value)))
+        pieces.append(_profile(likelihood, start, np.full(pooled.shape[1], value)))
     return _Profile(*(np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True)))
 
 
-def _tame_first_slope(known: Array) -> None:
-    """A rare category seen twice in a row makes the score plunge from theta = 0, and a cubic would overshoot."""
+def _limit_first_slope(known: Array) -> None:
+    """A rare category seen twice in a row makes the score plunge from theta = 0, and a cubic would overshoot.
+
+    Where the first slope is 20 times the size of the next score and slope, it is cut to 3 times the first score,
+    the steepest at which a cubic falling to 0 is still monotone.
+    """
     plunging = known[1, 0] < -20.0 * np.hypot(known[0, 1], known[1, 1])
     if np.count_nonzero(plunging):
         known[1, 0, plunging] = np.maximum(known[1, 0], -3 * np.abs(known[0, 0]))[plunging]
@@ -86,13 +94,13 @@ def _tame_first_slope(known: Array) -> None:
 
 def _profile(likelihood: Likelihood, proportions: Array, theta: Array, tries: int = MAX_ITER) -> _Profile:
     """The profile's derivatives in v, improving the proportions only where they are too far off to tell."""
-    slope = likelihood.slope(proportions, theta)
-    stretch = theta + 1 / scale_of(likelihood)
-    score, curvature = derivatives_in_v(slope, stretch)
-    again = (~is_reliable(slope, relative_size(slope.step, proportions), score, curvature)).nonzero()[0]
-    profile = _Profile(score, curvature, moved(proportions, slope.step), slope.dp_dtheta * stretch)
+    derivatives = likelihood.derivatives(proportions, theta)
+    dtheta_dv = theta + 1 / scale_of(likelihood)
+    score, curvature = derivatives_in_v(derivatives, dtheta_dv)
+    again = (~is_reliable(derivatives, relative_size(derivatives.step, proportions), score, curvature)).nonzero()[0]
+    profile = _Profile(score, curvature, moved(proportions, derivatives.step), derivatives.dp_dtheta * dtheta_dv)
     if len(again) and tries:
-        better = _profile(likelihood.take(again), profile.proportions.take(again, axis=2), theta[again], tries - 1)
+        better = _profile(likelihood.take(again), profile.proportions.take(again, axis=1), theta[again], tries - 1)
         for whole, part in zip(profile, better, strict=True):
             whole[..., again] = part
     return profile

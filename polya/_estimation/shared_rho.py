@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.cox_reid import Profile, tell_of_theta
-from polya._estimation.estimators import shares
+from polya._estimation.cox_reid import Profile, has_profile
+from polya._estimation.estimators import pooled_proportions
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies, pool
 
+# A difference below this fraction of its terms is rounding error.
 _ROUNDING = 1e-15
 # A rare category's term has a variance in proportion to p (p + 1.5 rho), where normal theory has p².
 _KURTOSIS = 1.5
@@ -26,7 +27,7 @@ _MODEL_GROUPS = 10
 
 def shared_theta(tallies: Tallies, fixed: Array | None) -> tuple[float, float]:
     """The estimate and its standard error. Unless the proportions are fixed, the tallies must hold `squares`."""
-    useful = tell_of_theta(tallies, fixed)
+    useful = has_profile(tallies, fixed)
     if not useful.any():
         return np.nan, np.nan
     if fixed is not None:
@@ -61,7 +62,7 @@ class _Anova(NamedTuple):
         # Only weights below 1 can fail the second condition: they leave too little of a row to compare with the rest.
         groups = np.flatnonzero(useful & (traces[1] > traces[0]))
         traces, sums, squares = traces[:, groups], tallies.sums[groups], tallies.squares[groups]
-        counts, proportions = sums[:, :-1], shares(sums)
+        counts, proportions = sums[:, :-1], pooled_proportions(sums)
         df_within = sums[:, -1] - tallies.occurrences[groups, -1]
         within = np.maximum(counts - squares, 0) * ((tallies.excess[groups] > 0) / df_within)[:, None]
         surplus = squares - counts * proportions - traces[0, :, None] * within

@@ -1,4 +1,8 @@
-"""Standard errors and confidence intervals of a fit."""
+"""Standard errors and confidence intervals of a fit.
+
+rho's interval inverts the adjusted profile likelihood of Cox and Reid (1987). The others are Wald intervals, on the
+scales of log alpha and logit p.
+"""
 
 import math
 import numbers
@@ -6,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import Estimator
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.fisher_matrix import observed
+from polya._information.fisher_observed import observed
 from polya._information.robust import Uncertainty
+from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
 
@@ -36,34 +41,32 @@ def tail_probability(confidence_level: float) -> float:
 
 
 def normal_quantile(confidence_level: float) -> float:
-    return float(-ndtri(tail_probability(confidence_level)))
+    tail_probability(confidence_level)  # checks the level
+    return float(t_quantile(np.inf, confidence_level))
 
 
-def standard_errors(tallies: Tallies, proportions: Array, theta: Array, options: Estimator) -> StandardErrors:
+def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimator: Estimator) -> StandardErrors:
     """From the observed information. The method of moments gets none: those of the MLE would flatter it."""
-    alpha, shares = np.full((2, *proportions.shape), np.nan)
+    alpha, of_p = np.full((2, *proportions.shape), np.nan)
     of_theta = np.full(len(theta), np.nan)
-    free = options.proportions is None
-    if options.method != "moments":
+    free = estimator.proportions is None
+    if estimator.method != "moments":
         finite = np.flatnonzero(theta < np.inf)
         inside = theta[finite] > 0
         information = observed(tallies.take(finite), proportions[finite], theta[finite])
-        covariance = information.inverse(free, inside & (options.theta is None))
-        shares[finite] = covariance.of_proportions()
-        alpha[finite[inside]], of_theta[finite[inside]] = (
-            covariance.of_alpha()[inside],
-            covariance.of_theta[inside],
-        )
+        covariance = information.inverse(free, inside & (estimator.theta is None))
+        of_p[finite] = covariance.of_proportions()
+        alpha[finite[inside]], of_theta[finite[inside]] = (covariance.of_alpha()[inside], covariance.of_theta[inside])
         # At rho = 1, as with totals of 1, each row is a single draw.
         single = np.flatnonzero(~(theta < np.inf) & (tallies.occurrences[:, -1] > 0))
-        shares[single] = free * proportions[single] * (1 - proportions[single]) / tallies.occurrences[single, -1:]
+        of_p[single] = free * proportions[single] * (1 - proportions[single]) / tallies.occurrences[single, -1:]
         if free:
             edge = (proportions == 0) | (np.count_nonzero(proportions, axis=1) == 1)[:, None]
-            alpha[edge] = shares[edge] = np.nan
-    if options.shared_error is not None:
-        of_theta[(theta > 0) & (theta < np.inf)] = options.shared_error**2
+            alpha[edge] = of_p[edge] = np.nan
+    if estimator.shared_error is not None:
+        of_theta[(theta > 0) & (theta < np.inf)] = estimator.shared_error**2
     error = np.sqrt(of_theta)
-    return StandardErrors(np.sqrt(alpha), np.sqrt(shares), error / theta**2, error / (1 + theta) ** 2)
+    return StandardErrors(np.sqrt(alpha), np.sqrt(of_p), error / theta**2, error / (1 + theta) ** 2)
 
 
 def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
@@ -77,29 +80,28 @@ def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardE
     fitted = uncertainty.fitted
     if not _has_intervals(fitted):
         return errors
-    robust, stretch = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
+    robust, inflation = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
     alpha, proportions = (
         np.where(np.isnan(plain), np.nan, np.sqrt(variance))
         for plain, variance in ((errors.alpha, robust.alpha), (errors.proportions, robust.proportions))
     )
-    return StandardErrors(alpha, proportions, errors.concentration * stretch, errors.rho * stretch)
+    return StandardErrors(alpha, proportions, errors.concentration * inflation, errors.rho * inflation)
 
 
 def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
-    """The fall of the adjusted profile that ends rho's interval."""
-    if not _has_intervals(uncertainty.fitted):
-        return normal_quantile(confidence_level) ** 2 / 2
-    return uncertainty.drop(tail_probability(confidence_level))
+    """How far the adjusted profile may fall below its peak within rho's interval."""
+    drop = normal_quantile(confidence_level) ** 2 / 2
+    return drop * uncertainty.theta_ratio if _has_intervals(uncertainty.fitted) else drop
 
 
 def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     fitted = uncertainty.fitted
-    z, options = normal_quantile(confidence_level), fitted.options
-    if options.shared_error is not None and 0 < fitted.theta < np.inf:
-        factor = math.exp(min(z * options.shared_error / fitted.theta, 700))
+    z, estimator = normal_quantile(confidence_level), fitted.options
+    if estimator.shared_error is not None and 0 < fitted.theta < np.inf:
+        factor = math.exp(min(z * estimator.shared_error / fitted.theta, 700))
         return fitted.theta / factor, fitted.theta * factor
-    if options.theta is not None:
-        return (fitted.theta, fitted.theta) if options.shared_error is None else (np.nan, np.nan)
+    if estimator.theta is not None:
+        return (fitted.theta, fitted.theta) if estimator.shared_error is None else (np.nan, np.nan)
     if (profile := uncertainty.profile) is None:
         return 0.0, np.inf
     low, high = profile.interval(profile_drop(uncertainty, confidence_level))
@@ -116,13 +118,14 @@ def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[flo
 
 
 def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> pd.DataFrame:
-    fitted, tail = uncertainty.fitted, tail_probability(confidence_level)
-    width = len(fitted.proportions)
+    tail_probability(confidence_level)  # checks the level, also for a fit with no intervals
+    fitted, width = uncertainty.fitted, len(uncertainty.fitted.proportions)
     ends = np.full((2, 2 * width + 2), np.nan)
     if _has_intervals(fitted):
         thetas = np.array(theta_interval(uncertainty, confidence_level))
         with np.errstate(all="ignore"):
-            ends = np.column_stack([*_category_ends(uncertainty, errors, tail), 1 / thetas[::-1], rho_of(thetas)])
+            by_category = _category_ends(uncertainty, errors, confidence_level)
+            ends = np.column_stack([*by_category, 1 / thetas[::-1], rho_of(thetas)])
     columns = (
         ["alpha"] * width + ["proportion"] * width + ["concentration", "rho"],
         pd.Series([*fitted.categories, *fitted.categories, None, None], dtype=object),
@@ -138,13 +141,13 @@ def _has_intervals(fitted: TableEstimate) -> bool:
     return fitted.options.method != "moments" and fitted.status != "empty"
 
 
-def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, tail: float) -> tuple[Array, Array]:
+def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:
     """(2, K) each, on the scales of log alpha and logit p, so that they stay inside their ranges."""
     fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
     alpha, p = fitted.alpha, fitted.proportions
     of_alpha, of_p = (
         np.where(np.isnan(plain), np.nan, margin)
-        for plain, margin in zip(errors[:2], uncertainty.margins(tail), strict=True)
+        for plain, margin in zip(errors[:2], uncertainty.margins(confidence_level), strict=True)
     )
     alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
     p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))

@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.fisher_matrix import Covariance, observed
+from polya._information.fisher_matrix import Covariance
+from polya._information.fisher_observed import observed
 from polya._information.sandwich import Leverage, Sandwich
+from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
 
@@ -45,7 +46,7 @@ class _CachedProfile(Profile):
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Of a likelihood fit that has counts. Everything is found on first use."""
+    """The variances of a likelihood fit that has counts. Each is computed on first use."""
 
     fitted: TableEstimate
 
@@ -55,10 +56,10 @@ class Uncertainty:
     @cached_property
     def profile(self) -> Profile | None:
         """The adjusted profile of theta. None where rho was not estimated here, or the data say nothing about it."""
-        tallies, options = self.fitted.tallies, self.fitted.options
-        if options.theta is not None or not has_profile(tallies, options.proportions)[0]:
+        tallies, estimator = self.fitted.tallies, self.fitted.options
+        if estimator.theta is not None or not has_profile(tallies, estimator.proportions)[0]:
             return None
-        return _CachedProfile(tallies, options.proportions)
+        return _CachedProfile(tallies, estimator.proportions)
 
     @cached_property
     def adjusted_theta(self) -> float:
@@ -72,10 +73,10 @@ class Uncertainty:
     @cached_property
     def covariance(self) -> Covariance:
         """From the observed information. At a boundary theta is held there."""
-        fitted, options = self.fitted, self.fitted.options
-        free, p = options.proportions is None, fitted.proportions[None]
+        fitted, estimator = self.fitted, self.fitted.options
+        free, p = estimator.proportions is None, fitted.proportions[None]
         if fitted.theta < np.inf:
-            return observed(fitted.tallies, *fitted.point).inverse(free, fitted.theta > 0 and options.theta is None)
+            return observed(fitted.tallies, *fitted.point).inverse(free, fitted.theta > 0 and estimator.theta is None)
         # At rho = 1, as with totals of 1, each row is a single draw.
         return Covariance(p, np.array([np.inf]), free * p / fitted.nobs, np.zeros(p.shape), np.zeros(1))
 
@@ -96,7 +97,7 @@ class Uncertainty:
             return Variances(np.zeros(width), np.zeros(width), 0.0)
         if not self._interior:
             return Variances(np.zeros(width), self._sandwich.variances(np.zeros((1, width)))[0][0], 0.0)
-        slopes = np.concatenate([self.covariance.lever(), self.covariance.dp_dtheta])
+        slopes = np.concatenate([self.covariance.alpha_slope(), self.covariance.dp_dtheta])
         (alpha, proportions), of_theta = self._sandwich.variances(slopes)
         return Variances(alpha / theta**2, proportions, of_theta)
 
@@ -113,17 +114,13 @@ class Uncertainty:
         of_theta = float(self.covariance.of_theta[0])
         return max(self.sandwich.theta / of_theta, 1.0) if of_theta > 0 else 1.0
 
-    def margins(self, tail: float) -> tuple[Array, Array]:
+    def margins(self, confidence_level: float) -> tuple[Array, Array]:
         """Half the width of each alpha's and each proportion's interval, before the change of scale."""
-        model, sandwich = self._quantiles(tail)
+        model, sandwich = self._quantiles(confidence_level)
         return (
             np.maximum(model * np.sqrt(self.model.alpha), sandwich * np.sqrt(self.sandwich.alpha)),
             np.maximum(model * np.sqrt(self.model.proportions), sandwich * np.sqrt(self.sandwich.proportions)),
         )
-
-    def drop(self, tail: float) -> float:
-        """How far the adjusted profile may fall below its peak within the interval."""
-        return float(ndtri(tail) ** 2 / 2 * self.theta_ratio)
 
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
@@ -135,7 +132,7 @@ class Uncertainty:
             return model
         matrix = model
         if self._sandwich is not None:
-            matrix = self._sandwich.matrix((covariance.lever() if in_alpha else covariance.dp_dtheta)[0])
+            matrix = self._sandwich.matrix((covariance.alpha_slope() if in_alpha else covariance.dp_dtheta)[0])
             kept = np.delete(np.arange(len(matrix)), -1 if in_alpha else -2)
             matrix = matrix[np.ix_(kept, kept)]
             # Rows that agree exactly leave only rounding errors, which have no correlations to give.
@@ -163,17 +160,13 @@ class Uncertainty:
     def _adjusted_rho(self) -> float:
         return float(rho_of(np.array(self.adjusted_theta)))
 
-    def _quantiles(self, tail: float) -> tuple[float, float]:
-        """For the model's standard error, and for the sandwich's."""
-        fitted, normal = self.fitted, float(-ndtri(tail))
-        freedom = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
+    def _quantiles(self, confidence_level: float) -> tuple[float, float]:
+        """Critical values for the model's standard error, and for the sandwich's."""
+        fitted, normal = self.fitted, float(t_quantile(np.inf, confidence_level))
+        df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
         if self._sandwich is not None:
-            return normal, _student(tail, freedom)
+            return normal, float(t_quantile(df, confidence_level))
         if fitted.options.theta is not None:
             return normal, 0.0
         # With no sandwich to allow for the noise in rho, the model's interval must. Every category tells of rho.
-        return _student(tail, freedom * (int(np.count_nonzero(fitted.proportions)) - 1)), 0.0
-
-
-def _student(tail: float, freedom: float) -> float:
-    return float(-stdtrit(min(max(freedom, 1), 1e10), tail))
+        return float(t_quantile(max(df * (int(np.count_nonzero(fitted.proportions)) - 1), 1), confidence_level)), 0.0

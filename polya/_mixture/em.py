@@ -1,27 +1,36 @@
-"""EM for mixtures, with S starts of C components each as one batch of groups."""
+"""The EM algorithm for mixtures, with S starts of C components each as one batch of groups.
+
+The model is that of Holmes, Harris and Quince (2012), "Dirichlet multinomial mixtures: generative models for microbial
+metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood. A row's *responsibilities* are the posterior
+probabilities of its components. Most M-steps only raise the likelihood (generalised EM), and SQUAREM speeds them up.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from polya._estimation import minka, newton
-from polya._estimation.estimators import Estimator, estimate, shares
-from polya._estimation.likelihood import Likelihood, by_group, by_set
+from polya._estimation.estimators import Estimator, estimate, pooled_proportions
+from polya._estimation.likelihood import Likelihood, categories_first
 from polya._mixture.patterns import Patterns
+from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 
 MAX_CYCLES = 2000
-# With a share of exactly 0 a component could lose a category, and then never take a row that has it.
-_LEAST_SHARE = 1e-25
-# In the end, a share of a row below this is none.
-_NEGLIGIBLE_SHARE = 1e-12
+# With a responsibility of exactly 0 a component could lose a category, and then never take a row that has it.
+LEAST_RESPONSIBILITY = 1e-25
+# In the last M-step, a responsibility below this counts as 0, so that a component can reach a boundary.
+_NEGLIGIBLE = 1e-12
+# This stands in for rho = 1 where theta must be finite.
+_LARGEST_THETA = 1e12
+_MOST_SQUARED_LENGTH = 1e6
 
 
 class State(NamedTuple):
     weights: Array  # (S, C)
     proportions: Array  # (S, C, K)
     theta: Array  # (S, C)
-    shares: Array  # (S, rows, C): of each row in each component, under these parameters
+    responsibilities: Array  # (S, rows, C): of each row in each component, under these parameters
     loglik: Array  # (S,)
 
     def take(self, starts: Array) -> "State":
@@ -32,8 +41,8 @@ class State(NamedTuple):
             whole[starts] = part
 
 
-def expect(patterns: Patterns, weights: Array, proportions: Array, theta: Array) -> State:
-    """The E-step."""
+def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array) -> State:
+    """The responsibilities and the log-likelihood under these parameters."""
     densities = patterns.log_densities(np.nan_to_num(proportions).reshape(theta.size, -1), theta.ravel())
     with np.errstate(divide="ignore"):
         # With the rows last, sums over a few components are quick.
@@ -45,28 +54,34 @@ def expect(patterns: Patterns, weights: Array, proportions: Array, theta: Array)
     return State(weights, proportions, theta, (joint / total).transpose(0, 2, 1), loglik)
 
 
-def step(patterns: Patterns, row_shares: Array, state: State | None = None, floor: float = _LEAST_SHARE) -> State:
+def step(
+    patterns: Patterns, responsibilities: Array, state: State | None = None, floor: float = LEAST_RESPONSIBILITY
+) -> State:
     """An M-step and an E-step. From a `state` it is one update of Minka's and one of Newton's; else the maximum."""
-    starts, rows, count = row_shares.shape
-    row_shares = np.maximum(row_shares, floor) if floor else row_shares * (row_shares > _NEGLIGIBLE_SHARE)
-    tallies = patterns.tallies(row_shares.transpose(1, 0, 2).reshape(rows, -1))
+    starts, rows, count = responsibilities.shape
+    responsibilities = (
+        np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
+    )
+    tallies = patterns.tallies(responsibilities.transpose(1, 0, 2).reshape(rows, -1))
     if state is None:
         proportions, theta = estimate(tallies, Estimator())[:2]
     else:
-        likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), 1e12)
-        near = np.maximum(np.nan_to_num(state.proportions).reshape(len(theta), -1), 1e-6 * shares(tallies.sums))
-        near = minka.update(likelihood, by_set(near), theta)[0]
-        near, theta = newton.climb(likelihood, near, theta, max_iter=1)[:2]
-        proportions = by_group(near)
+        likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), _LARGEST_THETA)
+        near = np.maximum(
+            np.nan_to_num(state.proportions).reshape(len(theta), -1), 1e-6 * pooled_proportions(tallies.sums)
+        )
+        near = minka.update(likelihood, categories_first(near), theta)[0]
+        near, theta = newton.maximise(likelihood, near, theta, max_iter=1)[:2]
+        proportions = near.T
     weights = tallies.occurrences[:, -1].reshape(starts, count)
     weights = weights / weights.sum(axis=1, keepdims=True)
-    return expect(patterns, weights, proportions.reshape(starts, count, -1), theta.reshape(starts, count))
+    return e_step(patterns, weights, proportions.reshape(starts, count, -1), theta.reshape(starts, count))
 
 
-def ascend(patterns: Patterns, state: State, tolerance: float, cycles: int = MAX_CYCLES) -> tuple[State, Array]:
+def run(patterns: Patterns, state: State, tolerance: float, cycles: int = MAX_CYCLES) -> tuple[State, Array]:
     """Run each start until a cycle gains less than `tolerance` a row. Gives the cycles that each took, too."""
     state, active = state.take(np.arange(len(state.loglik))), np.arange(len(state.loglik))
-    taken, tolerance = np.zeros(len(active), int), tolerance * patterns.weights.sum() + _noise(patterns)
+    taken, tolerance = np.zeros(len(active), int), tolerance * patterns.weights.sum() + _rounding_error(patterns)
     for _ in range(cycles):
         before = state.take(active)
         after = _cycle(patterns, before)
@@ -79,34 +94,32 @@ def ascend(patterns: Patterns, state: State, tolerance: float, cycles: int = MAX
 
 def finish(patterns: Patterns, state: State) -> State:
     """A last M-step to the global maximum of each component, which also finds those that lie at a boundary."""
-    return step(patterns, state.shares, floor=0)
+    return step(patterns, state.responsibilities, floor=0)
 
 
 def _cycle(patterns: Patterns, state: State) -> State:
-    """Two steps and a leap along them (SQUAREM), which is kept only where it ends higher."""
+    """Two steps and a SQUAREM extrapolation, which is kept only where it raises the likelihood further."""
     once = _safe_step(patterns, state)
     twice = _safe_step(patterns, once)
-    points = [_coordinates(patterns, point) for point in (state, once, twice)]
-    first, second = points[1] - points[0], points[2] - 2 * points[1] + points[0]
-    length = np.sqrt(np.clip((first**2).sum(axis=(1, 2)) / ((second**2).sum(axis=(1, 2)) + TINY), 1, 1e6))[
-        :, None, None
-    ]
-    leap = np.clip(points[0] + 2 * length * first + length**2 * second, 0.3 * points[2], 3 * points[2] + 0.1)
+    points = [_coordinates(patterns, each) for each in (state, once, twice)]
+    linear, quadratic = squarem_terms(points[0], points[1], points[2], (1, 2), _MOST_SQUARED_LENGTH)
+    # No coordinate changes by much more than a factor of 3, so all stay positive.
+    point = np.clip(points[0] + linear + quadratic, 0.3 * points[2], 3 * points[2] + 0.1)
     weights, proportions = (
-        part**2 / ((part**2).sum(axis=-1, keepdims=True) + TINY) for part in (leap[..., 0], leap[..., 2:])
+        part**2 / ((part**2).sum(axis=-1, keepdims=True) + TINY) for part in (point[..., 0], point[..., 2:])
     )
-    landed = expect(patterns, weights, proportions, np.expm1(np.minimum(leap[..., 1] * 10, 60)) / patterns.value.max())
-    landed = step(patterns, landed.shares, landed)
-    higher = np.flatnonzero(landed.loglik > twice.loglik)
-    twice.put(higher, landed.take(higher))
+    ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(point[..., 1] * 10, 60)) / patterns.value.max())
+    ahead = step(patterns, ahead.responsibilities, ahead)
+    higher = np.flatnonzero(ahead.loglik > twice.loglik)
+    twice.put(higher, ahead.take(higher))
     return twice
 
 
 def _safe_step(patterns: Patterns, state: State) -> State:
     """Newton's update can overshoot. The full M-step cannot, and if rounding makes it seem to, nothing moves."""
-    after = step(patterns, state.shares, state)
-    if len(lower := np.flatnonzero(~(after.loglik >= state.loglik - _noise(patterns)))):
-        after.put(lower, step(patterns, state.shares[lower]))
+    after = step(patterns, state.responsibilities, state)
+    if len(lower := np.flatnonzero(~(after.loglik >= state.loglik - _rounding_error(patterns)))):
+        after.put(lower, step(patterns, state.responsibilities[lower]))
     lower = np.flatnonzero(~(after.loglik >= state.loglik))
     after.put(lower, state.take(lower))
     return after
@@ -114,9 +127,10 @@ def _safe_step(patterns: Patterns, state: State) -> State:
 
 def _coordinates(patterns: Patterns, state: State) -> Array:
     """(S, C, K + 2), on scales where a move of the same length matters about as much in each."""
-    spread = np.log1p(np.minimum(np.nan_to_num(state.theta), 1e12) * patterns.value.max()) / 10
+    spread = np.log1p(np.minimum(np.nan_to_num(state.theta), _LARGEST_THETA) * patterns.value.max()) / 10
     return np.dstack([np.sqrt(state.weights), spread, np.sqrt(np.nan_to_num(state.proportions))])
 
 
-def _noise(patterns: Patterns) -> float:
+def _rounding_error(patterns: Patterns) -> float:
+    """The rounding error of the log-likelihood: about a hundred units in the last place for each draw."""
     return 2e-14 * float(patterns.weights @ patterns.block.totals)

@@ -56,10 +56,10 @@ class Patterns:
         terms[self.cell.searchsorted(self.block.n_categories) :] *= -1
         return self.incidence @ terms
 
-    def tallies(self, shares: Array) -> Tallies:
-        """One group for each of C components, from each row's (rows, C) shares in them."""
-        weights, width = shares * self.weights[:, None], self.block.n_categories + 1
-        count, weight = shares.shape[1], (self.incidence.T @ weights).T.ravel()
+    def tallies(self, responsibilities: Array) -> Tallies:
+        """One group for each of C components, from the (rows, C) responsibilities."""
+        weights, width = responsibilities * self.weights[:, None], self.block.n_categories + 1
+        count, weight = responsibilities.shape[1], (self.incidence.T @ weights).T.ravel()
         cell, value = (self.cell + width * np.arange(count)[:, None]).ravel(), np.tile(self.value, count)
         if not weight.all():
             cell, value, weight = cell[weight > 0], value[weight > 0], weight[weight > 0]

@@ -1,4 +1,7 @@
-"""Arithmetic to about 25 digits on pairs of floats, for sums whose terms cancel."""
+"""Arithmetic to about 25 digits on pairs of floats, for sums whose terms cancel.
+
+Dekker (1971), "A floating-point technique for extending the available precision", Numerische Mathematik 18, 224–242.
+"""
 
 from dataclasses import dataclass
 from functools import cache

@@ -6,6 +6,7 @@ import numpy as np
 
 from polya._numerics.types import Array
 
+# A column with less than this fraction of its length outside the earlier columns is a combination of them.
 _COLLINEAR = 1e-11
 _CELLS_AT_ONCE = 2**16
 
@@ -20,8 +21,8 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, matrix: Array, weights: Array | None) -> "Design":
         """`matrix` is (rows, terms). Raises `Collinear`."""
-        shares = np.full(len(matrix), 1 / len(matrix)) if weights is None else weights / weights.sum()
-        triangle = _triangle(matrix, np.sqrt(shares))
+        fractions = np.full(len(matrix), 1 / len(matrix)) if weights is None else weights / weights.sum()
+        triangle = _triangle(matrix, np.sqrt(fractions))
         _require_full_rank(triangle)
         to_terms = np.linalg.inv(triangle)
         return cls(to_terms.T @ matrix.T, to_terms, triangle)

@@ -20,8 +20,8 @@ from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import Labels, dot, orthonormal, project, units_of
 from polya._numerics.types import TINY, Array
 from polya._regression.coefficients import Coefficients
-from polya._regression.likelihood import Derivatives, Problem, by_parameter, predictions
-from polya._regression.newton import ascend
+from polya._regression.likelihood import Derivatives, RegressionModel, by_parameter, predictions
+from polya._regression.newton import newton_raphson
 
 _CELLS_AT_ONCE = 2**20
 # Past this many rows × columns³, each coefficient's degrees of freedom are a lower bound that costs less.
@@ -46,7 +46,7 @@ class _Leverage(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Adjusted(Problem):
+class _Adjusted(RegressionModel):
     """The likelihood adjusted for what the means absorbed, as in REML (Smyth and Verbyla 1999)."""
 
     absorbed: Array  # degrees of freedom, by row
@@ -64,7 +64,7 @@ class _Adjusted(Problem):
 class RobustErrors:
     """Arrays are in the order of the parameters, on the scale of the terms."""
 
-    problem: Problem
+    problem: RegressionModel
     parameters: Array
     found: Coefficients
     mean_to_terms: Array
@@ -201,7 +201,7 @@ class RobustErrors:
         # A climb that began at an unbounded concentration would stay there.
         moderate = problem.predictors(self.parameters)[1].clip(-5, np.log(10.0 * problem.totals.max()))
         start = np.append(problem.split(self.parameters)[0], self._in_basis(moderate, problem.concentration))
-        return ascend(self._adjusted_problem, start, _TOLERANCE).parameters
+        return newton_raphson(self._adjusted_problem, start, _TOLERANCE).parameters
 
     @cached_property
     def _unbiased(self) -> Array:

@@ -36,7 +36,7 @@ def predictions(mean: Array, log_concentration: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class RegressionModel:
     counts: Array  # (K, rows)
     totals: Array
     weights: Array | None
@@ -48,13 +48,13 @@ class Problem:
         size = (len(self.counts) - 1) * len(self.mean)
         return parameters[:size].reshape(len(self.counts) - 1, len(self.mean)), parameters[size:]
 
-    def rows(self, rows: slice | Array) -> "Problem":
+    def rows(self, rows: slice | Array) -> "RegressionModel":
         weights = None if self.weights is None else self.weights[rows]
-        return Problem(
+        return RegressionModel(
             self.counts[:, rows], self.totals[rows], weights, self.mean[:, rows], self.concentration[:, rows]
         )
 
-    def blocks(self) -> list["Problem"]:
+    def blocks(self) -> list["RegressionModel"]:
         step = max(_CELLS_AT_ONCE // len(self.counts), _FEWEST_ROWS)
         return [self.rows(slice(start, start + step)) for start in range(0, len(self.totals), step)]
 

@@ -1,6 +1,9 @@
-"""Where a regression's predictors are heading, when its likelihood has a supremum and no maximum.
+"""Separation: the limits of a regression's predictors when its likelihood has a supremum and no maximum.
 
-Some of the fitted rows' predictors must run off to infinity, along directions in which the likelihood is flat. By
+For logistic regression see Albert and Anderson (1984), "On the existence of maximum likelihood estimates in logistic
+regression models", Biometrika 71, 1–10. The rule here is our own: see "Regression" in docs/mathematics.md.
+
+Some of the fitted rows' predictors must go to infinity, along directions in which the likelihood is flat. By
 Farkas's lemma, another linear function must do so too exactly if it is a positive combination of those.
 """
 
@@ -10,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._numerics.types import Array
-from polya._regression.likelihood import Problem, predictions
+from polya._regression.likelihood import RegressionModel, predictions
 
 # A function is unbounded if this much of its length lies in the flat directions.
 _LOADING = 1e-4
+# A unit vector this near to the cone of positive combinations is in it. The flat directions are only approximate.
 _INSIDE_CONE = 1e-3
 
 
-class Limits(NamedTuple):
+class Separation(NamedTuple):
     """All in the orthonormal bases of the designs, with F flat directions."""
 
     mean: Array  # (K − 1, P)
@@ -27,40 +31,40 @@ class Limits(NamedTuple):
     rising: Array  # (functions, F): unit vectors of those that the data drive to +inf
 
     @classmethod
-    def of(cls, problem: Problem, parameters: Array, flat: Array) -> "Limits":
-        mean, concentration = problem.split(parameters)
+    def of(cls, model: RegressionModel, parameters: Array, flat: Array) -> "Separation":
+        mean, concentration = model.split(parameters)
         mean_flat = np.pad(flat[: mean.size].reshape(*mean.shape, flat.shape[1]), ((0, 1), (0, 0), (0, 0)))
-        limits = cls(mean, concentration, mean_flat, flat[mean.size :], np.zeros((0, flat.shape[1])))
+        separation = cls(mean, concentration, mean_flat, flat[mean.size :], np.zeros((0, flat.shape[1])))
         if not flat.size:
-            return limits
-        p, strength = predictions(*problem.predictors(parameters))
-        lengths = _lengths(problem.mean.T)
-        rising = [_distinct_units(lead, lengths)[0] for _, lead in limits._leads(problem.mean.T, p.argmax(axis=0))]
+            return separation
+        p, concentrations = predictions(*model.predictors(parameters))
+        lengths = _lengths(model.mean.T)
+        rising = [_distinct_units(lead, lengths)[0] for _, lead in separation._leads(model.mean.T, p.argmax(axis=0))]
         # A row of one draw, or of one possible category, has no say in its concentration.
-        rows = (problem.totals > 1) & (p.max(axis=0) < 1 - 1e-7)
-        z = problem.concentration.T[rows] * np.where(strength[rows] > 1, 1, -1)[:, None]
-        rising.append(_distinct_units(z @ limits.concentration_flat, _lengths(z))[0])
+        rows = (model.totals > 1) & (p.max(axis=0) < 1 - 1e-7)
+        z = model.concentration.T[rows] * np.where(concentrations[rows] > 1, 1, -1)[:, None]
+        rising.append(_distinct_units(z @ separation.concentration_flat, _lengths(z))[0])
         units = np.concatenate(rising)
-        return limits._replace(rising=_distinct_units(units, np.ones(len(units)))[0])
+        return separation._replace(rising=_distinct_units(units, np.ones(len(units)))[0])
 
-    def heading(self, along_flat: Array, lengths: Array) -> Array:
-        """For each (functions, F): 0 if it is bounded, inf or −inf if it must run off, and NaN if it is left open."""
+    def limit(self, along_flat: Array, lengths: Array) -> Array:
+        """For each (functions, F): 0 if it is bounded, inf or −inf if it must diverge, and NaN if it may do either."""
         units, which = _distinct_units(along_flat, lengths)
         ends = [np.inf if self._is_rising(unit) else -np.inf if self._is_rising(-unit) else np.nan for unit in units]
         return np.array([*ends, 0.0])[which]
 
     def proportions(self, x: Array) -> Array:
-        """(K, rows) for (rows, P) covariates. A row is NaN where the fit leaves it open."""
+        """(K, rows) for (rows, P) covariates. A row is NaN where the fitted data do not determine its limit."""
         p = predictions(self.mean @ x.T, np.zeros(1))[0]
         for k, lead in self._leads(x, p.argmax(axis=0)):
-            heading = self.heading(lead, _lengths(x))
-            p[k] = np.where(heading == 0, p[k], np.where(heading == np.inf, 0, np.nan))
+            limit = self.limit(lead, _lengths(x))
+            p[k] = np.where(limit == 0, p[k], np.where(limit == np.inf, 0, np.nan))
         return p / p.sum(axis=0)
 
     def theta(self, z: Array) -> Array:
         """(rows,) for (rows, Q) covariates."""
         with np.errstate(over="ignore"):
-            return np.exp(-(z @ self.concentration + self.heading(z @ self.concentration_flat, _lengths(z))))
+            return np.exp(-(z @ self.concentration + self.limit(z @ self.concentration_flat, _lengths(z))))
 
     def _leads(self, x: Array, largest: Array) -> Iterator[tuple[int, Array]]:
         """For each category, (rows, F): the log ratio of each row's largest proportion to that category's."""

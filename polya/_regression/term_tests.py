@@ -12,11 +12,11 @@ from polya._diagnostics.test_result import TestResult
 from polya._numerics.least_squares import Labels, orthonormal, require_room_for_clusters
 from polya._numerics.types import Array
 from polya._regression.design import Design
-from polya._regression.likelihood import Problem
+from polya._regression.likelihood import RegressionModel
 
 
 class TermTests(NamedTuple):
-    problem: Problem
+    problem: RegressionModel
     matrix: Array  # the formula's (rows, terms)
     clusters: Labels | None
 

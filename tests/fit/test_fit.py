@@ -85,7 +85,7 @@ def test_saxony_by_moments_and_as_a_binomial():
 def test_textbook_iteration_is_minkas_update():
     x, alpha = np.array(SMALL), np.array([1.0, 2.0, 3.0])
     likelihood = Likelihood.of(tally_tables(x[None]))
-    p, theta = minka.update(likelihood, (alpha / 6)[:, None, None], np.array([1 / 6]))
+    p, theta = minka.update(likelihood, (alpha / 6)[:, None], np.array([1 / 6]))
     wanted = alpha * (digamma(alpha + x) - digamma(alpha)).sum(axis=0) / (digamma(6 + x.sum(axis=1)) - digamma(6)).sum()
     assert_allclose(p.ravel() / theta, wanted, rtol=1e-13)
 
