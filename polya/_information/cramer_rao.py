@@ -1,48 +1,52 @@
-"""Fisher information, the Cramér-Rao bound, and the rows that a wanted precision takes."""
+"""The Cramér-Rao bound at given parameters, the Fisher information that it inverts, and the rows that a study needs.
+
+No unbiased estimator has a covariance below the inverse of the expected information (Rao 1945; Cramér 1946).
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from polya._aliases import ByCategory
 from polya._distributions import checks
-from polya._distributions.dirichlet_multinomial import ByCategory, DirichletMultinomial
+from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import Labels
-from polya._estimation.table_estimate import TableEstimate
 from polya._information.fisher_expected import expected
-from polya._information.fisher_matrix import Covariance, Information, observed
-from polya._information.robust import Uncertainty
+from polya._information.fisher_matrix import Covariance, Information, as_matrix, check_matrix, information_matrix
 from polya._numerics.types import Array
 
 Parametrization = Literal["alpha", "rho"]
 
 
 class Truth(NamedTuple):
-    """The parameters of one law."""
+    """The true parameters of one distribution, as a user gives them to plan a study."""
 
     proportions: Array
     theta: float
     categories: pd.Index
 
     @classmethod
-    def of(cls, alpha: Any, proportions: Any, rho: Any) -> "Truth":
+    def of(cls, alpha: ByCategory | None, proportions: ByCategory | None, rho: float | None) -> Truth:
         if (alpha is not None, proportions is not None, rho is not None) not in ((1, 0, 0), (0, 1, 1)):
             raise TypeError("Give either alpha, or both proportions= and rho=.")
         law = DirichletMultinomial(1, alpha, proportions=proportions, rho=rho)
-        shares, concentration = np.asarray(law.proportions), np.asarray(law.concentration)
-        if shares.ndim != 1 or concentration.ndim:
+        p, concentration = np.asarray(law.proportions), np.asarray(law.concentration)
+        if p.ndim != 1 or concentration.ndim:
             raise ValueError("Give one set of parameters: a value for each category, and one rho.")
         if concentration == 0:
             raise ValueError("At rho = 1 the information is infinite. Give a rho below 1.")
         if not (1e-20 <= concentration <= 1e20 or concentration == np.inf):
             raise ValueError(f"The sum of alpha must be from 1e-20 to 1e20, or rho must be 0; got {concentration:g}.")
-        categories = pd.RangeIndex(len(shares)) if law.categories is None else law.categories
-        return cls(shares, float(1 / concentration), categories)
+        categories = pd.RangeIndex(len(p)) if law.categories is None else law.categories
+        return cls(p, float(1 / concentration), categories)
 
-    def information(self, n: Any, nobs: Any = 1) -> Information:
+    def information(self, n: ArrayLike | None, nobs: float = 1) -> Information:
         totals, rows = np.unique(row_totals(n), return_counts=True)
         return expected(self.proportions, self.theta, totals, rows * positive("nobs", nobs))
 
@@ -55,14 +59,43 @@ def fisher_information(
     parametrization: Parametrization = "alpha",
     proportions: ByCategory | None = None,
     rho: float | None = None,
-) -> Array:
-    """The exact expected information, (K, K), in `nobs` repeats of the row total or list of totals `n`.
+) -> np.ndarray:
+    """The exact expected Fisher information of Dirichlet-multinomial rows.
 
-    Give `alpha`, or `proportions` and `rho`. `parametrization="rho"` means the first K − 1 proportions and rho.
+    Parameters
+    ----------
+    alpha : array_like, Series or dict, optional
+        The true Dirichlet parameters, one for each of K categories.
+    n : int or list of int
+        The total of a row, or the totals of several rows.
+    nobs : float, default 1
+        How many times the row, or the list of rows, is repeated.
+    parametrization : {"alpha", "rho"}, default "alpha"
+        "rho" means the first K − 1 proportions, and then rho.
+    proportions : array_like, Series or dict, optional
+        The true mean proportions. Give them with `rho`, in place of `alpha`.
+    rho : float, optional
+        The true correlation of two draws in one row, from 0 to below 1.
+
+    Returns
+    -------
+    ndarray of shape (K, K)
+        The information in all the rows together.
+
+    References
+    ----------
+    Paul, S. R., Balasooriya, U. and Banerjee, T. (2005). Fisher information matrix of the Dirichlet-multinomial
+    distribution. Biometrical Journal 47, 230-236.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.fisher_information([2, 6], n=10, nobs=100).round(1).tolist()
+    [[25.2, -7.6], [-7.6, 2.6]]
     """
     truth = Truth.of(alpha, proportions, rho)
-    _check_matrix(len(truth.proportions), parametrization)
-    return _information_matrix(truth.information(n, nobs), parametrization)
+    check_matrix(len(truth.proportions), parametrization)
+    return information_matrix(truth.information(n, nobs), parametrization)
 
 
 def crlb(
@@ -73,11 +106,46 @@ def crlb(
     parametrization: Parametrization = "alpha",
     proportions: ByCategory | None = None,
     rho: float | None = None,
-) -> Array:
-    """The Cramér-Rao bound, (K, K): the inverse of `fisher_information`, and inf for what cannot be identified."""
+) -> np.ndarray:
+    """The Cramér-Rao lower bound on the covariance of an unbiased estimator.
+
+    Parameters
+    ----------
+    alpha : array_like, Series or dict, optional
+        The true Dirichlet parameters, one for each of K categories.
+    n : int or list of int
+        The total of a row, or the totals of several rows.
+    nobs : float, default 1
+        How many times the row, or the list of rows, is repeated.
+    parametrization : {"alpha", "rho"}, default "alpha"
+        "rho" means the first K − 1 proportions, and then rho.
+    proportions : array_like, Series or dict, optional
+        The true mean proportions. Give them with `rho`, in place of `alpha`.
+    rho : float, optional
+        The true correlation of two draws in one row, from 0 to below 1.
+
+    Returns
+    -------
+    ndarray of shape (K, K)
+        The inverse of `fisher_information`, with inf for what the rows cannot identify.
+
+    References
+    ----------
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    the Calcutta Mathematical Society 37, 81-91.
+
+    Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
+
+    Examples
+    --------
+    >>> import polya
+    >>> bound = polya.crlb(proportions=[0.25, 0.75], rho=0.1, n=10, nobs=100, parametrization="rho")
+    >>> (bound.diagonal() ** 0.5).round(3).tolist()  # the least standard errors of p and rho
+    [0.019, 0.026]
+    """
     truth = Truth.of(alpha, proportions, rho)
-    _check_matrix(len(truth.proportions), parametrization)
-    return _matrix(truth.information(n, nobs).inverse(), parametrization)
+    check_matrix(len(truth.proportions), parametrization)
+    return as_matrix(truth.information(n, nobs).inverse(), parametrization)
 
 
 def required_nobs(
@@ -90,9 +158,42 @@ def required_nobs(
     proportions: ByCategory | None = None,
     rho: float | None = None,
 ) -> int:
-    """The fewest rows at which the Cramér-Rao bound allows `std_error`. For a list `n`, whole repeats of it.
+    """The fewest rows at which the Cramér-Rao bound allows a given standard error.
 
-    For "alpha" and "proportion" every category must reach it, unless `category` names one.
+    Parameters
+    ----------
+    alpha : array_like, Series or dict, optional
+        The true Dirichlet parameters, one for each of K categories.
+    n : int or list of int
+        The total of a row, or the totals of several rows.
+    parameter : {"rho", "concentration", "alpha", "proportion"}, default "rho"
+        What is to be estimated.
+    std_error : float, default 0.01
+        The standard error wanted.
+    category : label or position, optional
+        For "alpha" and "proportion", the category that must reach `std_error`. By default all must.
+    proportions : array_like, Series or dict, optional
+        The true mean proportions. Give them with `rho`, in place of `alpha`.
+    rho : float, optional
+        The true correlation of two draws in one row, from 0 to below 1.
+
+    Returns
+    -------
+    int
+        The number of rows. For a list `n`, it is a whole number of repeats of the list.
+
+    References
+    ----------
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    the Calcutta Mathematical Society 37, 81-91.
+
+    Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.required_nobs(proportions=[0.25, 0.75], rho=0.1, n=10, std_error=0.02)
+    174
     """
     truth = Truth.of(alpha, proportions, rho)
     bounds = variances(truth.information(n).inverse())
@@ -125,35 +226,7 @@ def variances(covariance: Covariance) -> dict[str, Array]:
     }
 
 
-def information_of_fit(fitted: TableEstimate, kind: str, parametrization: str) -> pd.DataFrame:
-    information = _at_fit(fitted, "The information", kind, parametrization, "multinomial")
-    matrix = _information_matrix(information, parametrization)
-    return _labelled(matrix, fitted, parametrization)
-
-
-def bound_of_fit(fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
-    information = _at_fit(fitted, "The bound", "expected", parametrization, "multinomial")
-    return _labelled(_matrix(_within_model(information, fitted), parametrization), fitted, parametrization)
-
-
-def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str) -> pd.DataFrame:
-    fitted = uncertainty.fitted
-    if kind not in ("observed", "robust"):
-        raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
-    if fitted.options.method == "moments":
-        raise ValueError("The method of moments gives no standard errors. Fit with the default method for those.")
-    _check_matrix(len(fitted.proportions), parametrization)
-    fitted.require("The covariance")
-    matrix = (
-        uncertainty.matrix(parametrization) if kind == "robust" else _matrix(uncertainty.covariance, parametrization)
-    )
-    if fitted.options.proportions is None:
-        absent = np.flatnonzero(fitted.proportions[: None if parametrization == "alpha" else -1] == 0)
-        matrix[absent] = matrix[:, absent] = np.nan
-    return _labelled(matrix, fitted, parametrization)
-
-
-def row_totals(n: Any) -> Array:
+def row_totals(n: ArrayLike | None) -> Array:
     if n is None:
         raise TypeError("n is needed: one row total, or a list of them.")
     totals = np.atleast_1d(checks.whole("n", n))
@@ -162,51 +235,8 @@ def row_totals(n: Any) -> Array:
     return totals
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: float) -> float:
     number = checks.numbers(name, value)
     if number.ndim or not 1e-30 <= number <= 1e30:
         raise ValueError(f"{name} must be one number above 0, from 1e-30 to 1e30; got {value!r:.80}.")
     return float(number)
-
-
-def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str, *boundaries: str) -> Information:
-    _check_matrix(len(fitted.proportions), parametrization)
-    if kind not in ("expected", "observed"):
-        raise ValueError(f"kind must be 'expected' or 'observed'; got {kind!r}.")
-    fitted.require(what, *boundaries)
-    if kind == "observed":
-        return observed(fitted.tallies, *fitted.point)
-    return expected(fitted.proportions, fitted.theta, *fitted.totals)
-
-
-def _within_model(information: Information, fitted: TableEstimate) -> Covariance:
-    return information.inverse(fitted.options.proportions is None, fitted.options.theta is None)
-
-
-def _check_matrix(width: int, parametrization: str) -> None:
-    if parametrization not in ("alpha", "rho"):
-        raise ValueError(f"parametrization must be 'alpha' or 'rho'; got {parametrization!r}.")
-    checks.require_matrix(width, "A fit's std_error and tidy() need no matrix.")
-
-
-def _matrix(held: Information | Covariance, parametrization: str) -> Array:
-    return held.in_alpha() if parametrization == "alpha" else held.in_rho()
-
-
-def _information_matrix(information: Information, parametrization: str) -> Array:
-    """A proportion of 0 is known exactly. Its information is infinite, and what it shares with others is undefined."""
-    matrix, absent = _matrix(information, parametrization), information.proportions[0] == 0
-    places = np.flatnonzero(absent if parametrization == "alpha" else absent[:-1] | absent[-1])
-    if parametrization == "rho":
-        matrix[places, -1] = matrix[-1, places] = np.nan
-        if absent[-1]:
-            matrix[:-1, :-1] = np.inf
-    matrix[places, places] = np.inf
-    return matrix
-
-
-def _labelled(matrix: Array, fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
-    labels = fitted.categories
-    if parametrization == "rho":
-        labels = pd.Index([*labels[:-1], "rho"], tupleize_cols=False)
-    return pd.DataFrame(matrix, index=labels, columns=labels.view(), copy=False)

@@ -1,14 +1,16 @@
 """Estimators measured against the Cramér-Rao bound, by simulation."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from polya._aliases import ByCategory, Seed
 from polya._distributions import checks
-from polya._distributions.dirichlet_multinomial import ByCategory
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import METHODS, Estimates, Estimator, estimate
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
@@ -22,21 +24,61 @@ _MOST_ROWS = 10**9
 
 def efficiency_study(
     alpha: ByCategory | None = None,
-    n: Any = None,
-    nobs: Any = None,
+    n: ArrayLike | Sequence[ArrayLike] | None = None,
+    nobs: ArrayLike | None = None,
     *,
     replicates: int = 1000,
     methods: Sequence[str] = ("newton", "moments"),
-    rng: Any = None,
+    rng: Seed = None,
     proportions: ByCategory | None = None,
     rho: float | None = None,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Bias and mean squared error of each method beside the bound, for each `n` and `nobs` of two grids.
+    """Simulate tables, and set the bias and mean squared error of each method beside the Cramér-Rao bound.
 
-    An entry of `n` may itself be a list of unequal totals, which `nobs` repeats. All methods see the same tables.
-    `mse` covers every replicate that has an estimate, so for alpha it can be infinite; `mse_interior` leaves out
-    those at a boundary, and `efficiency` is `crlb` / `mse`.
+    Parameters
+    ----------
+    alpha : array_like, Series or dict, optional
+        The true Dirichlet parameters, one for each of K categories.
+    n : int or list
+        The row totals to try. An entry may itself be a list of unequal totals, which `nobs` repeats.
+    nobs : int or list of int
+        The numbers of rows to try with each `n`.
+    replicates : int, default 1000
+        The tables simulated for each `n` and `nobs`. All methods see the same tables.
+    methods : sequence of str, default ("newton", "moments")
+        The estimators, by the names that `fit` takes as `method`.
+    rng : int or Generator, optional
+        The seed, for `numpy.random.default_rng`.
+    proportions : array_like, Series or dict, optional
+        The true mean proportions. Give them with `rho`, in place of `alpha`.
+    rho : float, optional
+        The true correlation of two draws in one row, from 0 to below 1.
+    progress : bool, default False
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `n`, `nobs`, method and parameter. `mse` covers every replicate that has an estimate, so for
+        alpha it can be infinite. `mse_interior` leaves out those at a boundary, and `efficiency` is `crlb` / `mse`.
+
+    References
+    ----------
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    the Calcutta Mathematical Society 37, 81-91.
+
+    Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
+
+    Examples
+    --------
+    >>> import polya
+    >>> study = polya.efficiency_study([2, 6], n=10, nobs=200, replicates=200, rng=0)
+    >>> rho = study[study["parameter"] == "rho"]
+    >>> rho["method"].tolist()
+    ['newton', 'moments']
+    >>> rho["efficiency"].between(0.7, 1.3).tolist()
+    [True, True]
     """
     truth, rng = Truth.of(alpha, proportions, rho), np.random.default_rng(rng)
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
@@ -88,19 +130,15 @@ class _Errors:
         known, inside = ~np.isnan(error), (theta > 0) & (theta < np.inf)
         error[~known] = 0
         square = error * error
-        self.powers += [
-            known.sum(axis=0),
-            error.sum(axis=0),
-            square.sum(axis=0),
-            (square * square).sum(axis=0),
-        ]
+        self.powers += [known.sum(axis=0), error.sum(axis=0), square.sum(axis=0), (square * square).sum(axis=0)]
         self.interior_squares += square[inside].sum(axis=0)
         self.replicates += len(theta)
         self.interior += int(inside.sum())
         self.unidentified += int(np.isnan(theta).sum())
 
-    def frame(self, n: Any, nobs: int, method: str, bound: Array) -> pd.DataFrame:
+    def frame(self, n: int | tuple[int, ...], nobs: int, method: str, bound: Array) -> pd.DataFrame:
         categories, count = list(self.truth.categories), self.powers[0]
+        parameters = np.repeat(["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1])
         with np.errstate(all="ignore"):
             bias, mse, fourth = self.powers[1:] / count
             mse_error = np.where(np.isinf(mse), np.inf, np.sqrt(np.maximum(fourth - mse**2, 0) / (count - 1)))
@@ -109,9 +147,7 @@ class _Errors:
                     "n": [n] * len(bound),
                     "nobs": nobs,
                     "method": method,
-                    "parameter": np.repeat(
-                        ["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1]
-                    ),
+                    "parameter": parameters,
                     "category": pd.Series([*categories, *categories, None, None], dtype=object),
                     "truth": self.values,
                     "bias": bias,

@@ -1,6 +1,7 @@
-"""Expected information, exactly, at a cost that does not grow with the totals.
+"""Expected Fisher information, exactly, at a cost that does not grow with the totals.
 
-In alpha it is diag(D) − c·11ᵀ, with D_k = E[ψ′(α_k) − ψ′(α_k + X_k)] and c = ψ′(A) − ψ′(A + n). Newton's series for ψ
+In alpha it is diag(D) − c·11ᵀ, with D_k = E[ψ′(α_k) − ψ′(α_k + X_k)] and c = ψ′(A) − ψ′(A + n). Paul, Balasooriya and
+Banerjee (2005) give the matrix as sums over the support. The way it is computed here is our own. Newton's series for ψ
 and the factorial moments of X_k turn the sum over its support into an integral of positive terms:
 
     G_k = α_k D_k − A c = ∫∫ (t^α_k − t^A) s^(A−1) · b^n [(s/b)^n − 1 + n (1 − s/b)] / ((1 − s)(1 − t)²) ds dt
@@ -44,15 +45,8 @@ def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> In
         present * (of_total * share + theta**2 * gap) / np.where(present, proportions, 1)
         for share in (1, sum_of_others(proportions))
     )
-    return Information(
-        proportions[None],
-        np.array([theta]),
-        diagonal[None],
-        -theta * gap[None],
-        np.array([proportions @ gap]),
-        np.array([of_total]),
-        surplus[None],
-    )
+    fields = proportions, theta, diagonal, -theta * gap, proportions @ gap, of_total, surplus
+    return Information(*(np.asarray(field)[None] for field in fields))
 
 
 def _gaps(alpha: Array, totals: Array, rows: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Fisher information and its inverse, held in O(K) numbers.
+"""The Fisher information matrix, observed or expected, and its inverse, each held in O(K) numbers.
 
 In the proportions and theta = 1 / A the matrix is diagonal but for theta's row and column, and it stays well
 conditioned at the multinomial. Everything is inverted there, and only then carried to alpha or rho.
@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polya._estimation.estimators import blocks, informative
-from polya._estimation.likelihood import Likelihood, categories_first
+from polya._distributions import checks
 from polya._estimation.scales import concentration_of
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
-from polya._tallies.tallies import Tallies
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,21 +28,14 @@ class Information:
     score: Array | float = 0.0  # in theta; where it is not 0, the Hessian depends on theta's scale
 
     def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "Covariance":
-        inverse_information = np.divide(
-            free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0
-        )
-        # About the softest category, so that the weighted mean does not cancel against its own largest term.
-        cross = self.cross - np.take_along_axis(self.cross, inverse_information.argmax(axis=1)[:, None], axis=1)
-        pull = ((inverse_information * cross).sum(axis=1) / (inverse_information.sum(axis=1) + TINY))[:, None] - cross
-        profile = self.of_theta - (inverse_information * pull * pull).sum(axis=1)
+        inverse = np.divide(free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0)
+        # Centred on the least informed category, or the weighted mean would cancel against its own largest term.
+        cross = self.cross - np.take_along_axis(self.cross, inverse.argmax(axis=1)[:, None], axis=1)
+        centred = ((inverse * cross).sum(axis=1) / (inverse.sum(axis=1) + TINY))[:, None] - cross
+        # The Schur complement: theta's information once the proportions are profiled out.
+        profile = self.of_theta - (inverse * centred * centred).sum(axis=1)
         variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
-        return Covariance(
-            self.proportions,
-            self.theta,
-            inverse_information,
-            inverse_information * pull,
-            np.where(free_theta, variance, 0),
-        )
+        return Covariance(self.proportions, self.theta, inverse, inverse * centred, np.where(free_theta, variance, 0))
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
@@ -54,9 +45,9 @@ class Information:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        diagonal, cross, stretch = self.diagonal[0], self.cross[0], (1 + self.theta[0]) ** 2
-        corner = self.of_theta * stretch**2 - 2 * self.score * stretch**1.5
-        return _bordered(np.diag(diagonal[:-1]) + diagonal[-1], (cross[:-1] - cross[-1]) * stretch, corner[0])
+        diagonal, cross, dtheta_drho = self.diagonal[0], self.cross[0], (1 + self.theta[0]) ** 2
+        corner = self.of_theta * dtheta_drho**2 - 2 * self.score * dtheta_drho**1.5
+        return _bordered(np.diag(diagonal[:-1]) + diagonal[-1], (cross[:-1] - cross[-1]) * dtheta_drho, corner[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +69,16 @@ class Covariance:
 
     def of_alpha(self) -> Array:
         """(G, K) variances; infinite at rho = 0."""
-        spread = self.at_known_theta() + _times(self.lever() ** 2, self.of_theta[:, None])
-        return _times(spread, concentration_of(self.theta)[:, None] ** 2)
+        variance = self.at_known_theta() + _times(self.alpha_slope() ** 2, self.of_theta[:, None])
+        return _times(variance, concentration_of(self.theta)[:, None] ** 2)
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
-        lever = self.lever()[0]
+        alpha_slope = self.alpha_slope()[0]
         if np.isinf(self.of_theta[0]) or self.theta[0] == 0:
             return _times(np.outer(self.proportions[0], self.proportions[0]), np.array(np.inf))
         matrix = self._matrix_at_known_theta()
-        matrix += np.outer(lever * self.of_theta[0], lever)
+        matrix += np.outer(alpha_slope * self.of_theta[0], alpha_slope)
         matrix /= self.theta[0] ** 2
         return matrix
 
@@ -97,15 +88,14 @@ class Covariance:
         inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(dp_dtheta, dp_dtheta), variance)
         return _bordered(inner, _times(dp_dtheta, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
 
-    def lever(self) -> Array:
+    def alpha_slope(self) -> Array:
         """theta times the derivative of alpha in theta."""
         return self.dp_dtheta - _times(self.proportions, concentration_of(self.theta)[:, None])
 
     def at_known_theta(self) -> Array:
         """(G, K) variances of the proportions."""
-        return self.inverse_information * (
-            sum_of_others(self.inverse_information) / (self.inverse_information.sum(axis=1, keepdims=True) + TINY)
-        )
+        inverse = self.inverse_information
+        return inverse * (sum_of_others(inverse) / (inverse.sum(axis=1, keepdims=True) + TINY))
 
     def _matrix_at_known_theta(self) -> Array:
         inverse_information = self.inverse_information[0]
@@ -114,22 +104,26 @@ class Covariance:
         return matrix
 
 
-def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
-    """Minus the Hessian at (G, K) proportions and a finite theta."""
-    flat, linear = np.empty((2, tallies.n_groups, tallies.n_categories + 1))
-    score, curvature = np.empty((2, tallies.n_groups))
-    for groups in blocks(tallies):
-        likelihood, point = (
-            Likelihood.of(tallies.take(groups), free=False),
-            (categories_first(proportions[groups]), theta[groups]),
-        )
-        sums, slope = likelihood.sums(*point)[1], likelihood.derivatives(*point)
-        flat[groups], linear[groups] = sums[0].T, sums[1].T
-        score[groups], curvature[groups] = slope.score, slope.curvature
-    of_theta = -curvature * informative(tallies, proportions)
-    return Information(
-        proportions, theta, flat[:, :-1], linear[:, :-1], of_theta, flat[:, -1], flat[:, :-1] - flat[:, -1:], score
-    )
+def check_matrix(width: int, parametrization: str) -> None:
+    if parametrization not in ("alpha", "rho"):
+        raise ValueError(f"parametrization must be 'alpha' or 'rho'; got {parametrization!r}.")
+    checks.require_matrix(width, "A fit's std_error and tidy() need no matrix.")
+
+
+def as_matrix(source: Information | Covariance, parametrization: str) -> Array:
+    return source.in_alpha() if parametrization == "alpha" else source.in_rho()
+
+
+def information_matrix(information: Information, parametrization: str) -> Array:
+    """A proportion of 0 is known exactly. Its information is infinite, and what it shares with others is undefined."""
+    matrix, absent = as_matrix(information, parametrization), information.proportions[0] == 0
+    places = np.flatnonzero(absent if parametrization == "alpha" else absent[:-1] | absent[-1])
+    if parametrization == "rho":
+        matrix[places, -1] = matrix[-1, places] = np.nan
+        if absent[-1]:
+            matrix[:-1, :-1] = np.inf
+    matrix[places, places] = np.inf
+    return matrix
 
 
 def _times(left: Array, right: Array) -> Array:

@@ -1,9 +1,10 @@
 """The sandwich variance (Huber 1967; White 1982): the sum over rows of each row's squared influence on an estimate.
 
 A row's influence is the inverse information times its score. With g_k its score in p_k, and s_k that proportion's
-inverse information, its influence on theta is t = var(theta) (its score in theta + Σ drift_k g_k), and that on p_k is
+inverse information, its influence on theta is t = var(theta) (its score in theta + Σ d_k g_k), where d = dp/dtheta.
+Its influence on p_k is
 
-    s_k (g_k − Σ s g / Σ s) + drift_k t.
+    s_k (g_k − Σ s g / Σ s) + d_k t.
 
 g_k is 0 where the count is, so the work goes by the entries that are not, and needs no K by K matrix.
 """
@@ -53,8 +54,8 @@ class Leverage(NamedTuple):
 
     def inflation(self, rho: float) -> float:
         """The variance of the estimate if the truth is `rho`, over that at the rho which weighted the rows."""
-        stretch = effective_draws(self.totals, self.rho) / effective_draws(self.totals, rho)
-        return float((self.rows * self.of(self.totals)) @ stretch)
+        ratio = effective_draws(self.totals, self.rho) / effective_draws(self.totals, rho)
+        return float((self.rows * self.of(self.totals)) @ ratio)
 
 
 class RowScores(NamedTuple):
@@ -77,12 +78,12 @@ class Sandwich:
 
     def variances(self, slopes: Array) -> tuple[Array, float]:
         """For (M, K) slopes, the (M, K) variances; and theta's."""
-        inverse_information, width = self._inverse_information, len(self._inverse_information)
+        s, width = self._inverse_information, len(self._inverse_information)
         present, absent = np.zeros((2, *slopes.shape))
         own, of_theta = np.zeros(width), 0.0
         for row, category, score, mean, on_theta, weights in self._scores():
-            weight, at_known_theta = weights[row], inverse_information[category] * (score - mean[row])
-            own += np.bincount(category, weight * (inverse_information[category] * score) ** 2, width)
+            weight, at_known_theta = weights[row], s[category] * (score - mean[row])
+            own += np.bincount(category, weight * (s[category] * score) ** 2, width)
             of_theta += weights @ on_theta**2
             # The rows that lack a category are all the rows, less those that have it.
             lacking = np.bincount(category, minlength=width) < len(weights)
@@ -90,9 +91,7 @@ class Sandwich:
                 lacking * (terms.sum() - np.bincount(category, terms[row], width))
                 for terms in (weights * mean**2, weights * mean * on_theta, weights * on_theta**2)
             )
-            absent += np.maximum(
-                inverse_information**2 * means - 2 * inverse_information * slopes * mixed + slopes**2 * thetas, 0
-            )
+            absent += np.maximum(s**2 * means - 2 * s * slopes * mixed + slopes**2 * thetas, 0)
             for total, slope in zip(present, slopes, strict=True):
                 total += np.bincount(category, weight * (at_known_theta + slope[category] * on_theta[row]) ** 2, width)
         if not self._sample.whole:
@@ -126,17 +125,16 @@ class Sandwich:
         values, rank = distinct(block.counts)
         pairs, pair = distinct(category * len(values) + rank)
         p = covariance.proportions[0]
-        score, rise = (
-            sums[pair] for sums in _step_sums(p[pairs // len(values)], values[pairs % len(values)], self._theta)
-        )
+        sums = _step_sums(p[pairs // len(values)], values[pairs % len(values)], self._theta)
+        score, theta_score = sums[0][pair], sums[1][pair]
         mean = np.bincount(row, self._inverse_information[category] * score) / (self._inverse_information.sum() + TINY)
         on_theta = np.zeros(len(weights))
         if 0 < covariance.of_theta[0] < np.inf:
-            total_score, total_rise = _step_sums(np.ones(len(weights)), block.totals, self._theta)
+            total_score, total_theta_score = _step_sums(np.ones(len(weights)), block.totals, self._theta)
             # The two forms are equal. The first cancels where totals far exceed 1 / theta, and the second elsewhere.
             in_theta = np.where(
                 block.totals * self._theta < 1,
-                np.bincount(row, rise) - total_rise,
+                np.bincount(row, theta_score) - total_theta_score,
                 (total_score - np.bincount(row, p[category] * score)) / self._theta,
             )
             on_theta = covariance.of_theta[0] * (in_theta + np.bincount(row, covariance.dp_dtheta[0, category] * score))
@@ -156,10 +154,10 @@ def _step_sums(p: Array, counts: Array, theta: float) -> tuple[Array, Array]:
         return 1 / p, np.zeros(len(p))
     x, ratio = counts.astype(float), theta / p
     pairs = x * (x - 1) / 2
-    rise = pairs * (1 - ratio * (2 * x - 1) / 3 + ratio**2 * pairs) / p
-    score = (x - theta * rise) / p
+    theta_score = pairs * (1 - ratio * (2 * x - 1) / 3 + ratio**2 * pairs) / p
+    score = (x - theta * theta_score) / p
     far = x * ratio >= _SERIES_BELOW
     if far.any():
         first = rising_terms(1 / ratio[far], x[far])[1]
-        score[far], rise[far] = first / p[far], (x[far] - first) / theta
-    return score, rise
+        score[far], theta_score[far] = first / p[far], (x[far] - first) / theta
+    return score, theta_score
