@@ -1,4 +1,4 @@
-"""Adjustment of many p-values."""
+"""The false discovery rate: q-values by the step-up rule of Benjamini and Hochberg (1995)."""
 
 import numpy as np
 

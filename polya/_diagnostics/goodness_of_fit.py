@@ -1,13 +1,19 @@
-"""Does the fitted law describe the rows? Pearson's statistic on the frequencies of each category's share."""
+"""Does the fitted distribution describe the rows? Pearson's statistic on the frequencies of each category's share.
+
+The statistic is Pearson's (1900), and chi-square gives its p-value where the rule of Cochran (1954) is met. Elsewhere a
+parametric bootstrap does. The choice of cells and the bootstrap's regression are our own: see "Checks of a fit" in
+docs/mathematics.md.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Seed
 from polya._data.counts import Counts
 from polya._diagnostics.frequencies import Rows, bins_of, expected_rows, observed_rows
 from polya._diagnostics.test_result import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
@@ -20,23 +26,59 @@ from polya._numerics.f_law import log_chi_square_tail
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
-from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies, tally
 
-_FEWEST_ROWS = 5
+# Cochran's rule: every cell expects a row, and four cells in five expect 5. Fewer rows than 5 are not tested at all.
+_FEWEST_ROWS, _COCHRAN_SHARE = 5, 0.8
+# Estimates from the rows, not from the pooled cells, push the statistic above chi-square (Chernoff and Lehmann 1954).
+# The excess is at most a degree of freedom a parameter, so we accept it only beside this many.
+_FEWEST_POOLED_DF = 8
+# Only the largest categories are tested: each costs a pass over every simulated table, and rare ones fill few cells.
 _MOST_TESTED = 10
-_MOST_BINS = 20
+# N rows get 2 N^0.4 cells, the usual rule for equally likely cells, within these. More would thin out a smooth misfit.
+_FEWEST_BINS, _MOST_BINS = 3, 20
+# Up to this common total each count has its own cell, if there are about `_FEWEST_ROWS` rows for each.
 _EVERY_COUNT_UP_TO = 60
 # The statistic's law settles as rows grow, and rare categories barely touch it, so the bootstrap's tables are bounded.
 _MOST_SIMULATED_ROWS = 1000
 _MOST_SIMULATED_CATEGORIES = 100
+# The regression on the estimates has six terms, and needs many more tables than that, however few were asked for.
 _FEWEST_SIMULATED = 200
 _CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GoodnessOfFit(Summarised):
-    """Pearson's `statistic` and its `pvalue`. `df` is None where the p-value is from the bootstrap."""
+    """Pearson's test of a fit, as `Fit.goodness_of_fit` returns it.
+
+    Attributes
+    ----------
+    statistic : float
+        Pearson's statistic, summed over the cells of `frequencies`.
+    pvalue : float
+        The chance of so large a statistic if the model holds.
+    log_pvalue : float
+        Its logarithm, which holds a p-value too small for a float.
+    df : int or None
+        The degrees of freedom of chi-square, or None where the p-value is from the bootstrap.
+    method : str
+        How the p-value was found.
+    frequencies : DataFrame
+        The observed and expected rows in each cell.
+
+    References
+    ----------
+    Cochran, W. G. (1954). Some methods for strengthening the common χ² tests. Biometrics 10, 417-451.
+
+    Examples
+    --------
+    >>> import polya
+    >>> families = polya.datasets.saxony()
+    >>> fit = polya.fit(families, successes="boys", trials=12, weights="families")
+    >>> test = fit.goodness_of_fit(families)
+    >>> round(test.statistic, 1), test.df, round(test.pvalue, 2)
+    (14.5, 10, 0.15)
+    """
 
     statistic: float
     pvalue: float
@@ -54,14 +96,8 @@ class GoodnessOfFit(Summarised):
         """The test, and the frequencies of the first category."""
         table = self._frequencies
         first = table[table["category"].map(label) == label(table["category"].iloc[0])].head(2 * MOST_ROWS)
-        rows = [
-            (
-                f"{row.low:.3g}" + f" to {row.high:.3g}" * (row.high > row.low),
-                amount(row.observed),
-                f"{row.expected:,.1f}",
-            )
-            for row in first.itertuples()
-        ]
+        cells = [f"{row.low:.3g}" + f" to {row.high:.3g}" * (row.high > row.low) for row in first.itertuples()]
+        rows = list(zip(cells, map(amount, first["observed"]), map("{:,.1f}".format, first["expected"]), strict=True))
         caption = "`frequencies` has every cell." if len(first) < len(table) else ""
         grid = Grid((f"share of {label(table['category'].iloc[0])}", "observed", "expected"), rows, caption)
         facts = {"Pearson's statistic": f"{number(self.statistic)} over {len(table):,} cells"}
@@ -71,13 +107,25 @@ class GoodnessOfFit(Summarised):
 
 
 class _Margin(NamedTuple):
+    """The cells of one category's share, and the rows that each expects."""
+
     category: int
     edges: Array
-    observed: Array
     expected: Array
 
+    def merged(self, floor: float) -> "_Margin":
+        """With neighbours joined until each cell expects `floor` rows or more."""
+        cuts, gathered, left = [], 0.0, self.expected.sum()
+        for cut, cell in enumerate(self.expected[:-1]):
+            gathered, left = gathered + cell, left - cell
+            if gathered >= floor and left >= floor:
+                cuts.append(cut)
+                gathered = 0.0
+        kept = np.array(cuts, np.intp)
+        return _Margin(self.category, self.edges[kept], np.add.reduceat(self.expected, np.append(0, kept + 1)))
 
-def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | None, rng: Any) -> GoodnessOfFit:
+
+def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | None, rng: Seed) -> GoodnessOfFit:
     fitted.require("A test of fit", "multinomial", "all-or-none")
     fitted.require_weights(counts)
     n_resamples, (block, weights, _) = resamples(n_resamples), counts.filled()
@@ -86,14 +134,17 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
     largest = np.argsort(-fitted.proportions, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(fitted.proportions))]
     tested = [0] if block.n_categories == 2 else largest.tolist()
 
-    margins = [_margin(fitted, block, weights, rows, k, 1.0) for k in tested[:1]]
+    unmerged = [_margin(fitted, rows, k) for k in tested]
+    margins = [unmerged[0].merged(1.0)]
     df: int | None = len(margins[0].expected) - 1 - estimated * fitted.n_parameters
     if n_resamples or not _suits_chi_square(fitted, rows, margins[0], df):
         if n_resamples == 0:
             raise ValueError("Chi-square does not hold for this table, so its test needs n_resamples above 0.")
+        # Each cell must expect a row in a simulated table too, and those may be smaller.
         floor, df = max(1.0, rows.weights.sum() / _MOST_SIMULATED_ROWS), None
-        margins = [_margin(fitted, block, weights, rows, k, floor) for k in tested]
-    statistic = sum(float(((m.observed - m.expected) ** 2 / m.expected).sum()) for m in margins)
+        margins = [margin.merged(floor) for margin in unmerged]
+    observed = [observed_rows(block.column(m.category), block.totals, weights, m.edges) for m in margins]
+    statistic = sum(float(((o - m.expected) ** 2 / m.expected).sum()) for o, m in zip(observed, margins, strict=True))
     if (tallies.sums[0, :-1][fitted.proportions == 0] > 0).any() or (fitted.rho == 1 and tallies.excess[0]):
         statistic, pvalue, log_pvalue, method = np.inf, 0.0, -np.inf, "some rows are impossible under the fit"
     elif rows.weights.sum() < _FEWEST_ROWS or all(len(margin.expected) == 1 for margin in margins):
@@ -109,7 +160,7 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
         resampled = _bootstrap(fitted, rows, margins, estimated, count, np.random.default_rng(rng))
         pvalue, method = resampled_pvalue(statistic, resampled), f"parametric bootstrap, {count:,} tables"
         log_pvalue = math.log(pvalue)
-    return GoodnessOfFit(statistic, pvalue, log_pvalue, df, method, _table(fitted, rows, margins))
+    return GoodnessOfFit(statistic, pvalue, log_pvalue, df, method, _table(fitted, rows, margins, observed))
 
 
 def _are_same(tallies: Tallies, other: Tallies) -> bool:
@@ -121,35 +172,23 @@ def _suits_chi_square(fitted: TableEstimate, rows: Rows, margin: _Margin, df: in
     regular = fitted.options.method != "moments" and (fitted.status == "interior" or fitted.options.theta is not None)
     if not regular or len(fitted.proportions) > 2 or len(rows.totals) > 1 or df is None or df < 1:
         return False
-    return (len(margin.edges) == rows.totals[0] or df >= 8) and float(np.mean(margin.expected >= 5)) >= 0.8
+    little_pooled = len(margin.edges) == rows.totals[0] or df >= _FEWEST_POOLED_DF
+    return little_pooled and float(np.mean(margin.expected >= _FEWEST_ROWS)) >= _COCHRAN_SHARE
 
 
-def _margin(fitted: TableEstimate, block: Block, weights: Array | None, rows: Rows, k: int, floor: float) -> _Margin:
-    """A cell for every count, or for equal parts of the law; merged until each expects `floor` rows or more."""
+def _margin(fitted: TableEstimate, rows: Rows, k: int) -> _Margin:
+    """A cell for every count, or for equally likely parts of the distribution at the median total."""
     law = fitted.proportions[k], sum_of_others(fitted.proportions)[k], fitted.concentration
     n = rows.totals[np.searchsorted(rows.weights.cumsum(), rows.weights.sum() / 2)]
-    if len(rows.totals) == 1 and n <= _EVERY_COUNT_UP_TO and rows.weights.sum() >= 5 * n:
+    if len(rows.totals) == 1 and n <= _EVERY_COUNT_UP_TO and rows.weights.sum() >= _FEWEST_ROWS * n:
         edges = (np.arange(n) + 0.5) / n
     else:
-        bins = int(np.clip(2 * rows.weights.sum() ** 0.4, 3, _MOST_BINS))
+        bins = int(np.clip(2 * rows.weights.sum() ** 0.4, _FEWEST_BINS, _MOST_BINS))
         cuts = tails.quantile(np.arange(1, bins) / bins, n, *law, upper=False)
         # Rows with none of the category, and with nothing else, get cells of their own.
         edges = np.unique(np.append(cuts[(cuts > 0) & (cuts < n - 1)] + 0.5, [0, n]) / n)
         edges[[0, -1]] = 0.5 / rows.totals[-1], 1 - 0.5 / rows.totals[-1]
-    expected = expected_rows(rows, edges, *law)
-    kept = _cuts_kept(expected, floor)
-    observed = observed_rows(block.column(k), block.totals, weights, edges[kept])
-    return _Margin(k, edges[kept], observed, np.add.reduceat(expected, np.append(0, kept + 1)))
-
-
-def _cuts_kept(expected: Array, floor: float) -> Array:
-    kept, gathered, left = [], 0.0, expected.sum()
-    for cut, cell in enumerate(expected[:-1]):
-        gathered, left = gathered + cell, left - cell
-        if gathered >= floor and left >= floor:
-            kept.append(cut)
-            gathered = 0.0
-    return np.array(kept, np.intp)
+    return _Margin(k, edges, expected_rows(rows, edges, *law))
 
 
 def _bootstrap(
@@ -163,25 +202,27 @@ def _bootstrap(
     size = int(min(rows.weights.sum(), _MOST_SIMULATED_ROWS))
     totals = rows.totals[np.searchsorted(rows.weights.cumsum(), (np.arange(size) + 0.5) * rows.weights.sum() / size)]
     thinned = Rows(*np.unique(totals, return_counts=True))
-    shares = _leading_shares(fitted.proportions, margins)
-    batches = _simulate(fitted, shares, totals, margins, estimated, max(count, _FEWEST_SIMULATED), rng)
+    truth = _leading_proportions(fitted.proportions, margins)
+    batches = _simulate(fitted, truth, totals, margins, estimated, max(count, _FEWEST_SIMULATED), rng)
     shifts, *frequencies = (np.concatenate(part) for part in zip(*batches, strict=True))
     statistic = np.zeros(len(shifts))
     for place, (margin, observed) in enumerate(zip(margins, frequencies, strict=True)):
-        law = shares[place], sum_of_others(shares)[place], fitted.concentration
+        law = truth[place], sum_of_others(truth)[place], fitted.concentration
         expected = margin.expected if size == rows.weights.sum() else expected_rows(thinned, margin.edges, *law)
         residual = observed - expected
         if estimated:
             p, rho = (shift / (shift.std() or 1) for shift in (shifts[:, place], shifts[:, -1]))
             terms = np.column_stack([p, rho, p * p, p * rho, rho * rho, np.ones(len(p))])
+            # A parameter that is held fixed, or stays at a boundary, leaves collinear terms, which rcond drops.
             residual -= terms[:, :-1] @ np.linalg.lstsq(terms, residual, rcond=1e-8)[0][:-1]
             # The regression also fits some of the noise.
             residual /= np.sqrt(1 - terms.shape[1] / len(terms))
+        # Cells were merged to expect a row. Thinning the totals can leave one far less, which must not rule the sum.
         statistic += (residual**2 / np.maximum(expected, 0.5)).sum(axis=1)
     return statistic[:count]
 
 
-def _leading_shares(proportions: Array, margins: list[_Margin]) -> Array:
+def _leading_proportions(proportions: Array, margins: list[_Margin]) -> Array:
     """The tested categories, then the next largest, then the rest as one."""
     tested = [margin.category for margin in margins]
     others = np.sort(np.delete(proportions, tested))[::-1]
@@ -191,7 +232,7 @@ def _leading_shares(proportions: Array, margins: list[_Margin]) -> Array:
 
 def _simulate(
     fitted: TableEstimate,
-    shares: Array,
+    truth: Array,
     totals: Array,
     margins: list[_Margin],
     estimated: bool,
@@ -201,15 +242,15 @@ def _simulate(
     """For each batch of tables: how far their proportions and rho are from the truth, and each margin's frequencies."""
     given = fitted.options
     method = "moments" if given.method == "moments" else "newton"
-    options = Estimator(method, None if given.proportions is None else shares, given.theta)
-    batch = max(_CELLS_AT_ONCE // (len(totals) * len(shares)), 1)
+    estimator = Estimator(method, None if given.proportions is None else truth, given.theta)
+    batch = max(_CELLS_AT_ONCE // (len(totals) * len(truth)), 1)
     for start in range(0, count, batch):
         tables = min(batch, count - start)
-        x = sampling.dirichlet_multinomial(rng, totals, shares, np.array(fitted.concentration), (tables, len(totals)))
+        x = sampling.dirichlet_multinomial(rng, totals, truth, np.array(fitted.concentration), (tables, len(totals)))
         shifts = np.zeros((tables, len(margins) + 1))
         if estimated:
-            own = estimate(tally_tables(x, squares=method == "moments"), options)
-            shifts[:, :-1] = (own.proportions - shares)[:, : len(margins)]
+            own = estimate(tally_tables(x, squares=method == "moments"), estimator)
+            shifts[:, :-1] = (own.proportions - truth)[:, : len(margins)]
             shifts[:, -1] = np.nan_to_num(rho_of(own.theta) - fitted.rho)
         result: list[Array] = [shifts]
         for place, margin in enumerate(margins):
@@ -219,19 +260,17 @@ def _simulate(
         yield result
 
 
-def _table(fitted: TableEstimate, rows: Rows, margins: list[_Margin]) -> pd.DataFrame:
+def _table(fitted: TableEstimate, rows: Rows, margins: list[_Margin], observed: list[Array]) -> pd.DataFrame:
     parts = []
-    for margin in margins:
+    for margin, seen in zip(margins, observed, strict=True):
         low, high = np.append(0, margin.edges), np.append(margin.edges, 1)
         # Show the shares that can occur, not the edges between them.
         n = rows.totals[-1]
         if len(rows.totals) == 1:
             low, high = np.ceil(low * n) / n, np.floor(high * n) / n
-        low, high = (
-            np.where(low > 1 - 1 / n, 1, np.where(low > 0, np.maximum(low, 1 / n), 0)),
-            np.where(high < 1 / n, 0, high),
-        )
-        columns = {"low": low, "high": high, "observed": margin.observed.astype(np.int64), "expected": margin.expected}
+        low = np.where(low > 1 - 1 / n, 1, np.where(low > 0, np.maximum(low, 1 / n), 0))
+        high = np.where(high < 1 / n, 0, high)
+        columns = {"low": low, "high": high, "observed": seen.astype(np.int64), "expected": margin.expected}
         category = pd.Series([fitted.categories[margin.category]] * len(low), dtype=object)
         parts.append(pd.DataFrame({"category": category, **columns}))
     return pd.concat(parts, ignore_index=True)

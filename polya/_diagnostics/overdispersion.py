@@ -1,11 +1,16 @@
-"""Do the rows vary more than multinomial counts would?"""
+"""Do the rows vary more than multinomial counts would?
+
+The statistic is the likelihood ratio against rho = 0. Its p-value comes from a parametric bootstrap, or from the ratio
+adjusted as in Cox and Reid (1987). The reference distribution for that is our own: see "Checks of a fit" in
+docs/mathematics.md.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr
 
+from polya._aliases import Seed
 from polya._diagnostics.test_result import TestResult, resampled_pvalue, resamples, whole_rows
 from polya._estimation.cox_reid import Profile
 from polya._estimation.estimators import Estimator, estimate, informative
@@ -23,15 +28,15 @@ _NORMAL_FROM = 1e12
 _CANCELS = 1e-8
 
 
-def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Any) -> TestResult:
-    tallies, options = fitted.tallies, Estimator(proportions=fitted.options.proportions)
+def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Seed) -> TestResult:
+    tallies, estimator = fitted.tallies, Estimator(proportions=fitted.options.proportions)
     if not informative(tallies, fitted.proportions[None])[0]:
         raise ValueError("There is nothing to test: that takes a total above 1, and two categories that occur.")
-    statistic, null = _likelihood_ratio(tallies, options)
+    statistic, null = _likelihood_ratio(tallies, estimator)
     if n_resamples := resamples(n_resamples):
         totals, rows = fitted.totals
         tables = simulate(np.random.default_rng(rng), null[0], 0.0, totals, whole_rows(rows), n_resamples)
-        ratios = np.concatenate([_likelihood_ratio(batch, options)[0] for batch in tables])
+        ratios = np.concatenate([_likelihood_ratio(batch, estimator)[0] for batch in tables])
         method = f"parametric bootstrap, {n_resamples:,} tables"
         pvalue = resampled_pvalue(statistic[0], ratios)
         return TestResult(float(statistic[0]), pvalue, math.log(pvalue), method)
@@ -42,9 +47,12 @@ def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Any
     return TestResult(float(statistic[0]), math.exp(log_pvalue), log_pvalue, "adjusted likelihood ratio")
 
 
-def _likelihood_ratio(tallies: Tallies, options: Estimator) -> tuple[Array, Array]:
+def _likelihood_ratio(tallies: Tallies, estimator: Estimator) -> tuple[Array, Array]:
     """Against rho = 0, with the proportions there."""
-    free, null = estimate(tallies, options), estimate(tallies, Estimator(proportions=options.proportions, theta=0.0))
+    free, null = (
+        estimate(tallies, estimator),
+        estimate(tallies, Estimator(proportions=estimator.proportions, theta=0.0)),
+    )
     ratio = 2 * (log_likelihood(tallies, *free[:2]) - log_likelihood(tallies, *null[:2]))
     return np.where(free.theta > 0, np.maximum(ratio, 0), 0.0), null.proportions
 
@@ -55,6 +63,7 @@ def _profile_ratio(profile: Profile) -> float:
     for v, loglik in profile.peaks():
         rise = loglik - null
         if v > 0 and abs(rise) < _CANCELS * abs(null):
+            # The score is nearly linear over so small a rise, so a short Gauss-Legendre rule integrates it.
             nodes, weights = np.polynomial.legendre.leggauss(12)
             rise = v / 2 * float(weights @ [profile.score(v / 2 * (1 + node)) for node in nodes])
         ratio = max(ratio, 2 * rise)
@@ -70,25 +79,25 @@ def _adjusted_log_pvalue(fitted: TableEstimate) -> float:
     if (profile := rho_profile(fitted)) is None:
         return 0.0
     ratio = _profile_ratio(profile)
-    if ratio <= 1e-9:
+    if ratio <= 1e-9:  # rounding error: the peak is at rho = 0
         return 0.0
     # Deep rows say most about rho, so they count for more.
     totals, rows = fitted.totals
-    say = totals * (totals - 1.0)
-    effective_rows = float((rows @ say) ** 2 / (rows @ say**2))
-    freedom = max(effective_rows - (fixed is None), 1) * (np.count_nonzero(fitted.proportions) - 1)
-    return log_variance_ratio_pvalue(ratio, freedom)
+    pairs = totals * (totals - 1.0)
+    effective_rows = float((rows @ pairs) ** 2 / (rows @ pairs**2))
+    df = max(effective_rows - (fixed is None), 1) * (np.count_nonzero(fitted.proportions) - 1)
+    return log_variance_ratio_pvalue(ratio, df)
 
 
-def log_variance_ratio_pvalue(ratio: float, freedom: float) -> float:
+def log_variance_ratio_pvalue(ratio: float, df: float) -> float:
     """The log tail of chi-square on f degrees of freedom at f·x, where x > 1 solves f·(x − 1 − log x) = ratio."""
-    if freedom > _NORMAL_FROM:
+    if df > _NORMAL_FROM:
         # Barndorff-Nielsen's r*, whose correction to the signed root is a sixth of the skewness.
-        return float(log_ndtr(-math.sqrt(ratio) - math.sqrt(2 / freedom) / 3))
+        return float(log_ndtr(-math.sqrt(ratio) - math.sqrt(2 / df) / 3))
     # Lambert's W gives x, but from an argument that rounds to its branch point when the ratio is small beside f.
     # So Newton's method finds x − 1. The function is convex and the start an upper bound, so five steps are enough.
-    level = ratio / freedom
+    level = ratio / df
     excess = level + math.sqrt(2 * level)
     for _ in range(5):
         excess -= (excess - math.log1p(excess) - level) * (1 + 1 / excess)
-    return log_chi_square_tail(freedom + freedom * excess, freedom)
+    return log_chi_square_tail(df + df * excess, df)

@@ -1,22 +1,42 @@
 """What the statistical tests share: their result, and the rules of resampling."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from polya._distributions import checks
 from polya._numerics.types import Array
 
+# With the data themselves that makes 1,000 draws, so a test at 5% or 1% has just that level.
 DEFAULT_RESAMPLES = 999
 
 
 @dataclass(frozen=True)
 class TestResult:
-    """A test's `statistic` and `pvalue`, and the `method` that gave the p-value.
+    """The result of a statistical test.
 
-    `log_pvalue` holds a p-value that is too small for a float. `df` is the number of parameters tested. An F statistic
-    also has the degrees of freedom of its law, `df_numerator` and `df_denominator`.
+    Attributes
+    ----------
+    statistic : float
+        The test statistic.
+    pvalue : float
+        The chance of so extreme a statistic under the null hypothesis.
+    log_pvalue : float
+        Its logarithm, which holds a p-value too small for a float.
+    method : str
+        How the p-value was found.
+    df : int or None
+        The number of parameters tested.
+    df_numerator, df_denominator : float or None
+        For an F statistic, the degrees of freedom of its distribution.
+
+    Examples
+    --------
+    >>> import polya
+    >>> fit = polya.fit(polya.datasets.saxony(), successes="boys", trials=12, weights="families")
+    >>> test = fit.test_overdispersion()
+    >>> round(test.statistic, 1), test.method
+    (82.6, 'adjusted likelihood ratio')
     """
 
     __test__ = False
@@ -30,7 +50,7 @@ class TestResult:
     df_denominator: float | None = None
 
 
-def resamples(n_resamples: Any) -> int | None:
+def resamples(n_resamples: int | None) -> int | None:
     """None leaves the choice to the test, and 0 asks for its formula."""
     return None if n_resamples is None else checks.one_whole("n_resamples", n_resamples)
 
@@ -42,10 +62,10 @@ def whole_rows(weights: Array) -> Array:
 
 
 def are_as_large(statistic: float, resampled: Array) -> Array:
-    """Ties count, also those that rounding has broken."""
+    """Ties count, also those that rounding has broken: within 1e-9, statistics are taken as equal."""
     return resampled >= statistic * (1 - 1e-9) - 1e-9
 
 
 def resampled_pvalue(statistic: float, resampled: Array) -> float:
-    """The data are one of the draws, so the p-value is never 0."""
+    """The data are one of the draws, so the p-value is never 0 (Phipson and Smyth 2010)."""
     return (1 + int(are_as_large(statistic, resampled).sum())) / (1 + len(resampled))
