@@ -6,13 +6,34 @@ import warnings
 
 
 class CountsError(ValueError):
-    """The data are not counts, or it is not clear which of them are."""
+    """The data are not counts, or it is not clear which of them are. The message says what to do.
+
+    Examples
+    --------
+    >>> import polya
+    >>> try:
+    ...     polya.fit([[3, -1], [2, 2]])
+    ... except polya.CountsError:
+    ...     print("not counts")
+    not counts
+    """
 
     __module__ = "polya"
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit ran out of iterations."""
+    """A fit ran out of iterations. Its estimates are those of the last one.
+
+    Examples
+    --------
+    >>> import polya
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", polya.ConvergenceWarning)
+    ...     fit = polya.fit([[9, 1], [2, 8], [5, 4], [1, 12]], max_iter=1)
+    >>> caught[0].category.__name__, fit.converged
+    ('ConvergenceWarning', False)
+    """
 
     __module__ = "polya"
 

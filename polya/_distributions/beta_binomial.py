@@ -1,15 +1,18 @@
 """The beta-binomial distribution: the Dirichlet-multinomial with two categories."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from polya._aliases import Seed
 from polya._distributions import checks, moments, tails
-from polya._distributions.labels import Labels
+from polya._distributions.labels import Labels, RowValues
 from polya._distributions.laws import Laws
-from polya._distributions.parameters import Parameters, show
+from polya._distributions.parameters import Distribution, Parameters, show
 from polya._numerics.types import Array
 
 _LARGEST_ORDER = 10_000
@@ -18,20 +21,44 @@ _MOST_TERMS = 10**9
 _NO_LABELS = Labels()
 
 
-class BetaBinomial:
+class BetaBinomial(Distribution):
     """The successes in `n` trials whose common chance is drawn from Beta(a, b).
 
-    Give `a` and `b`, or else the mean chance `p` with one of `rho` and `concentration`. rho = 0 is the
-    binomial, and at rho = 1 all trials agree. Parameters and arguments broadcast. Those that are Series must
-    have one index, which results keep.
+    Give `a` and `b`, or else `p` with one of `rho` and `concentration`. Parameters and arguments broadcast. Those that
+    are Series must have one index, which results keep.
 
-    >>> BetaBinomial(10, p=0.25, concentration=8)
+    Parameters
+    ----------
+    n : array_like of int
+        The number of trials.
+    a, b : array_like, optional
+        The parameters of the beta distribution, for successes and for failures.
+    p : array_like, optional
+        The mean chance of success, a / (a + b).
+    rho : array_like, optional
+        The correlation of two trials, from 0 to 1. At 0 the counts are binomial, and at 1 all trials agree.
+    concentration : array_like, optional
+        a + b, which is (1 − rho) / rho.
+
+    References
+    ----------
+    Skellam, J. G. (1948). A probability distribution derived from the binomial distribution by regarding the
+    probability of success as variable between the sets of trials. Journal of the Royal Statistical Society B 10,
+    257-261.
+
+    Examples
+    --------
+    >>> import polya
+    >>> heads = polya.BetaBinomial(10, p=0.25, concentration=8)
+    >>> heads
     BetaBinomial(n=10, a=2, b=6)
+    >>> print(f"{heads.sf(6):.4f}")  # the chance of 7 or more
+    0.0364
+    >>> heads.update(9, trials=10)
+    BetaBinomial(n=10, a=11, b=7)
     """
 
-    __slots__ = ("_labels", "_parameters")
-    _labels: Labels
-    _parameters: Parameters
+    __slots__ = ()
 
     def __init__(
         self,
@@ -48,17 +75,11 @@ class BetaBinomial:
             self._parameters = Parameters.from_alpha(n, alpha, name="a + b")
         elif a is None and b is None and p is not None:
             chance = checks.proportion("p", p)
-            strength = checks.concentration_from(rho, concentration, beside="p")
-            self._parameters = Parameters.checked(n, _pair(p=chance, q=1 - chance), strength)
+            total = checks.concentration_from(rho, concentration, beside="p")
+            self._parameters = Parameters.checked(n, _pair(p=chance, q=1 - chance), total)
         else:
             raise TypeError("Give either a and b, or p= with one of rho= and concentration=.")
         self._labels = _NO_LABELS.with_rows_of(n=n, a=a, b=b, p=p, rho=rho, concentration=concentration)
-
-    @classmethod
-    def _of(cls, parameters: Parameters, labels: Labels) -> "BetaBinomial":
-        distribution = cls.__new__(cls)
-        distribution._parameters, distribution._labels = parameters, labels
-        return distribution
 
     def __repr__(self) -> str:
         if np.all((self.concentration > 0) & (self.concentration < np.inf)):
@@ -66,116 +87,116 @@ class BetaBinomial:
         return f"BetaBinomial(n={show(self.n)}, p={show(self.p)}, rho={show(self.rho)})"
 
     @property
-    def n(self) -> Any:
+    def n(self) -> RowValues:
         """The number of trials."""
         return self._parameters.n.copy()
 
     @property
-    def a(self) -> Any:
+    def a(self) -> RowValues:
         """The alpha of the successes."""
         return _first(self._parameters.alpha())
 
     @property
-    def b(self) -> Any:
+    def b(self) -> RowValues:
         """The alpha of the failures."""
         return self._parameters.alpha()[..., 1][()]
 
     @property
-    def p(self) -> Any:
+    def p(self) -> RowValues:
         """The mean chance of success, a / (a + b)."""
         return _first(self._parameters.proportions())
 
     @property
-    def concentration(self) -> Any:
-        """a + b."""
+    def concentration(self) -> RowValues:
+        """The sum a + b. The larger it is, the nearer the counts are to binomial."""
         return self._parameters.concentration.copy()
 
     @property
-    def rho(self) -> Any:
+    def rho(self) -> RowValues:
         """The correlation of two trials, 1 / (1 + a + b)."""
         return 1 / (1 + self._parameters.concentration)
 
-    def logpmf(self, k: ArrayLike) -> Any:
+    def logpmf(self, k: ArrayLike) -> RowValues:
         """log P(X = k), which is −inf outside the support."""
         successes = self._argument("k", k)
         failures = np.subtract(self._parameters.n, successes)
         return self._labelled(self._parameters.logpmf(_pair(k=successes, n=failures)), k=k)
 
-    def pmf(self, k: ArrayLike) -> Any:
-        """P(X = k)."""
+    def pmf(self, k: ArrayLike) -> RowValues:
+        """The probability of exactly `k` successes, P(X = k)."""
         return np.exp(self.logpmf(k))
 
-    def logcdf(self, k: ArrayLike) -> Any:
+    def logcdf(self, k: ArrayLike) -> RowValues:
         """log P(X ≤ k)."""
         return self._log_tail(tails.log_at_most, k, shift=0)
 
-    def cdf(self, k: ArrayLike) -> Any:
-        """P(X ≤ k)."""
+    def cdf(self, k: ArrayLike) -> RowValues:
+        """The probability of at most `k` successes, P(X ≤ k)."""
         return np.exp(self.logcdf(k))
 
-    def logsf(self, k: ArrayLike) -> Any:
+    def logsf(self, k: ArrayLike) -> RowValues:
         """log P(X > k), also where the probability underflows."""
         return self._log_tail(tails.log_at_least, k, shift=1)
 
-    def sf(self, k: ArrayLike) -> Any:
+    def sf(self, k: ArrayLike) -> RowValues:
         """P(X > k). A p-value includes the count seen, so it is `sf(k - 1)`."""
         return np.exp(self.logsf(k))
 
-    def ppf(self, q: ArrayLike) -> Any:
-        """The least possible count with `cdf(k) >= q`."""
+    def ppf(self, q: ArrayLike) -> RowValues:
+        """The quantile: the least possible count with `cdf(k) >= q`."""
         level = checks.probability("q", self._argument("q", q))
         return self._labelled(tails.quantile(level, *self._law(), upper=False), q=q)
 
-    def isf(self, q: ArrayLike) -> Any:
-        """The least possible count with `sf(k) <= q`."""
+    def isf(self, q: ArrayLike) -> RowValues:
+        """The upper quantile: the least possible count with `sf(k) <= q`."""
         level = checks.probability("q", self._argument("q", q))
         return self._labelled(tails.quantile(level, *self._law(), upper=True), q=q)
 
-    def interval(self, confidence_level: ArrayLike = 0.95) -> tuple[Any, Any]:
-        """The counts `(low, high)`, both included, that leave at most half of the rest on each side."""
+    def interval(self, confidence_level: ArrayLike = 0.95) -> tuple[RowValues, RowValues]:
+        """The counts `(low, high)`, both included, that leave at most (1 − confidence_level) / 2 on each side."""
         outside = (1 - checks.probability("confidence_level", confidence_level)) / 2
         return self.ppf(outside), self.isf(outside)
 
-    def rvs(self, size: checks.Size = None, *, rng: Any = None) -> Any:
+    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> RowValues:
         """Random counts, each with a chance of its own. `rng` goes to `numpy.random.default_rng`."""
         return self._labelled(self._parameters.draw(size, rng)[..., 0])
 
-    def mean(self) -> Any:
-        """n p."""
+    def mean(self) -> RowValues:
+        """The mean count, n p."""
         return self._labelled(self._parameters.mean()[..., 0])
 
-    def var(self) -> Any:
-        """n p (1 − p) [1 + (n − 1) rho]."""
+    def var(self) -> RowValues:
+        """The variance, n p (1 − p) [1 + (n − 1) rho]."""
         return self._labelled(self._parameters.variance()[..., 0])
 
-    def std(self) -> Any:
+    def std(self) -> RowValues:
         """The standard deviation."""
         return np.sqrt(self.var())
 
-    def moment(self, order: int) -> Any:
-        """E[X^order], for a whole order up to 10,000."""
+    def moment(self, order: int) -> RowValues:
+        """The raw moment E[X^order], for a whole order up to 10,000."""
         power = checks.one_whole("order", order)
         if power > _LARGEST_ORDER:
             raise ValueError(f"order must be at most {_LARGEST_ORDER:,}; got {order}.")
         return self._for_each_law(lambda laws: moments.raw_moment(laws, power))
 
-    def skewness(self) -> Any:
+    def skewness(self) -> RowValues:
         """The third standardised moment; NaN if the variance is 0."""
         return self._for_each_law(moments.skewness)
 
-    def kurtosis(self, *, excess: bool = False) -> Any:
+    def kurtosis(self, *, excess: bool = False) -> RowValues:
         """The fourth standardised moment, less 3 if `excess`; NaN if the variance is 0."""
         return self._for_each_law(moments.excess_kurtosis) + (0 if excess else 3)
 
-    def entropy(self) -> Any:
-        """−E[log P(X)], in nats."""
+    def entropy(self) -> RowValues:
+        """The entropy −E[log P(X)], in nats."""
         return self._for_each_law(moments.entropy)
 
-    def mgf(self, t: ArrayLike) -> Any:
+    def mgf(self, t: ArrayLike) -> RowValues:
         """The moment-generating function E[exp(t X)], for n up to 1e7."""
         return self._exponential_moment(t, unit=1.0)
 
-    def cf(self, t: ArrayLike) -> Any:
+    def cf(self, t: ArrayLike) -> RowValues:
         """The characteristic function E[exp(i t X)], for n up to 1e7."""
         return self._exponential_moment(t, unit=1j)
 
@@ -186,8 +207,11 @@ class BetaBinomial:
         trials: ArrayLike | None = None,
         failures: ArrayLike | None = None,
         n: ArrayLike | None = None,
-    ) -> "BetaBinomial":
-        """The posterior predictive for `n` more trials (by default as many as now) after those seen."""
+    ) -> BetaBinomial:
+        """The posterior predictive distribution, after seeing `successes` with either `trials` or `failures`.
+
+        It is for `n` more trials, by default as many as now.
+        """
         if (trials is None) == (failures is None):
             raise TypeError("With successes, give exactly one of trials= and failures=.")
         seen = checks.whole("successes", successes)

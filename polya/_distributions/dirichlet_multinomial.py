@@ -1,36 +1,61 @@
 """The Dirichlet-multinomial distribution."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from polya._aliases import ByCategory, Seed
 from polya._distributions import checks, mass
 from polya._distributions.beta_binomial import BetaBinomial
-from polya._distributions.labels import Labels, split
+from polya._distributions.labels import CategoryValues, Labels, RowValues, split
 from polya._distributions.moments import variance_scale
-from polya._distributions.parameters import Parameters, show
+from polya._distributions.parameters import Distribution, Parameters, show
 from polya._numerics.types import Array
 
-ByCategory: TypeAlias = ArrayLike | Mapping[Any, float] | pd.Series | pd.DataFrame
+Label = TypeVar("Label", bound=Hashable)
 
 
-class DirichletMultinomial:
-    """The counts, by category, of `n` draws whose common shares are drawn from Dirichlet(alpha).
+class DirichletMultinomial(Distribution):
+    """The counts, by category, of `n` draws whose common probabilities are drawn from Dirichlet(alpha).
 
-    Give `alpha`, or else `proportions` with one of `rho` and `concentration`. rho = 0 is the multinomial,
-    and at rho = 1 all draws agree. The last axis is the categories, and the others broadcast. A Series,
-    dict or frame names the categories: arguments then match by label, and results carry the labels.
+    Give `alpha`, or else `proportions` with one of `rho` and `concentration`. The last axis is the categories, and the
+    others broadcast. A Series, dict or frame names the categories: arguments then match by label, and results carry
+    the labels.
 
-    >>> DirichletMultinomial(10, {"pine": 2, "fir": 1, "oak": 5}).marginal("pine")
+    Parameters
+    ----------
+    n : array_like of int
+        The total of each row.
+    alpha : array_like, Series, dict or DataFrame, optional
+        The Dirichlet parameters, one for each category.
+    proportions : array_like, Series, dict or DataFrame, optional
+        The mean share of each category. They sum to 1.
+    rho : array_like, optional
+        The correlation of two draws, from 0 to 1. At 0 the counts are multinomial, and at 1 all draws agree.
+    concentration : array_like, optional
+        The sum of alpha, which is (1 − rho) / rho.
+
+    References
+    ----------
+    Mosimann, J. E. (1962). On the compound multinomial distribution, the multivariate β-distribution, and correlations
+    among proportions. Biometrika 49, 65-82.
+
+    Examples
+    --------
+    >>> import polya
+    >>> trees = polya.DirichletMultinomial(10, {"pine": 2, "fir": 1, "oak": 5})
+    >>> trees.mean().to_dict()
+    {'pine': 2.5, 'fir': 1.25, 'oak': 6.25}
+    >>> trees.marginal("pine")
     BetaBinomial(n=10, a=2, b=6)
     """
 
-    __slots__ = ("_labels", "_parameters")
-    _labels: Labels
-    _parameters: Parameters
+    __slots__ = ()
 
     def __init__(
         self,
@@ -47,20 +72,13 @@ class DirichletMultinomial:
             self._parameters = Parameters.from_alpha(n, weights, name="The sum of alpha")
         elif alpha is None and proportions is not None:
             values, labels = split("proportions", proportions)
-            strength = checks.concentration_from(rho, concentration, beside="proportions")
-            self._parameters = Parameters.checked(
-                n, checks.shares(_two_or_more("proportions", checks.numbers("proportions", values))), strength
-            )
+            total = checks.concentration_from(rho, concentration, beside="proportions")
+            weights = checks.shares(_two_or_more("proportions", checks.numbers("proportions", values)))
+            self._parameters = Parameters.checked(n, weights, total)
             labels = labels.with_rows_of(rho=rho, concentration=concentration)
         else:
             raise TypeError("Give either alpha, or proportions= with one of rho= and concentration=.")
         self._labels = labels.with_rows_of(n=n)
-
-    @classmethod
-    def _of(cls, parameters: Parameters, labels: Labels) -> "DirichletMultinomial":
-        distribution = cls.__new__(cls)
-        distribution._parameters, distribution._labels = parameters, labels
-        return distribution
 
     def __repr__(self) -> str:
         n, _, concentration = self._parameters
@@ -71,7 +89,7 @@ class DirichletMultinomial:
         return f"DirichletMultinomial(n={show(n)}, {law})"
 
     @property
-    def n(self) -> Any:
+    def n(self) -> RowValues:
         """The total of each row."""
         return self._labels.by_row(self._parameters.n.copy())
 
@@ -81,51 +99,51 @@ class DirichletMultinomial:
         return self._labels.categories
 
     @property
-    def alpha(self) -> Any:
+    def alpha(self) -> CategoryValues:
         """The Dirichlet parameters: inf at rho = 0, and 0 at rho = 1."""
         return self._labels.by_category(self._parameters.alpha())
 
     @property
-    def proportions(self) -> Any:
+    def proportions(self) -> CategoryValues:
         """The mean share of each category."""
         return self._labels.by_category(self._parameters.proportions())
 
     @property
-    def concentration(self) -> Any:
+    def concentration(self) -> RowValues:
         """The sum of alpha."""
         return self._labels.by_row(self._parameters.concentration.copy())
 
     @property
-    def rho(self) -> Any:
+    def rho(self) -> RowValues:
         """The correlation of two draws in one row, 1 / (1 + concentration)."""
         return 1 / (1 + self.concentration)
 
-    def logpmf(self, counts: ByCategory) -> Any:
+    def logpmf(self, counts: ByCategory) -> RowValues:
         """The log probability of each row of counts: −inf outside the support, as when its total is not n."""
         values, labels = self._matched(counts)
         return labels.by_row(self._parameters.logpmf(values))
 
-    def pmf(self, counts: ByCategory) -> Any:
+    def pmf(self, counts: ByCategory) -> RowValues:
         """The probability of each row of counts."""
         return np.exp(self.logpmf(counts))
 
-    def rvs(self, size: checks.Size = None, *, rng: Any = None) -> Any:
-        """Random counts (*size, K), each row with shares of its own. `rng` goes to `default_rng`."""
+    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> CategoryValues:
+        """Random counts (*size, K), each row with probabilities of its own. `rng` is a seed or a Generator."""
         return self._labels.by_category(self._parameters.draw(size, rng))
 
-    def mean(self) -> Any:
-        """n × proportions."""
+    def mean(self) -> CategoryValues:
+        """The mean of each count, n × proportions."""
         return self._labels.by_category(self._parameters.mean())
 
-    def var(self) -> Any:
-        """n p (1 − p) [1 + (n − 1) rho] for each proportion p."""
+    def var(self) -> CategoryValues:
+        """The variance of each count, n p (1 − p) [1 + (n − 1) rho] for its proportion p."""
         return self._labels.by_category(self._parameters.variance())
 
-    def std(self) -> Any:
+    def std(self) -> CategoryValues:
         """The standard deviation of each count."""
         return np.sqrt(self.var())
 
-    def cov(self) -> Any:
+    def cov(self) -> CategoryValues:
         """The covariance of the counts, (..., K, K)."""
         checks.require_matrix(self._width, "var() needs no matrix.")
         n, _, concentration = self._parameters
@@ -140,9 +158,9 @@ class DirichletMultinomial:
         return BetaBinomial._of(self._merged([[k], self._others([k])]), Labels(None, self._labels.rows))
 
     def aggregate(
-        self, groups: Mapping[Any, Iterable[Hashable]] | Iterable[Iterable[Hashable]]
-    ) -> "DirichletMultinomial":
-        """Merge categories. `groups` is a list of lists, or a dict of them by new label, with each once."""
+        self, groups: Mapping[Label, Iterable[Hashable]] | Iterable[Iterable[Hashable]]
+    ) -> DirichletMultinomial:
+        """Merge categories. `groups` is a list of lists, or a dict of them by new label, with each category once."""
         members = [self._positions(g) for g in (groups.values() if isinstance(groups, Mapping) else groups)]
         uses = np.bincount(np.array([k for group in members for k in group], dtype=int), minlength=self._width)
         if (uses != 1).any():
@@ -154,7 +172,7 @@ class DirichletMultinomial:
             raise ValueError("groups must leave two or more categories; got one, whose count would be n.")
         return self._of(self._merged(members), Labels(names, self._labels.rows))
 
-    def given(self, counts: Mapping[Any, ArrayLike]) -> "DirichletMultinomial":
+    def given(self, counts: Mapping[Label, ArrayLike]) -> DirichletMultinomial:
         """The distribution of the other categories, once those in `counts` are known."""
         if not isinstance(counts, Mapping | pd.Series):
             raise TypeError(f"counts must be a dict from category to count; got {counts!r:.80}.")
@@ -166,7 +184,7 @@ class DirichletMultinomial:
         categories = None if self.categories is None else self.categories[others]
         return self._of(self._conditional(known, others), Labels(categories, labels.rows))
 
-    def update(self, counts: ByCategory, *, n: ArrayLike | None = None) -> "DirichletMultinomial":
+    def update(self, counts: ByCategory, *, n: ArrayLike | None = None) -> DirichletMultinomial:
         """The posterior predictive for `n` more draws (by default as many as now), for each row of counts."""
         values, labels = self._matched(counts)
         return self._of(self._parameters.updated(checks.whole("counts", values), n), labels.with_rows_of(n=n))

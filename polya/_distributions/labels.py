@@ -1,12 +1,16 @@
 """Labels of categories and rows: taking them from arguments, and putting them on results."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from polya._numerics.types import Array
+
+# Results are labelled where the arguments were: one value a row, or one for each category of each row.
+RowValues: TypeAlias = float | np.ndarray | pd.Series
+CategoryValues: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
 
 
 class Labels(NamedTuple):

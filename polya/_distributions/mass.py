@@ -2,6 +2,8 @@
 
 Only the ratios of `proportions` count here. Passing alpha itself saves a rounding, which
 matters from totals of about 1e8. `concentration` is inf for rho = 0 and 0 for rho = 1.
+
+Where log gammas would cancel, the mass takes the saddle-point form of Loader (2000).
 """
 
 import numpy as np

@@ -1,11 +1,13 @@
 """Checked parameters, and what both distributions do with them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from polya._aliases import Seed
 from polya._data.values import MAX_TOTAL
 from polya._distributions import checks, mass, sampling
+from polya._distributions.labels import Labels
 from polya._distributions.moments import variance_scale
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
@@ -67,7 +69,7 @@ class Parameters(NamedTuple):
         totals = np.add.reduce(counts, -1) if counts.ndim == 1 else np.einsum("...k->...", counts)
         return np.where(totals == self.n, mass.logpmf(counts, totals, *self[1:]), -np.inf)
 
-    def draw(self, size: checks.Size, rng: Any) -> Array:
+    def draw(self, size: checks.Size, rng: Seed) -> Array:
         shape = checks.sample_shape(size, self.shape())
         return sampling.dirichlet_multinomial(np.random.default_rng(rng), *self, shape)
 
@@ -80,7 +82,21 @@ class Parameters(NamedTuple):
         return Parameters.checked(self.n if n is None else n, weights, concentration)
 
 
-def show(values: Array) -> str:
+class Distribution:
+    """What both distributions hold: checked parameters, and the labels that results carry."""
+
+    __slots__ = ("_labels", "_parameters")
+    _labels: Labels
+    _parameters: Parameters
+
+    @classmethod
+    def _of(cls, parameters: Parameters, labels: Labels) -> Self:
+        distribution = cls.__new__(cls)
+        distribution._parameters, distribution._labels = parameters, labels
+        return distribution
+
+
+def show(values: Array | float) -> str:
     """A parameter on one line, shortened if it is long."""
     text = np.array2string(np.asarray(values), separator=", ", threshold=12, formatter={"float_kind": "{:.6g}".format})
     return " ".join(text.split())

@@ -2,7 +2,7 @@
 
 The support is cut into panels on which the mass is nearly a polynomial. Each is summed by the Gauss
 rule for that many consecutive integers. Unlike an integral it needs no end corrections, and on a
-short panel it is the plain sum.
+short panel it is the plain sum. The panels are our own; the rules come from Golub and Welsch (1969).
 """
 
 from collections.abc import Callable, Iterator
@@ -29,9 +29,7 @@ class Nodes:
     """Panels of nodes: Σ f(x) P(x) for law i is the sum of f(x) × `weight` over panels with `law` i."""
 
     law: Array  # (panels,)
-    x: Array  # (panels, nodes), real, in [0, n]
-    rest: Array  # n − x, exact also where x is close to a huge n
-    log_mass: Array
+    log_mass: Array  # (panels, nodes), at real x in [0, n]
     span: Array  # how many integers each node stands for
 
     @property
@@ -63,7 +61,7 @@ def expectation(laws: Laws, function: Callable[[Nodes], Array]) -> Array:
         values = np.where(weight > 0, function(block), 0.0)
         np.add.at(total, block.law, np.einsum("ij,ij->i", weight, values))
         np.add.at(mass, block.law, weight.sum(axis=1))
-    # The mass is 1 but for rounding errors, which the total shares.
+    # The mass is 1 but for rounding errors, which the total weights.
     return total / mass
 
 
@@ -81,8 +79,8 @@ def log_probability(laws: Laws, first: Array, last: Array) -> Array:
 def _place_nodes(laws: Laws, law: Array, start: Array, rule: Array) -> Nodes:
     _, offsets, spans = _rules()
     own, start, offsets = laws[law[:, None]], start[:, None], offsets[rule]
-    x, rest = start + offsets, (own.n - start) - offsets
-    return Nodes(law, x, rest, own.logpmf(x, rest), spans[rule])
+    # In this order n − x is exact also where x is close to a huge n.
+    return Nodes(law, own.logpmf(start + offsets, (own.n - start) - offsets), spans[rule])
 
 
 def _panels(laws: Laws, first: Array, last: Array) -> tuple[Array, Array, Array]:
@@ -98,10 +96,7 @@ def _downhill_runs(laws: Laws, first: Array, last: Array) -> tuple[Array, Array,
     turn, peaked = laws.turning_point()
     turn = np.where(last - first < _NODES, last, turn)
     ends_only = (laws.concentration == 0) | (laws.p == 0) | (laws.q == 0)
-    left_stop, right_start = (
-        np.where(ends_only, 0, turn),
-        np.where(ends_only, np.maximum(laws.n, 1), turn + 1),
-    )
+    left_stop, right_start = (np.where(ends_only, 0, turn), np.where(ends_only, np.maximum(laws.n, 1), turn + 1))
     low = np.concatenate([first, np.maximum(first, right_start)])
     high = np.concatenate([np.minimum(last, left_stop), last])
     mirrored, n = np.concatenate([peaked, ~peaked]), np.concatenate([laws.n, laws.n])
@@ -143,12 +138,10 @@ def _slope(x: Array, n: Array, a: Array, b: Array, step: Array) -> Array:
 def _longest_panel(x: Array, n: Array, a: Array, b: Array, step: Array) -> Array:
     """How far from x the mass stays smooth, given its slope, its curvature and the poles past each end."""
     rest = n - x
-    curvature = abs(step / (a + (x + 0.5) * step) - 1 / (x + 1.5)) + abs(
-        step / (b + (rest + 0.5) * step) - 1 / (rest + 1.5)
-    )
-    by_shape = np.minimum(
-        _MOST_LOG_CHANGE / abs(_slope(x, n, a, b, step)), _MOST_STANDARD_DEVIATIONS / np.sqrt(curvature)
-    )
+    of_successes = abs(step / (a + (x + 0.5) * step) - 1 / (x + 1.5))
+    curvature = of_successes + abs(step / (b + (rest + 0.5) * step) - 1 / (rest + 1.5))
+    by_slope = _MOST_LOG_CHANGE / abs(_slope(x, n, a, b, step))
+    by_shape = np.minimum(by_slope, _MOST_STANDARD_DEVIATIONS / np.sqrt(curvature))
     return np.minimum(by_shape, np.minimum(_MOST_GROWTH * x, _MOST_GROWTH / (1 + _MOST_GROWTH) * rest))
 
 
@@ -162,8 +155,8 @@ def _rules() -> tuple[Array, Array, Array]:
     jacobi = np.zeros((len(long), _NODES, _NODES))
     jacobi[:, k, k - 1] = k * np.sqrt((long[:, None] ** 2 - k**2) / (16 * k**2 - 4))
     roots, vectors = np.linalg.eigh(jacobi)
-    roots, shares = (roots - roots[:, ::-1]) / 2, (vectors[:, 0] ** 2 + vectors[:, 0, ::-1] ** 2) / 2
+    roots, weights = (roots - roots[:, ::-1]) / 2, (vectors[:, 0] ** 2 + vectors[:, 0, ::-1] ** 2) / 2
     index = np.arange(_NODES)
     offsets = np.vstack([np.minimum(index, short[:, None] - 1), roots + (long[:, None] - 1) / 2])
-    spans = np.vstack([index < short[:, None], shares * long[:, None]])
+    spans = np.vstack([index < short[:, None], weights * long[:, None]])
     return np.concatenate([short, long]), offsets, spans

@@ -1,26 +1,56 @@
 """Pólya's urn."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 import numpy as np
 
+from polya._aliases import ByCategory, Seed
 from polya._distributions import checks, sampling
 from polya._distributions.labels import split
 from polya._numerics.types import Array
 
 _MOST_REMOVALS = 10**9
-
 _MOST_DRAWS = 10**9
 
 
-def urn(balls: Any, draws: int, *, reinforcement: float = 1, size: checks.Size = None, rng: Any = None) -> Array:
-    """The colour of each draw from an urn, (*size, draws).
+def urn(
+    balls: ByCategory, draws: int, *, reinforcement: float = 1, size: checks.Size = None, rng: Seed = None
+) -> np.ndarray:
+    """Draw from Pólya's urn, where each ball drawn goes back with more of its colour.
 
-    `balls` (..., K) is how many there are of each colour. A colour is reported by its position, or by
-    its label if `balls` is a dict or Series. Each ball drawn goes back with `reinforcement` more of its
-    colour: 1 gives Dirichlet-multinomial counts, 0 multinomial ones and −1 hypergeometric ones.
-    `size` is the shape of the independent runs, and `rng` goes to `numpy.random.default_rng`.
+    Parameters
+    ----------
+    balls : array_like of shape (..., K), Series or dict
+        How many balls of each colour the urn starts with.
+    draws : int
+        The number of draws in a run.
+    reinforcement : float, default 1
+        The balls added after each draw. 1 gives Dirichlet-multinomial counts, 0 multinomial and −1 hypergeometric.
+    size : int or tuple of int, optional
+        The shape of the independent runs.
+    rng : int or Generator, optional
+        The seed, for `numpy.random.default_rng`.
+
+    Returns
+    -------
+    ndarray of shape (*size, draws)
+        The colour of each draw: its label if `balls` is a dict or Series, and otherwise its position.
+
+    References
+    ----------
+    Eggenberger, F. and Pólya, G. (1923). Über die Statistik verketteter Vorgänge. Zeitschrift für Angewandte Mathematik
+    und Mechanik 3, 279-289.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.urn({"red": 1, "blue": 1}, 5, size=3, rng=0).shape
+    (3, 5)
+    >>> sorted(polya.urn({"red": 2, "blue": 1}, 3, reinforcement=-1).tolist())  # without replacement
+    ['blue', 'red', 'red']
     """
     values, labels = split("balls", balls)
     contents, length = _checked_balls(values), checks.one_whole("draws", draws)
