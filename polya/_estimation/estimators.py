@@ -83,7 +83,7 @@ def informative(tallies: Tallies, proportions: Array) -> Array:
 
 
 def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
-    """Settle the boundary cases, and pass the other groups to the chosen method."""
+    """Decide the boundary cases, and pass the other groups to the chosen method."""
     count, fixed = tallies.n_groups, estimator.proportions
     proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (count, 1))
     empty = tallies.sums[:, -1] == 0
@@ -95,35 +95,36 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
         inside = (theta > 0) & (theta < np.inf) & (fixed is None)
     n_iter, converged = np.zeros(count, int), np.ones(count, bool)
 
-    solve = _moments if estimator.method == "moments" else _maximum_likelihood
     if inside.all():
-        proportions, theta, n_iter, converged = solve(tallies, proportions, estimator)
+        proportions, theta, n_iter, converged = _solve(tallies, proportions, estimator)
     else:
         if fixed is None:
             single_draws = np.isinf(theta) & ~inside
             proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
         if inside.any():
-            solved = solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
+            solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
             proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
     proportions[empty] = np.nan
     return Estimates(proportions, theta, n_iter, converged)
 
 
-def _moments(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estimates:
+def _solve(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estimates:
+    if estimator.method != "moments":
+        found = _global_maximum(tallies, proportions, estimator)
+        return Estimates(found.proportions.T, *found[1:])
     count = tallies.n_groups
     theta = moment_theta(tallies, proportions) if estimator.theta is None else np.full(count, estimator.theta)
     return Estimates(proportions, theta, np.zeros(count, int), np.ones(count, bool))
 
 
-def _maximum_likelihood(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estimates:
+def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) -> LocalMaximum:
     """Run the solver from near each local maximum, and from the caller's start, and keep the highest result."""
     likelihood, solver = Likelihood.of(tallies, free=estimator.proportions is None), _solver(estimator)
     given = pooled = categories_first(proportions)
     if estimator.start is not None and estimator.proportions is None:
         given = newton.moved(estimator.start[:, None] * (pooled > 0), np.zeros(1))
     if estimator.theta is not None:
-        found = solver(likelihood, given, np.full(tallies.n_groups, estimator.theta))
-        return Estimates(found.proportions.T, *found[1:])
+        return solver(likelihood, given, np.full(tallies.n_groups, estimator.theta))
 
     group, near, theta, at_zero = find_starts(likelihood, pooled)
     if estimator.start is not None:
@@ -133,8 +134,7 @@ def _maximum_likelihood(tallies: Tallies, proportions: Array, estimator: Estimat
         near = np.concatenate([given[:, started], near[:, rivals]], axis=1)
         theta = np.concatenate([np.full(len(started), 1 / estimator.start.sum()), theta[rivals]])
     elif len(group) == tallies.n_groups and not at_zero.any():
-        found = solver(likelihood, near, theta)
-        return Estimates(found.proportions.T, *found[1:])
+        return solver(likelihood, near, theta)
 
     zero = np.flatnonzero(at_zero)
     found = LocalMaximum(pooled[:, zero], np.zeros(len(zero)), np.zeros(len(zero), int), np.ones(len(zero), bool))
@@ -142,7 +142,7 @@ def _maximum_likelihood(tallies: Tallies, proportions: Array, estimator: Estimat
         interior = solver(likelihood.take(group), near, theta)
         found = LocalMaximum(*(np.concatenate(pair, axis=-1) for pair in zip(found, interior, strict=True)))
     best = _highest(tallies, np.concatenate([zero, group]), found)
-    return Estimates(*(values[..., best].T for values in found))
+    return LocalMaximum(*(values[..., best] for values in found))
 
 
 def _highest(tallies: Tallies, group: Array, found: LocalMaximum) -> Array:

@@ -90,7 +90,7 @@ class Likelihood(NamedTuple):
     def step(self, proportions: Array, theta: Array) -> Array:
         """`ProfileDerivatives.step` alone."""
         p, sums = self.sums(proportions, theta)
-        return _step((p * sums[0] + theta * sums[1])[:-1], self._inverse_information(sums[0, :-1]))
+        return _step((p * sums[0] + theta * sums[1])[:-1], self.movable / (sums[0, :-1] + TINY))
 
     def derivatives(self, proportions: Array, theta: Array) -> ProfileDerivatives:
         p, sums = self.sums(proportions, theta)
@@ -106,7 +106,7 @@ class Likelihood(NamedTuple):
 
         # Minus the Hessian's diagonal in p, and its entries for p with theta.
         diagonal, cross = sums[0, :-1], sums[1, :-1]
-        inverse_information = self._inverse_information(diagonal)
+        inverse_information = self.movable / (diagonal + TINY)
         step = _step(gradient[:-1], inverse_information)
         pull = _sum(inverse_information * cross) / _sum(inverse_information, initial=TINY) - cross
         dp_dtheta = inverse_information * pull
@@ -117,9 +117,6 @@ class Likelihood(NamedTuple):
         score = net[0] - size
         score *= np.abs(score) > _ROUNDING * np.abs(size)
         return ProfileDerivatives(score, net[1] + theta_information[-1], step, net[2], dp_dtheta, inverse_information)
-
-    def _inverse_information(self, diagonal: Array) -> Array:
-        return self.movable / (diagonal + TINY)
 
 
 def categories_first(values: Array) -> Array:

@@ -64,10 +64,7 @@ def _large_terms_exactly(tallies: Tallies, alpha: Array) -> Array:
     terms = np.empty((2, len(group)))
     for start in range(0, len(group), _BLOCK):
         part = slice(start, start + _BLOCK)
-        a, x = (
-            Pair(high[tallies.cell[part]], low[tallies.cell[part]]),
-            Pair(tallies.value[part].astype(float)),
-        )
+        a, x = Pair(high[tallies.cell[part]], low[tallies.cell[part]]), Pair(tallies.value[part].astype(float))
         term = (a * log1p_ratio(x, a) + x * log1p_ratio(a, x)) * Pair(signed[part])
         terms[0, part], terms[1, part] = term.high, term.low
     return sum_by(group, Pair(terms[0], terms[1]), groups).high

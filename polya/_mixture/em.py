@@ -59,19 +59,16 @@ def step(
 ) -> State:
     """An M-step and an E-step. From a `state` it is one update of Minka's and one of Newton's; else the maximum."""
     starts, rows, count = responsibilities.shape
-    responsibilities = (
-        np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
-    )
-    tallies = patterns.tallies(responsibilities.transpose(1, 0, 2).reshape(rows, -1))
+    kept = np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
+    tallies = patterns.tallies(kept.transpose(1, 0, 2).reshape(rows, -1))
     if state is None:
         proportions, theta = estimate(tallies, Estimator())[:2]
     else:
         likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), _LARGEST_THETA)
-        near = np.maximum(
-            np.nan_to_num(state.proportions).reshape(len(theta), -1), 1e-6 * pooled_proportions(tallies.sums)
-        )
-        near = minka.update(likelihood, categories_first(near), theta)[0]
-        near, theta = newton.maximise(likelihood, near, theta, max_iter=1)[:2]
+        # The update is multiplicative, so a proportion of 0 could never recover.
+        least = 1e-6 * pooled_proportions(tallies.sums)
+        near = categories_first(np.maximum(np.nan_to_num(state.proportions).reshape(len(theta), -1), least))
+        near, theta = newton.maximise(likelihood, minka.update(likelihood, near, theta)[0], theta, max_iter=1)[:2]
         proportions = near.T
     weights = tallies.occurrences[:, -1].reshape(starts, count)
     weights = weights / weights.sum(axis=1, keepdims=True)
@@ -105,9 +102,8 @@ def _cycle(patterns: Patterns, state: State) -> State:
     linear, quadratic = squarem_terms(points[0], points[1], points[2], (1, 2), _MOST_SQUARED_LENGTH)
     # No coordinate changes by much more than a factor of 3, so all stay positive.
     point = np.clip(points[0] + linear + quadratic, 0.3 * points[2], 3 * points[2] + 0.1)
-    weights, proportions = (
-        part**2 / ((part**2).sum(axis=-1, keepdims=True) + TINY) for part in (point[..., 0], point[..., 2:])
-    )
+    squares = point[..., 0] ** 2, point[..., 2:] ** 2
+    weights, proportions = (part / (part.sum(axis=-1, keepdims=True) + TINY) for part in squares)
     ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(point[..., 1] * 10, 60)) / patterns.value.max())
     ahead = step(patterns, ahead.responsibilities, ahead)
     higher = np.flatnonzero(ahead.loglik > twice.loglik)

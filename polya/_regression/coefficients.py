@@ -36,10 +36,10 @@ def coefficients(
     separation = Separation.of(model, optimum.parameters, flat)
     lengths = np.append(np.tile(norms(mean_to_terms), free), norms(concentration_to_terms))
     limit = separation.limit(to_terms(flat) / lengths[:, None], np.ones(len(lengths)))
-    std_error = np.where(limit == 0, norms(to_terms(root)), np.nan)
+    root_of_terms = to_terms(root)
+    std_error = np.where(limit == 0, norms(root_of_terms), np.nan)
     if not optimum.converged:
         # Short of convergence, little information is no proof of a limit.
         limit, separation = np.zeros(len(limit)), Separation.of(model, optimum.parameters, flat[:, :0])
-    return Coefficients(
-        to_terms(optimum.parameters[:, None])[:, 0] + limit, std_error, separation, to_terms(root) @ root.T
-    )
+    estimate = to_terms(optimum.parameters[:, None])[:, 0] + limit
+    return Coefficients(estimate, std_error, separation, root_of_terms @ root.T)

@@ -50,9 +50,8 @@ class RegressionModel:
 
     def rows(self, rows: slice | Array) -> "RegressionModel":
         weights = None if self.weights is None else self.weights[rows]
-        return RegressionModel(
-            self.counts[:, rows], self.totals[rows], weights, self.mean[:, rows], self.concentration[:, rows]
-        )
+        mean, concentration = self.mean[:, rows], self.concentration[:, rows]
+        return RegressionModel(self.counts[:, rows], self.totals[rows], weights, mean, concentration)
 
     def blocks(self) -> list["RegressionModel"]:
         step = max(_CELLS_AT_ONCE // len(self.counts), _FEWEST_ROWS)

@@ -137,10 +137,8 @@ def _mean_weight(model: RegressionModel) -> float:
 def _scale(model: RegressionModel, information: Array, floor: float, fraction: float) -> Array:
     """Scaled by this on both sides, the information is 1 at `floor` plus a `fraction` of its category's largest."""
     mean, concentration = model.split(np.abs(np.diag(information)))
-    largest = np.append(
-        mean.max(axis=1, initial=0).repeat(mean.shape[1]), concentration * 0 + concentration.max(initial=0)
-    )
-    return (floor + fraction * largest) ** -0.5
+    mean[:], concentration[:] = mean.max(axis=1, keepdims=True, initial=0), concentration.max(initial=0)
+    return (floor + fraction * np.append(mean, concentration)) ** -0.5
 
 
 def _step_scale(model: RegressionModel, information: Array) -> Array:
@@ -163,8 +161,6 @@ def _newton_step(model: RegressionModel, here: Derivatives) -> Array:
 def _longest_step(model: RegressionModel, parameters: Array, step: Array) -> float:
     """The likelihood is flat far out, so a long step there would never come back. Rows already far may go further."""
     (mean, concentration), (mean_step, concentration_step) = model.predictors(parameters), model.predictors(step)
-    excess = max(
-        (np.abs(mean_step) / (5 + np.abs(mean))).max(initial=0),
-        (np.abs(concentration_step) / (2 + np.maximum(np.abs(concentration) - 20, 0))).max(initial=0),
-    )
-    return 1 / max(float(excess), 1.0)
+    of_mean = np.abs(mean_step) / (5 + np.abs(mean))
+    of_concentration = np.abs(concentration_step) / (2 + np.maximum(np.abs(concentration) - 20, 0))
+    return 1 / float(max(of_mean.max(initial=1), of_concentration.max(initial=1)))

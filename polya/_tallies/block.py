@@ -65,8 +65,7 @@ class Block:
             chosen = self.counts.T[rows]
             row, category = chosen.nonzero()
             return Block(self.n_categories, chosen[row, category], self.totals[rows], row, category)
-        rows = rows.astype(self.row.dtype)
-        entry, sizes = ranges(self.row.searchsorted(rows), self.row.searchsorted(rows, "right"))
+        entry, sizes = entries_of(self.row, rows)
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts[entry], self.totals[rows], row, self.categories[entry])
 
@@ -84,6 +83,13 @@ def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     sizes = stops - starts
     ends = sizes.cumsum()
     return np.repeat(stops - ends, sizes) + np.arange(ends[-1] if len(ends) else 0), sizes
+
+
+def entries_of(row: Array, rows: Array) -> tuple[Array, Array]:
+    """The positions of the given rows' entries in a sparse block, and how many each row has."""
+    # With unlike types, `searchsorted` would copy all of `row`.
+    rows = rows.astype(row.dtype)
+    return ranges(row.searchsorted(rows), row.searchsorted(rows, "right"))
 
 
 def distinct(values: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._numerics.types import Array
-from polya._tallies.block import Block, ranges
+from polya._tallies.block import Block, entries_of
 from polya._tallies.tallies import Tallies
 
 # A table of so many rows is kept whole: the most where they hold at most _CELLS values, and never under the fewest.
@@ -164,8 +164,7 @@ class RowSample:
     def _take(self, rows: Array, weight: Array | float, dtype: np.dtype | type, whole: bool = True) -> "RowSample":
         row = category = None
         if self.row is not None and self.category is not None:
-            rows = rows.astype(self.row.dtype)
-            entry, sizes = ranges(self.row.searchsorted(rows), self.row.searchsorted(rows, "right"))
+            entry, sizes = entries_of(self.row, rows)
             counts, category = self.counts[entry].astype(dtype, copy=False), self.category[entry]
             row = np.repeat(np.arange(len(rows), dtype=np.int32), sizes)
         elif self.n_categories > _FEW_CATEGORIES:

@@ -31,7 +31,7 @@ class Tallies:
     value: Array
     weight: Array
     excess: Array  # (groups,): Σ over rows of the categories that occur, less one
-    squares: Array | None = None  # (groups, K): Σ x² / n, which only the method of moments needs
+    squares: Array | None = None  # (groups, K): Σ x² / n, for the method of moments and the shared rho
 
     def by_cell(self, terms: Array) -> Array:
         """Sum one term an entry into (groups, K + 1)."""
@@ -73,15 +73,8 @@ class Tallies:
         entry, sizes = ranges(self.bounds[groups * width], self.bounds[(groups + 1) * width])
         cell = self.cell[entry] + np.repeat((np.arange(len(groups)) - groups) * width, sizes)
         squares = None if self.squares is None else self.squares[groups]
-        return Tallies(
-            len(groups),
-            self.n_categories,
-            cell,
-            self.value[entry],
-            self.weight[entry],
-            self.excess[groups],
-            squares,
-        )
+        value, weight = self.value[entry], self.weight[entry]
+        return Tallies(len(groups), self.n_categories, cell, value, weight, self.excess[groups], squares)
 
     @property
     def size(self) -> int:
@@ -89,11 +82,7 @@ class Tallies:
 
 
 def tally(
-    block: Block,
-    weights: Array | None = None,
-    group: Array | None = None,
-    n_groups: int = 1,
-    squares: bool = False,
+    block: Block, weights: Array | None = None, group: Array | None = None, n_groups: int = 1, squares: bool = False
 ) -> Tallies:
     """Tally a block. `weights` and `group` have one entry a row."""
     block = _without_zeros(block)
@@ -138,12 +127,8 @@ def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
     """Add pieces together, with the groups of each moved to its targets among `n_groups`."""
     n_categories, target = pieces[0].n_categories, np.concatenate(targets)
     width = n_categories + 1
-    cell = np.concatenate(
-        [
-            piece.cell + ((groups - np.arange(piece.n_groups)) * width)[piece.cell // width]
-            for piece, groups in zip(pieces, targets, strict=True)
-        ]
-    )
+    shifts = ((groups - np.arange(len(groups))) * width for groups in targets)
+    cell = np.concatenate([part.cell + shift[part.cell // width] for part, shift in zip(pieces, shifts, strict=True)])
     value, weight, excess = (
         np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("value", "weight", "excess")
     )
@@ -206,12 +191,7 @@ def _distinct(parts: list[tuple[Array, Array, Array | None]], cells: int, span: 
     start = 0
     for cell, value, weight in parts:
         part = slice(start, start := start + value.size)
-        np.add(
-            np.left_shift(cell, bits, dtype=np.int64),
-            value,
-            out=keys[part].reshape(value.shape),
-            casting="unsafe",
-        )
+        np.add(np.left_shift(cell, bits, dtype=np.int64), value, out=keys[part].reshape(value.shape), casting="unsafe")
         if weights is not None:
             weights[part].reshape(value.shape)[...] = weight
 
