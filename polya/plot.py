@@ -3,67 +3,120 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Table, WeightedCountArguments
 from polya._data.counts import require_counts
-from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
 from polya._distributions.labels import Labels
-from polya._estimation.scales import rho_of
 from polya._extras import require
-from polya._information import intervals
-from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
+from polya._ranking.posterior import Posterior
 from polya._report import label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from polya._fit.fit import Fit
-    from polya._mixture.mixture import Mixture
-    from polya._ranking.posterior import Posterior
 
 __all__ = ["components", "criteria", "efficiency", "frequencies", "profile", "shrinkage"]
 
-_MOST_BARS = 40
 _MOST_INTERVALS = 40
 
 
+class Histogram(NamedTuple):
+    """The rows in each bin of one category's share: observed, and expected under the fit and the multinomial."""
+
+    category: Hashable
+    total: int | None  # of every row, if all have the same
+    edges: Array
+    observed: Array
+    fitted: Array
+    multinomial: Array
+
+
+class RhoProfile(NamedTuple):
+    """Profile log-likelihoods by rho, less their maxima. The `interval` ends where the last has fallen by `drop`."""
+
+    curves: pd.DataFrame
+    drop: float
+    interval: tuple[float, float] | None
+
+
+class FitLike(Protocol):
+    """What the plots need of a `Fit`."""
+
+    @property
+    def rho(self) -> float: ...
+    @property
+    def proportions(self) -> pd.Series: ...
+    def histogram(
+        self, data: Table, category: Hashable | None, **counts: Unpack[WeightedCountArguments]
+    ) -> Histogram: ...
+    def rho_profile(self, *, confidence_level: float) -> RhoProfile: ...
+
+
+class MixtureLike(Protocol):
+    """What the plots need of a `Mixture`."""
+
+    @property
+    def weights(self) -> pd.Series: ...
+    @property
+    def proportions(self) -> pd.DataFrame: ...
+
+
 def frequencies(
-    fit: Fit, data: Any, category: Hashable | None = None, *, ax: Axes | None = None, **counts: Any
+    fit: FitLike,
+    data: Table,
+    category: Hashable | None = None,
+    *,
+    ax: Axes | None = None,
+    **counts: Unpack[WeightedCountArguments],
 ) -> Axes:
     """How many rows have each count, or share, of one category: seen, fitted, and under the plain multinomial.
 
     The default category is the first of two, or else the largest.
-    """
-    fitted = fit._fitted
-    fitted.require("A plot", "multinomial", "all-or-none")
-    k = _position(fitted.categories, fitted.proportions, category)
-    fitted.require_weights(picked := fit._counts(data, counts, True))
-    block, weights, _ = picked.filled()
-    totals, inverse = np.unique(block.totals, return_inverse=True)
-    rows, x = Rows(totals, np.bincount(inverse, weights)), block.column(k)
-    edges = _bar_edges(x / block.totals, rows)
-    unit = totals[0] if len(totals) == 1 else 1
 
-    ax, centres = _axes(ax), unit * (edges[1:] + edges[:-1]) / 2
-    observed = observed_rows(x, block.totals, weights, edges)[1:-1]
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    data
+        The table whose rows are counted.
+    category
+        The category to draw.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+    **counts
+        The count arguments of `polya.fit`, to pick other counts than the fit did.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.plot.frequencies(polya.fit(plots), plots, "other").get_xlabel()
+    'other: share of the row'
+    """
+    name, total, edges, observed, own, plain = fit.histogram(data, category, **counts)
+    ax, unit = _axes(ax), total or 1
+    centres = unit * (edges[1:] + edges[:-1]) / 2
     ax.bar(centres, observed, 0.92 * unit * np.diff(edges), color="0.8", label="observed")
-    p, q = fitted.proportions[k], sum_of_others(fitted.proportions)[k]
-    own, plain = (expected_rows(rows, edges, p, q, strength)[1:-1] for strength in (fitted.concentration, np.inf))
-    ax.plot(centres, own, "o-", markersize=4, label=f"fitted, rho = {fitted.rho:.3g}")
-    ax.plot(centres, plain, "--", label="binomial" if block.n_categories == 2 else "multinomial")
+    ax.plot(centres, own, "o-", markersize=4, label=f"fitted, rho = {fit.rho:.3g}")
+    ax.plot(centres, plain, "--", label="binomial" if len(fit.proportions) == 2 else "multinomial")
     # The multinomial can be so narrow that its peak would flatten the rest.
     tallest = max(observed.max(), own.max())
     ax.set_ylim(0, 1.1 * min(max(tallest, plain.max()), 2.5 * tallest))
     if observed.max() > 0.9 * observed.sum():
         # Beside so many rows in one bar, the few others would not show.
         ax.set_yscale("symlog", linthresh=1)
-    ax.locator_params(axis="x", nbins=6, integer=len(totals) == 1)
-    name = _text(fitted.categories[k])
-    ax.set(xlabel=f"{name}: count out of {unit:,}" if len(totals) == 1 else f"{name}: share of the row", ylabel="rows")
+    ax.locator_params(axis="x", nbins=6, integer=total is not None)
+    ax.set(xlabel=_text(name) + (f": count out of {total:,}" if total else ": share of the row"), ylabel="rows")
     ax.legend(frameon=False)
     return ax
 
@@ -71,47 +124,86 @@ def frequencies(
 def shrinkage(
     posterior: Posterior, category: Hashable | None = None, *, confidence_level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """Each row's raw rate of one category against its shrunken rate. Up to 40 rows also show their intervals."""
-    k = _position(posterior._categories, posterior._mean.sum(axis=1), category)
-    totals = posterior._raw.sum(axis=0)
+    """Each row's raw rate of one category against its shrunken rate. Up to 40 rows also show their intervals.
+
+    Parameters
+    ----------
+    posterior
+        A `Posterior`.
+    category
+        The category to draw. The default is the first of two, or else the largest.
+    confidence_level
+        The coverage of the interval.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.plot.shrinkage(polya.fit(plots).posterior(plots), "other").get_ylabel()
+    'other: shrunken rate'
+    """
+    means, counts = posterior.mean, posterior.counts.to_numpy()
+    k = position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
+    totals = counts.sum(axis=1)
     rows = np.flatnonzero(totals)
     require_counts(len(rows))
     rows = rows[np.argsort(totals[rows], kind="stable")]
-    raw, mean = posterior._raw[k, rows] / totals[rows], posterior._mean[k, rows]
+    raw, mean = counts[rows, k] / totals[rows], means.to_numpy()[rows, k]
 
     ax, many = _axes(ax), len(rows) > 500
     dots = ax.scatter(raw, mean, 5 if many else 24, totals[rows], norm="log", linewidths=0, rasterized=many, zorder=2)
     ax.figure.colorbar(dots, ax=ax, label="row total")
-    if not posterior._certain:
+    if posterior.has_intervals:
         # Spread over the range of raw rates, where a sample of rows would crowd the middle.
         order, levels = np.argsort(raw, kind="stable"), np.linspace(raw.min(), raw.max(), _MOST_INTERVALS)
         shown = order if len(rows) <= _MOST_INTERVALS else np.unique(order[np.searchsorted(raw[order], levels)])
-        low, high = posterior._take(rows[shown]).interval(posterior._categories[k], confidence_level=confidence_level)
+        low, high = posterior.take(rows[shown]).interval(means.columns[k], confidence_level=confidence_level)
         some = "" if len(shown) == len(rows) else f", for {len(shown)} rows"
         ax.vlines(raw[shown], low, high, "0.45", lw=0.8, zorder=3, label=f"{100 * confidence_level:g}% interval{some}")
     ax.axline((mean.mean(), mean.mean()), slope=1, color="0.3", linestyle=":", label="no shrinkage")
-    name = _text(posterior._categories[k])
+    name = _text(means.columns[k])
     ax.set(xlabel=f"{name}: raw rate", ylabel=f"{name}: shrunken rate")
     ax.legend(frameon=False)
     return ax
 
 
-def profile(fit: Fit, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """The profile log-likelihood of rho, and the adjusted one, which the dotted line cuts at `fit.rho_interval()`."""
-    drop = intervals.profile_drop(fit._uncertainty, confidence_level)
-    plain, adjusted = (intervals.rho_profile(fit._fitted, adjusted) for adjusted in (False, True))
-    if plain is None or adjusted is None:
-        raise ValueError("There is no profile to plot: these data say nothing about rho.")
-    curves = {"profile": plain} | ({"adjusted (Cox-Reid)": adjusted} if fit._fitted.options.proportions is None else {})
-    ends = [plain.v_of(min(theta, 1e3)) for curve in curves.values() for theta in curve.interval(2.5 * drop)]
-    grid = np.linspace(min(ends), max(*ends, min(ends) + 1e-9), 80)
-    ax, rho = _axes(ax), rho_of(np.array([plain.theta_of(v) for v in grid]))
-    for name, curve in curves.items():
-        ax.plot(rho, [curve.loglik(v) for v in grid] - np.max([loglik for _, loglik in curve.peaks()]), label=name)
+def profile(fit: FitLike, *, confidence_level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """The profile log-likelihood of rho, and the adjusted one, which the dotted line cuts at `fit.rho_interval()`.
+
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    confidence_level
+        The coverage of the interval.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.plot.profile(polya.fit(polya.datasets.rodents())).get_xlabel()
+    'rho'
+    """
+    curves, drop, interval = fit.rho_profile(confidence_level=confidence_level)
+    ax = _axes(ax)
+    for name, loglik in curves.items():
+        ax.plot(curves.index.to_numpy(), loglik.to_numpy(), label=name)
     ax.axhline(-drop, color="0.5", linestyle=":")
-    if fit._fitted.options.theta is None and fit.method != "moments":
-        low, high = fit.rho_interval(confidence_level=confidence_level)
-        ax.axvspan(low, high, color="0.88", zorder=0, label=f"{100 * confidence_level:g}% interval")
+    if interval is not None:
+        ax.axvspan(*interval, color="0.88", zorder=0, label=f"{100 * confidence_level:g}% interval")
     ax.set(xlabel="rho", ylabel="log-likelihood, less its maximum", ylim=(-2.5 * drop, 0.15 * drop))
     ax.legend(framealpha=1, edgecolor="none")
     return ax
@@ -123,6 +215,29 @@ def efficiency(
     """Mean squared error against the Cramér-Rao bound, from `polya.efficiency_study`, on log axes.
 
     The default category is the first. Where the error is infinite, an open mark shows that of the interior fits.
+
+    Parameters
+    ----------
+    study
+        The result of `polya.efficiency_study`.
+    parameter
+        One of those in the study.
+    category
+        For "alpha" and "proportion", the category to draw.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> study = polya.efficiency_study([2, 5], 10, [20, 80], replicates=50, rng=0)
+    >>> polya.plot.efficiency(study).get_ylabel()
+    'mean squared error of rho'
     """
     table = study[study["parameter"] == parameter]
     if table.empty:
@@ -160,7 +275,27 @@ def efficiency(
 
 
 def criteria(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Each criterion of `polya.select_mixture` by number of components, with its best marked. Lower is better."""
+    """Each criterion of `polya.select_mixture` by number of components, with its best marked. Lower is better.
+
+    Parameters
+    ----------
+    table
+        The result of `polya.select_mixture`, or its table.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> selection = polya.select_mixture(polya.datasets.rodents(), [1, 2], rng=0)
+    >>> polya.plot.criteria(selection.table).get_xlabel()
+    'components'
+    """
     ax, table = _axes(ax), getattr(table, "table", table)
     for name, text, factor in (("laplace", "Laplace × 2", 2), ("aic", "AIC", 1), ("bic", "BIC", 1)):
         [line] = ax.plot(table.index, factor * table[name], "o-", markersize=4, label=text)
@@ -170,8 +305,29 @@ def criteria(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def components(mixture: Mixture, *, categories: int = 15, ax: Axes | None = None) -> Axes:
-    """Each component's proportions, for the `categories` that differ most between components."""
+def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = None) -> Axes:
+    """Each component's proportions, for the `categories` that differ most between components.
+
+    Parameters
+    ----------
+    mixture
+        A `Mixture`.
+    categories
+        The most categories to show.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.plot.components(polya.fit_mixture(polya.datasets.rodents(), 2, rng=0)).get_xlabel()
+    'proportion'
+    """
     if categories < 1:
         raise ValueError(f"categories must be 1 or more; got {categories}.")
     proportions = mixture.proportions
@@ -196,19 +352,8 @@ def _text(value: Any) -> str:
     return label(value).replace("$", r"\$")
 
 
-def _position(categories: pd.Index, sizes: Array, category: Hashable | None) -> int:
+def position_or_largest(categories: pd.Index, sizes: Array, category: Hashable | None) -> int:
+    """Of the category to draw. The default is the first of two, or else the largest."""
     if category is None:
         return 0 if len(categories) == 2 else int(sizes.argmax())
     return Labels(categories).position(category, len(categories))
-
-
-def _bar_edges(shares: Array, rows: Rows) -> Array:
-    """Of equal bins that hold all the shares. With equal totals they fall between whole counts."""
-    bars = int(np.clip(2 * rows.weights.sum() ** 0.45, 8, _MOST_BARS))
-    if len(rows.totals) > 1:
-        margin = 0.1 * np.ptp(shares) or 0.05
-        return np.linspace(max(shares.min() - margin, -1e-12), min(shares.max() + margin, 1), bars + 1)
-    n = rows.totals[0]
-    low, high = (0, n) if n <= _MOST_BARS else (round(shares.min() * n), round(shares.max() * n))
-    width = 1 if n <= _MOST_BARS else (high - low) // bars + 1
-    return (np.arange(low, high + width + 1, width) - 0.5) / n

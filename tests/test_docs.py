@@ -1,6 +1,7 @@
-"""Every example in the manual runs, and every link leads somewhere."""
+"""Every example in the manual and in the docstrings runs, and every link leads somewhere."""
 
 import doctest
+import inspect
 import re
 import runpy
 import sys
@@ -95,3 +96,32 @@ def test_links(page):
 def test_the_reference_names_everything_public():
     text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in dir(polya) if f"`{name}" not in text] == []
+
+
+PUBLIC = {name: getattr(polya, name) for name in dir(polya) if name not in ("datasets", "plot")}
+PUBLIC |= {f"plot.{name}": getattr(polya.plot, name) for name in polya.plot.__all__}
+PUBLIC |= {f"datasets.{name}": getattr(polya.datasets, name) for name in ("rodents", "saxony")}
+PUBLIC = {name: value for name, value in PUBLIC.items() if name not in ("compare", "compare_by", "Comparison")}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring_examples(name):
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+    for examples in doctest.DocTestFinder().find(PUBLIC[name], name, module=False, globs={}):
+        runner.run(examples)
+    assert (runner.failures, runner.tries > 0) == (0, True)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_docstring_sections(name):
+    value = PUBLIC[name]
+    parts = re.split(r"^(\w+)\n-{3,}\n", inspect.getdoc(value), flags=re.MULTILINE)
+    sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    assert "Examples" in sections
+    if inspect.isfunction(value):
+        assert "Returns" in sections
+        described = re.findall(r"\w+", " ".join(re.findall(r"^\S.*", sections.get("Parameters", ""), re.MULTILINE)))
+        assert set(inspect.signature(value).parameters) <= set(described)
+        assert "Any" not in str(inspect.signature(value))
+    elif not issubclass(value, Exception):
+        assert {"Parameters", "Attributes"} & set(sections)

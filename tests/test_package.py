@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -14,13 +15,27 @@ ROOT = Path(polya.__file__).parent
 LAYERS = "_numerics _tallies _data _distributions _estimation _information _diagnostics _ranking plot _fit".split()  # noqa: SIM905
 LAYERS += ["_comparison", "_regression", "_mixture"]
 SHARED = ["_aliases", "_errors", "_extras", "_report"]
+# Array kernels stay free of pandas: in a layer, only these modules may import it.
+WITH_PANDAS = {
+    "_numerics": "",
+    "_tallies": "",
+    "_distributions": "checks dirichlet_multinomial labels",
+    "_estimation": "arguments table_estimate",
+    "_information": "cramer_rao efficiency fit_matrices intervals",
+    "_diagnostics": "goodness_of_fit outliers",
+    "_comparison": "compare summary",
+    "_regression": "covariates formula regress summary",
+    "_mixture": "mixture summary",
+}
+
+
+def nodes(file):
+    return ast.walk(ast.parse(file.read_text(encoding="utf-8")))
 
 
 def imports(file):
-    """All but those that only the type checker sees."""
-    tree = ast.parse(file.read_text(encoding="utf-8"))
-    tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
-    for node in ast.walk(tree):
+    """Those inside functions, and those that only the type checker sees, count too."""
+    for node in nodes(file):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -33,7 +48,37 @@ def test_layers_import_only_from_those_before(layer):
     files = list((ROOT / layer).glob("*.py")) or [ROOT / f"{layer}.py"]
     names = {name for file in files for name in imports(file)}
     assert {name.split(".")[1] for name in names if name.startswith("polya.")} <= allowed
-    assert layer not in ("_numerics", "_tallies") or not any(name.startswith("pandas") for name in names)
+
+
+def test_every_module_is_in_a_layer():
+    found = {path.stem for path in ROOT.iterdir()} - {"__init__", "__pycache__", "_accessor", "datasets", "py"}
+    assert found == {*LAYERS, *SHARED}
+
+
+def test_there_is_no_import_circle():
+    files = {".".join(file.relative_to(ROOT.parent).with_suffix("").parts): file for file in ROOT.rglob("*.py")}
+    graph = {
+        module: {part for name in imports(file) for part in (name, name.rpartition(".")[0]) if part in files}
+        for module, file in files.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("layer", WITH_PANDAS)
+def test_array_kernels_are_free_of_pandas(layer):
+    files = (ROOT / layer).glob("*.py")
+    found = {file.stem for file in files if any(name.startswith("pandas") for name in imports(file))}
+    assert found <= set(WITH_PANDAS[layer].split())
+
+
+def test_plots_read_no_private_attribute():
+    read = [node.attr for node in nodes(ROOT / "plot.py") if isinstance(node, ast.Attribute)]
+    assert [name for name in read if name.startswith("_")] == []
+
+
+def test_the_package_works_without_docstrings():
+    code = "import polya; print(polya.shrink([[1, 5], [4, 2]]).shape, polya.shrink.__doc__)"
+    assert subprocess.check_output([sys.executable, "-OO", "-c", code], text=True, cwd=ROOT.parent) == "(2, 2) None\n"
 
 
 def test_importing_and_fitting_load_nothing_optional():
@@ -63,9 +108,9 @@ def test_every_function_of_a_table_is_on_the_accessor():
 
 
 def test_the_type_checker_sees_every_public_name():
-    assert all(
-        f"import {name} as {name}\n" in (ROOT / "__init__.py").read_text(encoding="utf-8") for name in dir(polya)
-    )
+    stub = {name.rpartition(".")[2] for name in imports(ROOT / "__init__.pyi")}
+    assert stub == set(dir(polya)) == set(polya.__all__)
+    assert all(getattr(polya, name).__name__.endswith(name) for name in stub)
 
 
 def test_datasets():

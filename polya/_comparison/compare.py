@@ -20,7 +20,7 @@ from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._errors import CountsError
-from polya._estimation.given import fixed_theta
+from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
 from polya._extras import progress_bar
 from polya._fit.summary import describe_counts

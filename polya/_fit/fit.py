@@ -1,14 +1,27 @@
 """Fit one Dirichlet-multinomial to a table."""
 
-from collections.abc import Hashable
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polya import plot
+from polya._aliases import (
+    ByCategory,
+    Columns,
+    CountArguments,
+    PerRow,
+    Proportions,
+    Seed,
+    Table,
+    TableOrChunks,
+    WeightedCountArguments,
+    documents_counts,
+)
 from polya._data.counts import Counts, TallyRequest
 from polya._data.read import read_counts_like, read_tallies
 from polya._data.selection import Selection
@@ -17,6 +30,7 @@ from polya._diagnostics import outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.table_estimate import FIX_RHO, TableEstimate, estimate_table
+from polya._fit import curves
 from polya._fit import logpmf as rows
 from polya._fit.criteria import Scored
 from polya._fit.summary import summarise
@@ -26,35 +40,35 @@ from polya._information.robust import Uncertainty
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._tallies.row_sample import Seen
+from polya.plot import Histogram, RhoProfile, frequencies
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
+@documents_counts
 def fit(
-    data: Any,
-    columns: Any = None,
+    data: TableOrChunks,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
     method: Method = "newton",
-    proportions: Any = None,
+    proportions: Proportions | None = None,
     rho: float | None = None,
-    start: Any = None,
+    start: ByCategory | None = None,
     accelerate: bool = True,
     max_iter: int | None = None,
-) -> "Fit":
+) -> Fit:
     """Fit a Dirichlet-multinomial to a table whose rows are observations and whose columns are categories.
 
     Parameters
     ----------
     data
         A frame, an array, nested lists, a SciPy sparse array, an iterator of chunks, or a Dask array or frame.
-    columns
-        The columns of counts. By default, every numeric column that the call uses for nothing else.
-    successes, trials, failures
-        For a beta-binomial: `successes` with one of the other two. `trials` may be one whole number.
-    weights
-        How many times each row occurs: a column or an array.
+    {counts}
     method
         "newton" and "fixed-point" (Minka's) find the global maximum of the likelihood; "moments" matches the variance.
     proportions, rho
@@ -66,10 +80,30 @@ def fit(
     max_iter
         The most iterations before a `ConvergenceWarning`.
 
+    Returns
+    -------
+    Fit
+        The estimates, with methods for intervals, posteriors and checks of the model.
+
     Raises
     ------
     CountsError
         If the data are not counts, or it is not clear which columns are.
+
+    References
+    ----------
+    Mosimann (1962). On the compound multinomial distribution, the multivariate β-distribution, and correlations among
+    proportions. Biometrika 49, 65-82.
+
+    Minka (2000). Estimating a Dirichlet distribution. Technical report.
+
+    Examples
+    --------
+    >>> import polya
+    >>> saxony = polya.datasets.saxony()
+    >>> fit = polya.fit(saxony, successes="boys", trials=12, weights="families")
+    >>> round(fit.rho, 4)
+    0.015
     """
     arguments = FitArguments(method, proportions, rho, start, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
@@ -83,6 +117,26 @@ class Fit(Scored):
 
     Methods that take `data` pick the columns that the fit did, by label, and keep the index. To pick others,
     give them `columns=`, or `successes=` with `trials=` or `failures=`.
+
+    Attributes
+    ----------
+    alpha, proportions, std_error
+        Series by category. `std_error` is that of alpha.
+    concentration, rho, design_effect
+        Three measures of how much the rows vary.
+    loglik, aic, bic, nobs
+        For comparing models.
+    status, converged, n_iter, method
+        How the fit ended.
+
+    Examples
+    --------
+    >>> import polya
+    >>> fit = polya.fit(polya.datasets.rodents())
+    >>> fit.status, fit.nobs
+    ('interior', 24)
+    >>> [round(end, 2) for end in fit.rho_interval()]
+    [0.07, 0.12]
     """
 
     _fitted: TableEstimate
@@ -192,11 +246,11 @@ class Fit(Scored):
         self._fitted.require("A distribution", "multinomial", "all-or-none")
         return DirichletMultinomial(n, proportions=self.proportions, concentration=self.concentration)
 
-    def logpmf(self, data: Any, **counts: Any) -> pd.Series:
+    def logpmf(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
         """The log probability of each row, given its total."""
         return rows.logpmf(self._fitted, self._counts(data, counts))
 
-    def posterior(self, data: Any, **counts: Any) -> Posterior:
+    def posterior(self, data: Table, **counts: Unpack[CountArguments]) -> Posterior:
         """What each row's own proportions are likely to be, with this fit as the prior. The rows may be new."""
         fitted = self._fitted
         fitted.require("A posterior", "multinomial", "all-or-none")
@@ -204,7 +258,11 @@ class Fit(Scored):
         return Posterior.of(self._counts(data, counts), fitted.categories, *prior, FIX_RHO)
 
     def outliers(
-        self, data: Any, *, alternative: Literal["two-sided", "greater", "less"] = "two-sided", **counts: Any
+        self,
+        data: Table,
+        *,
+        alternative: Literal["two-sided", "greater", "less"] = "two-sided",
+        **counts: Unpack[WeightedCountArguments],
     ) -> pd.DataFrame:
         """Exact p-values of each count. `expected`, `pvalue`, `log_pvalue` and `qvalue` are each rows by categories.
 
@@ -213,12 +271,12 @@ class Fit(Scored):
         """
         return outliers.outliers(self._fitted, self._counts(data, counts, weighted=True), alternative)
 
-    def test_overdispersion(self, *, n_resamples: int | None = None, rng: Any = None) -> overdispersion.TestResult:
+    def test_overdispersion(self, *, n_resamples: int | None = None, rng: Seed = None) -> overdispersion.TestResult:
         """Test rho = 0 by the likelihood ratio. `n_resamples` asks for a bootstrap p-value in place of the formula."""
         return overdispersion.test_overdispersion(self._fitted, n_resamples, rng)
 
     def goodness_of_fit(
-        self, data: Any, *, n_resamples: int | None = None, rng: Any = None, **counts: Any
+        self, data: Table, *, n_resamples: int | None = None, rng: Seed = None, **counts: Unpack[WeightedCountArguments]
     ) -> goodness.GoodnessOfFit:
         """Observed against expected frequencies of the ten largest categories' shares, with a p-value.
 
@@ -226,9 +284,27 @@ class Fit(Scored):
         """
         return goodness.goodness_of_fit(self._fitted, self._counts(data, counts, weighted=True), n_resamples, rng)
 
-    def plot(self, data: Any, category: Hashable | None = None, *, ax: Any = None, **counts: Any) -> Any:
+    def histogram(
+        self, data: Table, category: Hashable | None = None, **counts: Unpack[WeightedCountArguments]
+    ) -> Histogram:
+        """The numbers that `plot` draws: rows by their share of one category, as observed and as expected."""
+        self._fitted.require("A plot", "multinomial", "all-or-none")
+        return curves.histogram(self._fitted, self._counts(data, counts, weighted=True), category)
+
+    def rho_profile(self, *, confidence_level: float = 0.95) -> RhoProfile:
+        """The numbers that `polya.plot.profile` draws: the profile log-likelihood of rho, plain and adjusted."""
+        return curves.rho_profile(self._uncertainty, confidence_level)
+
+    def plot(
+        self,
+        data: Table,
+        category: Hashable | None = None,
+        *,
+        ax: Axes | None = None,
+        **counts: Unpack[WeightedCountArguments],
+    ) -> Axes:
         """Observed frequencies against the fitted law and the multinomial. See `polya.plot.frequencies`."""
-        return plot.frequencies(self, data, category, ax=ax, **counts)
+        return frequencies(self, data, category, ax=ax, **counts)
 
     @cached_property
     def _errors(self) -> intervals.StandardErrors:
@@ -238,7 +314,7 @@ class Fit(Scored):
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self._fitted)
 
-    def _counts(self, data: Any, named: dict[str, Any], weighted: bool = False) -> Counts:
+    def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)
 
     @property

@@ -1,6 +1,8 @@
 """Fit every group of a table, as one batch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -8,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Columns, PerRow, Proportions, TableOrChunks, documents_counts
 from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.groups import position_of
 from polya._data.read import read_tallies, read_tallies_and_map
@@ -28,28 +31,58 @@ from polya._numerics.types import Array
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
 
 
+@documents_counts
 def fit_by(
-    data: Any,
-    by: Any,
-    columns: Any = None,
+    data: TableOrChunks,
+    by: PerRow,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
     method: Method = "newton",
-    proportions: Any = None,
+    proportions: Proportions | None = None,
     rho: float | Literal["shared"] | None = None,
     accelerate: bool = True,
     max_iter: int | None = None,
     progress: bool = False,
-) -> "GroupedFit":
+) -> GroupedFit:
     """Fit each group as `polya.fit` would, all in one batch. No group can stop the others.
 
-    `by` is a column or index level, a list of them, or an array of labels. Rows may come in any order, and those
-    with a missing key form a group of their own. `rho="shared"` estimates one rho for all groups, by an analysis
-    of variance that holds however few counts each has; with `proportions`, by maximum likelihood. `progress` shows a
-    bar. The rest is as in `polya.fit`.
+    Parameters
+    ----------
+    data
+        A frame, an array, nested lists, a SciPy sparse array, an iterator of chunks, or a Dask array or frame.
+    by
+        A column or index level, a list of them, or an array of labels. Rows may come in any order, and those with a
+        missing key form a group of their own.
+    {counts}
+    method, proportions, accelerate, max_iter
+        As in `polya.fit`, for every group.
+    rho
+        A number holds rho fixed. "shared" estimates one rho for all groups, by an analysis of variance that holds
+        however few counts each has; with `proportions`, by maximum likelihood.
+    progress
+        Show a progress bar. It needs the `progress` extra.
+
+    Returns
+    -------
+    GroupedFit
+        The estimates by group.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.fit_by(plots, "treatment").rho.round(3)
+    treatment
+    Control                      0.031
+    Long-term Krat Exclosure     0.015
+    Rodent Exclosure             0.054
+    Short-term Krat Exclosure    0.008
+    Spectab exclosure            0.012
+    Name: rho, dtype: float64
     """
     shared = isinstance(rho, str) and rho == "shared"
     if shared and method == "moments":
@@ -100,8 +133,23 @@ def _describe_shared(estimator: Estimator) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Summarised, Mapping[Any, Fit]):
-    """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`."""
+class GroupedFit(Summarised, Mapping[Hashable, Fit]):
+    """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`.
+
+    Attributes
+    ----------
+    alpha, proportions, std_error
+        Frames of groups by categories.
+    concentration, rho, loglik, nobs, status, converged
+        Series by group.
+
+    Examples
+    --------
+    >>> import polya
+    >>> fits = polya.fit_by(polya.datasets.rodents(), "treatment")
+    >>> len(fits), fits["Control"].nobs
+    (5, 8)
+    """
 
     _tallied: TalliedTable
     _estimator: Estimator
@@ -194,10 +242,10 @@ class GroupedFit(Summarised, Mapping[Any, Fit]):
         notes = [f"NOT CONVERGED: {stopped:,} groups ran out of iterations."] if stopped else []
         return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
 
-    def __getitem__(self, key: Any) -> Fit:
+    def __getitem__(self, key: Hashable) -> Fit:
         return Fit(TableEstimate.of(self._tallied, self._estimator, self._estimates, position_of(self._keys, key)))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         return iter(self._keys)
 
     def __len__(self) -> int:

@@ -1,15 +1,18 @@
 """Mixtures of Dirichlet-multinomials: the clusters in a count table."""
 
+from __future__ import annotations
+
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from polya import plot
+from polya._aliases import Columns, CountArguments, PerRow, Seed, Table, documents_counts
 from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
@@ -27,26 +30,58 @@ from polya._numerics.types import Array
 from polya._report import Summary
 from polya._tallies.block import Block
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MOST_COMPONENTS = 200
 CRITERIA = ("laplace", "aic", "bic")
 
 
+@documents_counts
 def fit_mixture(
-    data: Any,
+    data: Table,
     n_components: int,
-    columns: Any = None,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
     n_starts: int = 10,
-    rng: Any = None,
+    rng: Seed = None,
     progress: bool = False,
-) -> "Mixture":
-    """Fit a mixture by maximum likelihood: accelerated EM from `n_starts` starts, of which the best is kept.
+) -> Mixture:
+    """Fit a mixture of Dirichlet-multinomials by maximum likelihood, with accelerated EM.
 
-    Counts are picked as in `polya.fit`; sparse data stay sparse. The same `rng` gives the same answer.
+    Parameters
+    ----------
+    data
+        A frame, an array, nested lists or a SciPy sparse array. Sparse data stay sparse.
+    n_components
+        The number of components.
+    {counts}
+    n_starts
+        How many starts EM runs from. The best is kept.
+    rng
+        A seed or a generator. The same one gives the same answer.
+    progress
+        Show a progress bar. It needs the `progress` extra.
+
+    Returns
+    -------
+    Mixture
+        The components, the heaviest first.
+
+    References
+    ----------
+    Holmes, Harris and Quince (2012). Dirichlet multinomial mixtures: generative models for microbial metagenomics.
+    PLoS ONE 7(2), e30126.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.fit_mixture(polya.datasets.rodents(), 2, rng=0).weights.round(2).tolist()
+    [0.63, 0.37]
     """
     table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), [n_components], n_starts)
     with progress_bar(progress, search.STAGES, "stages") as advance:
@@ -54,12 +89,29 @@ def fit_mixture(
 
 
 class MixtureSelection(NamedTuple):
-    """The result of `polya.select_mixture`: the criteria by number of components, and the best model."""
+    """The result of `polya.select_mixture`: the criteria by number of components, and the best model.
+
+    Attributes
+    ----------
+    table
+        The log-likelihood and each criterion, with a row for each number of components.
+    best
+        The `Mixture` with the lowest criterion.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.select_mixture(polya.datasets.rodents(), [1, 2], rng=0).table.round()
+                  loglik  laplace     aic     bic
+    n_components
+    1             -965.0    993.0  1946.0  1956.0
+    2             -925.0    980.0  1885.0  1905.0
+    """
 
     table: pd.DataFrame
-    best: "Mixture"
+    best: Mixture
 
-    def plot(self, *, ax: Any = None) -> Any:
+    def plot(self, *, ax: Axes | None = None) -> Axes:
         """The criteria by number of components. See `polya.plot.criteria`."""
         return plot.criteria(self.table, ax=ax)
 
@@ -73,24 +125,56 @@ class MixtureSelection(NamedTuple):
         return "\n".join([str(self.table.round(2)), "", *notes])
 
 
+@documents_counts
 def select_mixture(
-    data: Any,
+    data: Table,
     candidates: Iterable[int],
-    columns: Any = None,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
     criterion: Literal["laplace", "aic", "bic"] = "laplace",
     n_starts: int = 10,
-    rng: Any = None,
+    rng: Seed = None,
     progress: bool = False,
 ) -> MixtureSelection:
-    """Fit a mixture for each of the `candidates` for its number of components, and pick the lowest `criterion`.
+    """Fit a mixture for each of several numbers of components, and pick the one with the lowest criterion.
 
-    "laplace" is minus the log evidence of Holmes, Harris and Quince (2012), under a Gamma(0.1, 0.1) prior on each
-    alpha. The models themselves are maximum-likelihood fits.
+    Parameters
+    ----------
+    data
+        A frame, an array, nested lists or a SciPy sparse array.
+    candidates
+        The numbers of components to try, such as `range(1, 6)`.
+    {counts}
+    criterion
+        "laplace" is minus the log evidence of Holmes, Harris and Quince, under a Gamma(0.1, 0.1) prior on each alpha.
+        The models themselves are maximum-likelihood fits.
+    n_starts
+        How many starts EM runs from. The best is kept.
+    rng
+        A seed or a generator. The same one gives the same answer.
+    progress
+        Show a progress bar. It needs the `progress` extra.
+
+    Returns
+    -------
+    MixtureSelection
+        The table of criteria, and the best model.
+
+    References
+    ----------
+    Holmes, Harris and Quince (2012). Dirichlet multinomial mixtures: generative models for microbial metagenomics.
+    PLoS ONE 7(2), e30126.
+
+    Examples
+    --------
+    >>> import polya
+    >>> table, best = polya.select_mixture(polya.datasets.rodents(), [1, 2], rng=0)
+    >>> len(best.weights)
+    2
     """
     if criterion not in CRITERIA:
         raise ValueError(f"criterion must be 'laplace', 'aic' or 'bic'; got {criterion!r}.")
@@ -112,7 +196,7 @@ def select_mixture(
     return MixtureSelection(frame, models[frame[criterion].idxmin()])
 
 
-def _seed(rng: Any) -> int:
+def _seed(rng: Seed) -> int:
     """Each size draws from a stream of its own, so that it does not depend on which others are tried."""
     return int(np.random.default_rng(rng).integers(2**63))
 
@@ -122,6 +206,22 @@ class Mixture(Scored):
     """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
 
     Methods that take `data` pick its columns as `Fit`'s do.
+
+    Attributes
+    ----------
+    weights, rho, concentration, status
+        Series by component.
+    alpha, proportions
+        Frames of components by categories.
+    loglik, aic, bic, nobs, converged
+        As in a `Fit`.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.fit_mixture(plots, 2, rng=0).predict(plots).value_counts().tolist()
+    [15, 9]
     """
 
     loglik: float
@@ -168,12 +268,12 @@ class Mixture(Scored):
         fit = self._scores()
         return summarise(self._selection, self.nobs, fit, components, self.proportions, self.converged)
 
-    def predict(self, data: Any, **counts: Any) -> pd.Series:
+    def predict(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
         """Each row's most probable component."""
         probabilities = self.predict_proba(data, **counts)
         return pd.Series(probabilities.to_numpy().argmax(axis=1), probabilities.index, name="component")
 
-    def predict_proba(self, data: Any, **counts: Any) -> pd.DataFrame:
+    def predict_proba(self, data: Table, **counts: Unpack[CountArguments]) -> pd.DataFrame:
         """The probability of each component for each row. A row without counts gets the weights.
 
         A row that no component could give goes to those in which the least of it is impossible.
@@ -185,12 +285,12 @@ class Mixture(Scored):
         joint, index = self._joint(data, counts, proportions, theta)
         return pd.DataFrame(softmax(joint, axis=0).T, index, self.weights.index)
 
-    def logpmf(self, data: Any, **counts: Any) -> pd.Series:
+    def logpmf(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
         """The log probability of each row, given its total."""
         joint, index = self._joint(data, counts, self._proportions, self._theta)
         return pd.Series(_log_total(joint), index, name="logpmf")
 
-    def plot(self, *, categories: int = 15, ax: Any = None) -> Any:
+    def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
         return plot.components(self, categories=categories, ax=ax)
 
@@ -200,7 +300,7 @@ class Mixture(Scored):
         width = np.count_nonzero((self._proportions > 0).any(axis=0))
         return int(len(self._weights) * (width + 1) - 1 - np.isnan(self._theta).all())
 
-    def _joint(self, data: Any, named: dict[str, Any], proportions: Array, theta: Array) -> tuple[Array, pd.Index]:
+    def _joint(self, data: Any, named: Mapping[str, Any], proportions: Array, theta: Array) -> tuple[Array, pd.Index]:
         counts = read_counts_like(data, self._selection, named)
         parts = [_log_joint(block, self._weights, proportions, theta) for _, block, _ in counts.checked_blocks()]
         return np.concatenate(parts, axis=1), counts.table.index
@@ -219,7 +319,7 @@ class _DistinctRows:
     present: Array  # the table's categories, in the patterns' order
 
     @classmethod
-    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> "_DistinctRows":
+    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> _DistinctRows:
         for name, value, most in (
             ("n_starts", n_starts, 10_000),
             *(("n_components", size, MOST_COMPONENTS) for size in sizes),

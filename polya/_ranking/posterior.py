@@ -1,17 +1,20 @@
 """What each row's own proportions are likely to be, given its counts and a prior."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betainccinv, betaincinv
 
+from polya._aliases import ByCategory, Seed
 from polya._data.counts import Counts
 from polya._distributions import checks, sampling
 from polya._distributions.labels import Labels
-from polya._estimation.given import by_category
+from polya._estimation.arguments import by_category
 from polya._estimation.scales import alpha_of
 from polya._information.intervals import tail_probability
 from polya._numerics import beta
@@ -21,13 +24,32 @@ from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, n
 
 
 class Interval(NamedTuple):
-    low: Any
-    high: Any
+    low: pd.DataFrame | pd.Series
+    high: pd.DataFrame | pd.Series
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Summarised):
-    """A Dirichlet law for each row's proportions. The prior is taken as known."""
+    """A Dirichlet law for each row's proportions. The prior is taken as known.
+
+    It is the result of `Fit.posterior` and `Regression.posterior`.
+
+    Attributes
+    ----------
+    mean, alpha, counts
+        Frames of rows by categories.
+    has_intervals
+        False if the prior's rho is 0 or 1.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> batters = pd.DataFrame({"hits": [1, 30, 45, 10, 62], "at_bats": [2, 100, 200, 90, 180]})
+    >>> posterior = polya.fit(batters, successes="hits", trials="at_bats").posterior(batters)
+    >>> round(posterior.prob_greater(4, 0), 2)
+    0.77
+    """
 
     _mean: Array  # (K, rows)
     _theta: Array  # (rows,): 1 / the sum of the posterior's alpha
@@ -39,7 +61,7 @@ class Posterior(Summarised):
     @classmethod
     def of(
         cls, counts: Counts, categories: pd.Index, proportions: Array, theta: Array | float, remedy: str
-    ) -> "Posterior":
+    ) -> Posterior:
         """The prior's proportions are (K, 1) or (K, rows), and its theta is one number or one a row."""
         counts.require_dense()
         block = counts.whole()[0]
@@ -69,6 +91,11 @@ class Posterior(Summarised):
         """The counts that were seen."""
         return self._frame(self._raw.T.astype(np.int64))
 
+    @property
+    def has_intervals(self) -> bool:
+        """False if the prior's rho is 0 or 1, where an interval would claim more than the data can show."""
+        return not self._certain
+
     def interval(self, category: Hashable | None = None, *, confidence_level: float = 0.95) -> Interval:
         """Equal-tailed credible intervals, (low, high): two frames, or two Series for one `category`."""
         a, b = self._margins("A credible interval")
@@ -78,7 +105,7 @@ class Posterior(Summarised):
         low, high = _beta_interval(a[k], b[k], confidence_level)
         return Interval(pd.Series(low, self._index, name="low"), pd.Series(high, self._index, name="high"))
 
-    def score(self, values: Any, *, confidence_level: float = 0.95) -> pd.DataFrame:
+    def score(self, values: ByCategory, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """Each row's mean of `values`, one for each category, such as its mean star rating.
 
         `mean` and `std` are exact. `conf_low` and `conf_high` come from the beta law with those moments between the
@@ -114,7 +141,7 @@ class Posterior(Summarised):
         first, second = zip(alpha[k], np.delete(alpha, k, axis=0).sum(axis=0), strict=True)
         return beta.prob_greater(first, second) if rows[0] != rows[1] else 0.0
 
-    def rvs(self, size: checks.Size = None, *, rng: Any = None) -> Any:
+    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> pd.DataFrame | np.ndarray:
         """Random proportions: one draw as a frame, or an array (*size, rows, K)."""
         self._require_spread("A draw")
         shape = (*checks.sample_shape(size, ()), len(self._index))
@@ -130,7 +157,8 @@ class Posterior(Summarised):
         grid = Grid(("row", *map(label, self._categories[:5])), lines, caption)
         return Summary.of("Posterior of each row's proportions", facts, [grid], [])
 
-    def _take(self, rows: Array) -> "Posterior":
+    def take(self, rows: Array) -> Posterior:
+        """The posterior of the rows at these positions."""
         mean, raw = self._mean[:, rows], self._raw[:, rows]
         return Posterior(mean, self._theta[rows], raw, self._index[rows], self._categories, self._certain)
 

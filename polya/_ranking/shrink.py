@@ -1,38 +1,70 @@
 """Empirical Bayes in one line."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from polya._aliases import ByCategory, Columns, PerRow, Proportions, Table, documents_counts
 from polya._data.counts import Counts, TallyRequest
 from polya._data.read import read_counts, read_counts_like, read_tallies
 from polya._data.selection import OUTCOMES, Selection
 from polya._distributions import checks
 from polya._errors import CountsError
-from polya._estimation.arguments import FitArguments
-from polya._estimation.given import by_category, fixed_proportions, fixed_theta
+from polya._estimation.arguments import FitArguments, by_category, fixed_proportions, fixed_theta
 from polya._estimation.table_estimate import TableEstimate, estimate_table
 from polya._numerics.types import Array
 from polya._ranking.posterior import posterior_mean
 
 
+class FittedPrior(Protocol):
+    """A `Fit`, known by what it holds, since its module imports this folder."""
+
+    @property
+    def _fitted(self) -> TableEstimate: ...
+
+
+@documents_counts
 def shrink(
-    data: Any,
-    columns: Any = None,
+    data: Table,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
-    prior: Any = None,
-    proportions: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
+    prior: FittedPrior | ByCategory | None = None,
+    proportions: Proportions | None = None,
     rho: float | None = None,
 ) -> pd.DataFrame:
-    """Each row's posterior mean proportions, indexed like `data`: its own, pulled toward the prior's.
+    """Each row's posterior mean proportions: its own, pulled toward the prior's (empirical Bayes).
 
-    `prior` is a `Fit` or an alpha; `proportions` with `rho` serves too. What is not given is estimated from the data.
-    Counts are picked as in `polya.fit`, or as the prior's fit picked them. For intervals, see `Fit.posterior`.
+    Whatever part of the prior is not given is estimated from the data. For intervals, see `Fit.posterior`.
+
+    Parameters
+    ----------
+    data
+        A frame, an array, nested lists or a SciPy sparse array.
+    {counts}
+    prior
+        A `Fit` or an alpha. Unless counts are named, they are picked as that fit picked them, or by alpha's labels.
+    proportions, rho
+        The two parts of the prior, in place of `prior`. Give either or both.
+
+    Returns
+    -------
+    DataFrame
+        Rows by categories, indexed like `data`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> batters = pd.DataFrame({"hits": [1, 30, 45, 10, 62], "at_bats": [2, 100, 200, 90, 180]})
+    >>> polya.shrink(batters, successes="hits", trials="at_bats")["success"].round(2).tolist()
+    [0.27, 0.29, 0.23, 0.14, 0.33]
     """
     if prior is not None and (proportions is not None or rho is not None):
         raise TypeError("Give either prior=, or proportions= and rho=, not both.")

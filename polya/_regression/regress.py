@@ -1,15 +1,18 @@
 """Regression: proportions and overdispersion that depend on covariates."""
 
+from __future__ import annotations
+
 import sys
 from collections import ChainMap
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Columns, CountArguments, PerRow, Seed, documents_counts
 from polya._comparison.mean_test import MeanTest
 from polya._data.groups import labels_of
 from polya._data.read import read_counts, read_counts_like
@@ -35,25 +38,55 @@ from polya._regression.term_tests import TermTests
 from polya._report import Summary, listed, shown
 
 
+@documents_counts
 def regress(
     data: pd.DataFrame,
     formula: str,
-    columns: Any = None,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
-    cluster: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
+    cluster: PerRow | None = None,
     concentration: str = "~ 1",
     reference: Hashable | None = None,
-) -> "Regression":
+) -> Regression:
     """Dirichlet-multinomial or beta-binomial regression, by maximum likelihood. It needs the `formula` extra.
 
-    The log ratio of each proportion to that of `reference` is linear in `formula`, a right-hand side such as
-    "~ dose + C(litter)", and log A is linear in `concentration`. The default reference is "failure", or else the most
-    abundant category. The counts must be named. `cluster` marks rows that belong together, such as one animal's
-    samples, for the tests and intervals. A formula is Python code: never take one from a source you distrust.
+    The counts must be named, so that no covariate is taken for one. A formula is Python code: never take one from a
+    source you distrust.
+
+    Parameters
+    ----------
+    data
+        A frame with the counts and the covariates.
+    formula
+        A right-hand side such as "~ dose + C(litter)". The log ratio of each proportion to that of `reference` is
+        linear in it.
+    {counts}
+    cluster
+        Marks rows that belong together, such as one animal's samples, for the tests and intervals.
+    concentration
+        A right-hand side in which the log of the concentration is linear.
+    reference
+        The category that the others are compared with. The default is "failure", or else the most abundant.
+
+    Returns
+    -------
+    Regression
+        The coefficients, with methods for intervals, tests and predictions.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> litters = pd.DataFrame({"dose": [0, 0, 0, 1, 1, 1, 2, 2, 2], "dead": [0, 3, 0, 1, 7, 2, 11, 4, 9]})
+    >>> model = polya.regress(litters, "~ dose", successes="dead", trials=12)
+    >>> model.coef.round(2)
+               success
+    Intercept    -2.53
+    dose          1.61
     """
     caller, selection = sys._getframe(1), Selection(columns, successes, trials, failures, weights)
     table = _frame(data)
@@ -142,7 +175,29 @@ def _design(
 class Regression(Scored):
     """The result of `polya.regress`. It keeps the rows, for its tests and intervals.
 
-    A coefficient with no finite estimate is inf or -inf, or NaN where even its sign is open. It has no standard error.
+    A coefficient with no finite estimate is inf or -inf, or NaN if even its sign is unknown. Its error is NaN.
+
+    Attributes
+    ----------
+    coef, std_error
+        Frames of terms by categories, on the scale of the log ratio to `reference`.
+    concentration_coef, concentration_std_error
+        Series by term, on the scale of the log of the concentration.
+    unbounded
+        The coefficients that have no finite estimate.
+    loglik, aic, bic, nobs, converged, n_iter
+        As in a `Fit`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> litters = pd.DataFrame({"dose": [0, 0, 0, 1, 1, 1, 2, 2, 2], "dead": [0, 3, 0, 1, 7, 2, 11, 4, 9]})
+    >>> model = polya.regress(litters, "~ dose", successes="dead", trials=12)
+    >>> model.predict(pd.DataFrame({"dose": [0, 2]})).round(2)
+       success  failure
+    0     0.07     0.93
+    1     0.67     0.33
     """
 
     _selection: Selection
@@ -230,12 +285,16 @@ class Regression(Scored):
         checks = Checks(self.converged, single_draws, self._robust.adjusted_rho, spreading)
         return summarise(self._selection, self.nobs, self.reference, facts, self.tidy(), checks)
 
+    @overload
+    def predict(self, data: pd.DataFrame, kind: Literal["proportions", "alpha"] = ...) -> pd.DataFrame: ...
+    @overload
+    def predict(self, data: pd.DataFrame, kind: Literal["rho", "concentration"]) -> pd.Series: ...
     def predict(
         self, data: pd.DataFrame, kind: Literal["proportions", "rho", "concentration", "alpha"] = "proportions"
-    ) -> Any:
+    ) -> pd.DataFrame | pd.Series:
         """For each row of covariates: a frame of rows by categories, or a Series for "rho" and "concentration".
 
-        Where coefficients are unbounded these are their limits, and NaN in a row that the fitted data leave open.
+        Where coefficients are unbounded these are their limits, and NaN where the fitted data do not determine them.
         """
         if kind not in ("proportions", "rho", "concentration", "alpha"):
             raise ValueError(f"kind must be 'proportions', 'rho', 'concentration' or 'alpha'; got {kind!r}.")
@@ -247,7 +306,7 @@ class Regression(Scored):
             return pd.DataFrame(alpha_of(self._proportions(table).T, theta), table.index, self._selection.categories)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
 
-    def posterior(self, data: pd.DataFrame, **counts: Any) -> Posterior:
+    def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArguments]) -> Posterior:
         """Each row's proportions, shrunk toward what its covariates predict. The rows may be new."""
         table = _frame(data)
         proportions, theta = self._proportions(table), self._theta(table)
@@ -260,7 +319,7 @@ class Regression(Scored):
         picked = read_counts_like(table, self._selection, counts)
         return Posterior.of(picked, self._selection.categories, proportions, theta, remedy)
 
-    def test(self, term: str, *, n_resamples: int | None = None, rng: Any = None) -> TestResult:
+    def test(self, term: str, *, n_resamples: int | None = None, rng: Seed = None) -> TestResult:
         """Test that a term of `formula` has no effect on any mean proportion, as `polya.compare` does for groups.
 
         Interactions that contain the term go with it. `n_resamples` asks for a p-value from that many permutations.
