@@ -8,8 +8,8 @@ from polya import _accessor as _accessor
 __version__ = "0.2.0"
 
 # The stub lists the public names. Each is imported on first use, so that `import polya` costs next to nothing.
-_STUB = __spec__.loader.get_data(__file__ + "i").decode()
-_HOMES = {name: module for module, name in re.findall(r"from (\S+) import (\w+) as", _STUB)}
+_IMPORTS = re.findall(r"from (\S+) import (.+)", __spec__.loader.get_data(__file__ + "i").decode())
+_HOMES = {name: module for module, names in _IMPORTS for name in re.findall(r" as (\w+)", names)}
 __all__ = sorted(_HOMES)
 
 

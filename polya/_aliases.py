@@ -3,6 +3,7 @@
 A module that uses them postpones its annotations, so that `help()` shows these names and not what they stand for.
 """
 
+import inspect
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar
@@ -22,11 +23,12 @@ Columns: TypeAlias = Iterable[Hashable]
 PerRow: TypeAlias = Hashable | np.ndarray | pd.Series | pd.Index | list
 ByCategory: TypeAlias = ArrayLike | pd.Series | Mapping[Hashable, float]
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+Category: TypeAlias = Hashable | None
 Proportions: TypeAlias = ByCategory | Literal["uniform"]
 _Function = TypeVar("_Function", bound=Callable)
 
 
-class CountArguments(TypedDict, total=False):
+class CountArgs(TypedDict, total=False):
     """The keywords by which a method picks other counts than its fit did."""
 
     columns: Columns | None
@@ -35,23 +37,26 @@ class CountArguments(TypedDict, total=False):
     failures: PerRow | None
 
 
-class WeightedCountArguments(CountArguments, total=False):
+class WeightedArgs(CountArgs, total=False):
+    """The count arguments. `documents_counts` shows what follows in the help of each function that takes them.
+
+    columns
+        The columns of counts, one for each category. By default, every numeric column that the call uses for nothing
+        else.
+    successes, trials, failures
+        For two categories, in place of `columns`: `successes` with one of the other two. Each is a column's label, an
+        array, or a Series that is aligned by index. `trials` may also be one whole number.
+    weights
+        How many times each row occurs: a column's label, an array or a Series.
+    """
+
     weights: PerRow | None
-
-
-_COUNTS_HELP = """\
-columns
-    The columns of counts, one for each category. By default, every numeric column that the call uses for nothing else.
-successes, trials, failures
-    For two categories, in place of `columns`: `successes` with one of the other two. Each is a column's label, an
-    array, or a Series that is aligned by index. `trials` may also be one whole number.
-weights
-    How many times each row occurs: a column's label, an array or a Series."""
 
 
 def documents_counts(function: _Function) -> _Function:
     """Put the help for the count arguments in place of the docstring's line `{counts}`. The function is not wrapped."""
     # Python -OO drops docstrings, and from 3.13 they come without their indent.
     if found := re.search(r"(\n *)\{counts\}", function.__doc__ or ""):
-        function.__doc__ = found.string.replace("{counts}", _COUNTS_HELP.replace("\n", found[1]))
+        shared = inspect.cleandoc(WeightedArgs.__doc__ or "").partition("\n\n")[2]
+        function.__doc__ = found.string.replace("{counts}", shared.replace("\n", found[1]))
     return function

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 import numpy as np
 import pandas as pd
 
-from polya._aliases import Table, WeightedCountArguments
+from polya._aliases import Category, Table, WeightedArgs
 from polya._data.counts import require_counts
 from polya._distributions.labels import Labels
 from polya._extras import require
@@ -51,9 +51,7 @@ class FitLike(Protocol):
     def rho(self) -> float: ...
     @property
     def proportions(self) -> pd.Series: ...
-    def histogram(
-        self, data: Table, category: Hashable | None, **counts: Unpack[WeightedCountArguments]
-    ) -> Histogram: ...
+    def histogram(self, data: Table, category: Category, **counts: Unpack[WeightedArgs]) -> Histogram: ...
     def rho_profile(self, *, confidence_level: float) -> RhoProfile: ...
 
 
@@ -67,12 +65,7 @@ class MixtureLike(Protocol):
 
 
 def frequencies(
-    fit: FitLike,
-    data: Table,
-    category: Hashable | None = None,
-    *,
-    ax: Axes | None = None,
-    **counts: Unpack[WeightedCountArguments],
+    fit: FitLike, data: Table, category: Category = None, *, ax: Axes | None = None, **counts: Unpack[WeightedArgs]
 ) -> Axes:
     """How many rows have each count, or share, of one category: seen, fitted, and under the plain multinomial.
 
@@ -122,7 +115,7 @@ def frequencies(
 
 
 def shrinkage(
-    posterior: Posterior, category: Hashable | None = None, *, confidence_level: float = 0.95, ax: Axes | None = None
+    posterior: Posterior, category: Category = None, *, confidence_level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
     """Each row's raw rate of one category against its shrunken rate. Up to 40 rows also show their intervals.
 
@@ -210,7 +203,7 @@ def profile(fit: FitLike, *, confidence_level: float = 0.95, ax: Axes | None = N
 
 
 def efficiency(
-    study: pd.DataFrame, parameter: str = "rho", category: Hashable | None = None, *, ax: Axes | None = None
+    study: pd.DataFrame, parameter: str = "rho", category: Category = None, *, ax: Axes | None = None
 ) -> Axes:
     """Mean squared error against the Cramér-Rao bound, from `polya.efficiency_study`, on log axes.
 
@@ -256,11 +249,8 @@ def efficiency(
     for number, (key, panel) in enumerate(panels):
         suffix = f", {across} = {_text(key)}" if panels.ngroups > 1 else ""
         for place, (method, part) in enumerate(panel.sort_values(along).groupby("method", sort=False)):
-            style: dict[str, Any] = {
-                "color": f"C{place if panels.ngroups == 1 else number}",
-                "marker": "os^"[place],
-                "markersize": 5,
-            }
+            colour = f"C{place if panels.ngroups == 1 else number}"
+            style: dict[str, Any] = {"color": colour, "marker": "os^"[place], "markersize": 5}
             finite, infinite = part[np.isfinite(part["mse"])], part[np.isinf(part["mse"])]
             ax.errorbar(finite[along], finite["mse"], finite["mse_std_error"], lw=1, label=f"{method}{suffix}", **style)
             if infinite["mse_interior"].notna().any():
@@ -352,7 +342,7 @@ def _text(value: Any) -> str:
     return label(value).replace("$", r"\$")
 
 
-def position_or_largest(categories: pd.Index, sizes: Array, category: Hashable | None) -> int:
+def position_or_largest(categories: pd.Index, sizes: Array, category: Category) -> int:
     """Of the category to draw. The default is the first of two, or else the largest."""
     if category is None:
         return 0 if len(categories) == 2 else int(sizes.argmax())

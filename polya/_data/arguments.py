@@ -80,9 +80,9 @@ def numbers_per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, 
     return name, values.numeric(column, name_of(name))
 
 
-def checked_weights(weights: Array, totals: Array, name: Any, index: pd.Index, start: int) -> Array:
+def checked_weights(given: Any, totals: Array, name: Any, index: pd.Index, start: int) -> Array:
     """A row without counts needs no weight."""
-    weights = weights.astype(float)
+    weights = values.to_numpy(given).astype(float)
     weights[np.isnan(weights) & (totals == 0)] = 0
     bad = ~((weights == 0) | ((weights >= 1 / _WEIGHT_LIMIT) & (weights <= _WEIGHT_LIMIT)))
     if bad.any():
@@ -113,11 +113,8 @@ def _aligned(series: pd.Series, index: pd.Index, keyword: str) -> pd.Series:
 
 def _unwrapped(table: RawTable, argument: Any) -> Any:
     """A list of one label is that label."""
-    return (
-        argument[0]
-        if isinstance(argument, list) and len(argument) == 1 and table.labelled and table.has(argument[0])
-        else argument
-    )
+    is_single = isinstance(argument, list) and len(argument) == 1
+    return argument[0] if is_single and table.labelled and table.has(argument[0]) else argument
 
 
 def _each(table: RawTable, arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -130,11 +127,8 @@ def _each(table: RawTable, arguments: dict[str, Any]) -> Iterator[tuple[str, Any
 def _is_own_column(table: RawTable, series: pd.Series, keyword: str) -> bool:
     if not (table.labelled and table.has(series.name) and isinstance(table.columns.get_loc(series.name), int)):
         return False
-    given, own = (
-        np.asarray(_aligned(series, table.index, keyword)),
-        np.asarray(table.column(table.position(series.name))),
-    )
-    return pd.Series(given).equals(pd.Series(own))
+    given, own = _aligned(series, table.index, keyword), table.column(table.position(series.name))
+    return pd.Series(np.asarray(given)).equals(pd.Series(np.asarray(own)))
 
 
 def _equal(left: Array, right: Array) -> Array:

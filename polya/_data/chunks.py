@@ -32,9 +32,8 @@ def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
     if not rows:
         raise CountsError("There are no counts: the iterator gave no rows. An iterator can be read only once.")
     selection = settle_pieces(opening, request)
-    tallied = fold(
-        _tallied_pieces(chain(opening, chunks), selection, request), TalliedTable.join, lambda piece: piece.size
-    )
+    pieces = _tallied_pieces(chain(opening, chunks), selection, request)
+    tallied = fold(pieces, TalliedTable.join, lambda piece: piece.size)
     for argument in request.row_arguments:
         if _by_position(argument, tallied.labelled) and len(argument) != tallied.footer.rows:
             raise CountsError(f"An array of {len(argument):,} values was given for {tallied.footer.rows:,} rows.")
@@ -99,10 +98,7 @@ def _check_unpicked(table: RawTable, request: TallyRequest) -> None:
     used = columns_used(table, {**request.others, "weights": selection.weights})
     for position in (~table.columns.isin(selection.columns)).nonzero()[0]:
         label = table.columns[position]
-        if label not in used and values.content(table.column(position)) in (
-            values.NUMBERS,
-            values.NUMBERS_AS_TEXT,
-        ):
+        if label not in used and values.content(table.column(position)) in (values.NUMBERS, values.NUMBERS_AS_TEXT):
             before = selection.left_out.get(label, "absent")
             raise CountsError(
                 f"Column {shown(label)} holds numbers here, but was {before} in the first piece, which settles the "

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._data import values
 from polya._data.arguments import checked_weights, numbers_per_row
 from polya._data.groups import groups_of, unite
 from polya._data.selection import Selection
@@ -39,9 +38,7 @@ class Counts:
         name, column = (None, None) if weights is None else numbers_per_row(self.table, weights, "weights")
         for rows, block in self.source.blocks(least_rows):
             if column is not None:
-                weights = checked_weights(
-                    values.to_numpy(column[rows]), block.totals, name, self.table.index, rows.start
-                )
+                weights = checked_weights(column[rows], block.totals, name, self.table.index, rows.start)
             yield rows, block, weights
 
     def checked_blocks(self, least_rows: int = 1) -> Iterator[tuple[slice, Block, Array | None]]:

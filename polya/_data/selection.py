@@ -60,16 +60,14 @@ class Selection:
         return replace(self, **marks) if marks else self
 
 
-def settle(
-    table: RawTable, selection: Selection, others: dict[str, Any] | None = None
-) -> tuple[Selection, CountStorage]:
+def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tuple[Selection, CountStorage]:
     """Resolve the choice on its first table. `others` are the call's further arguments with a value a row."""
     width = None if table.labelled else len(table.columns)
     if selection.successes is not None:
         return replace(selection, from_array=width), _outcomes(table, selection)
     if selection.weights is not None:
         per_row(table, selection.weights, "weights")
-    others = {**(others or {}), "weights": selection.weights}
+    others = {**others, "weights": selection.weights}
     taken = {table.position(label) for label in columns_used(table, others)}
 
     dtypes = table.data.dtypes.to_numpy() if table.is_frame else None

@@ -142,9 +142,8 @@ def _patterned(source: CountStorage, head: Array) -> Iterator[tuple[int, str]]:
     steady = (rise == first).all(axis=1)
     if not steady.any():
         return
-    suspects = np.flatnonzero(
-        steady & ((first == 1).all(axis=1) | ((first == 0).all(axis=1) & (head != 0).all(axis=1)))
-    )
+    constant = (first == 0).all(axis=1) & (head != 0).all(axis=1)
+    suspects = np.flatnonzero(steady & ((first == 1).all(axis=1) | constant))
     if not len(suspects):
         return
     totals = source.raw_totals()

@@ -1,10 +1,9 @@
 """The numbers behind the plots of a fit."""
 
-from collections.abc import Hashable
-
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Category
 from polya._data.counts import Counts
 from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
 from polya._estimation.scales import rho_of
@@ -18,7 +17,7 @@ from polya.plot import Histogram, RhoProfile, position_or_largest
 _MOST_BARS = 40
 
 
-def histogram(fitted: TableEstimate, counts: Counts, category: Hashable | None) -> Histogram:
+def histogram(fitted: TableEstimate, counts: Counts, category: Category) -> Histogram:
     k = position_or_largest(fitted.categories, fitted.proportions, category)
     fitted.require_weights(counts)
     block, weights, _ = counts.filled()

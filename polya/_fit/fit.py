@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike
 
 from polya._aliases import (
     ByCategory,
+    Category,
     Columns,
-    CountArguments,
+    CountArgs,
     PerRow,
     Proportions,
     Seed,
     Table,
     TableOrChunks,
-    WeightedCountArguments,
+    WeightedArgs,
     documents_counts,
 )
 from polya._data.counts import Counts, TallyRequest
@@ -31,8 +32,8 @@ from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.table_estimate import FIX_RHO, TableEstimate, estimate_table
 from polya._fit import curves
-from polya._fit import logpmf as rows
 from polya._fit.criteria import Scored
+from polya._fit.logpmf import logpmf
 from polya._fit.summary import summarise
 from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
@@ -229,10 +230,7 @@ class Fit(Scored):
         return fit_matrices.covariance_of_fit(self._uncertainty, kind, parametrization)
 
     def fisher_information(
-        self,
-        kind: Literal["expected", "observed"] = "expected",
-        *,
-        parametrization: Parametrization = "alpha",
+        self, kind: Literal["expected", "observed"] = "expected", *, parametrization: Parametrization = "alpha"
     ) -> pd.DataFrame:
         """At the estimate, for the data's own totals. "rho" means the first K − 1 proportions and rho."""
         return fit_matrices.information_of_fit(self._fitted, kind, parametrization)
@@ -246,11 +244,11 @@ class Fit(Scored):
         self._fitted.require("A distribution", "multinomial", "all-or-none")
         return DirichletMultinomial(n, proportions=self.proportions, concentration=self.concentration)
 
-    def logpmf(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
+    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
-        return rows.logpmf(self._fitted, self._counts(data, counts))
+        return logpmf(self._fitted, self._counts(data, counts))
 
-    def posterior(self, data: Table, **counts: Unpack[CountArguments]) -> Posterior:
+    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, with this fit as the prior. The rows may be new."""
         fitted = self._fitted
         fitted.require("A posterior", "multinomial", "all-or-none")
@@ -262,7 +260,7 @@ class Fit(Scored):
         data: Table,
         *,
         alternative: Literal["two-sided", "greater", "less"] = "two-sided",
-        **counts: Unpack[WeightedCountArguments],
+        **counts: Unpack[WeightedArgs],
     ) -> pd.DataFrame:
         """Exact p-values of each count. `expected`, `pvalue`, `log_pvalue` and `qvalue` are each rows by categories.
 
@@ -276,7 +274,7 @@ class Fit(Scored):
         return overdispersion.test_overdispersion(self._fitted, n_resamples, rng)
 
     def goodness_of_fit(
-        self, data: Table, *, n_resamples: int | None = None, rng: Seed = None, **counts: Unpack[WeightedCountArguments]
+        self, data: Table, *, n_resamples: int | None = None, rng: Seed = None, **counts: Unpack[WeightedArgs]
     ) -> goodness.GoodnessOfFit:
         """Observed against expected frequencies of the ten largest categories' shares, with a p-value.
 
@@ -284,9 +282,7 @@ class Fit(Scored):
         """
         return goodness.goodness_of_fit(self._fitted, self._counts(data, counts, weighted=True), n_resamples, rng)
 
-    def histogram(
-        self, data: Table, category: Hashable | None = None, **counts: Unpack[WeightedCountArguments]
-    ) -> Histogram:
+    def histogram(self, data: Table, category: Category = None, **counts: Unpack[WeightedArgs]) -> Histogram:
         """The numbers that `plot` draws: rows by their share of one category, as observed and as expected."""
         self._fitted.require("A plot", "multinomial", "all-or-none")
         return curves.histogram(self._fitted, self._counts(data, counts, weighted=True), category)
@@ -296,12 +292,7 @@ class Fit(Scored):
         return curves.rho_profile(self._uncertainty, confidence_level)
 
     def plot(
-        self,
-        data: Table,
-        category: Hashable | None = None,
-        *,
-        ax: Axes | None = None,
-        **counts: Unpack[WeightedCountArguments],
+        self, data: Table, category: Category = None, *, ax: Axes | None = None, **counts: Unpack[WeightedArgs]
     ) -> Axes:
         """Observed frequencies against the fitted law and the multinomial. See `polya.plot.frequencies`."""
         return frequencies(self, data, category, ax=ax, **counts)

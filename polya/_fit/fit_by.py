@@ -89,9 +89,8 @@ def fit_by(
         raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
     arguments = FitArguments(method, proportions, None if shared else rho, None, accelerate, max_iter)
     squares = method == "moments" or (shared and proportions is None)
-    request = TallyRequest(
-        Selection(columns, successes, trials, failures, weights), grouped=True, by=by, squares=squares
-    )
+    selection = Selection(columns, successes, trials, failures, weights)
+    request = TallyRequest(selection, grouped=True, by=by, squares=squares)
     on_workers = is_dask(data) and not shared
     if on_workers:
         tallied, waiting = read_tallies_and_map(data, request, partial(_estimate_share, arguments))
@@ -207,16 +206,8 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
     def to_frame(self) -> pd.DataFrame:
         """Everything, one row a group. A standard error's column is its estimate's, followed by `_std_error`."""
         alpha, proportions, concentration, rho = self._errors
-        parts = [
-            self.status,
-            self.converged,
-            self.nobs,
-            self.loglik,
-            self.rho,
-            self._series(rho, "rho_std_error"),
-            self.concentration,
-            self._series(concentration, "concentration_std_error"),
-        ]
+        parts = [self.status, self.converged, self.nobs, self.loglik, self.rho, self._series(rho, "rho_std_error")]
+        parts += [self.concentration, self._series(concentration, "concentration_std_error")]
         patterns = ("alpha_{}", "alpha_{}_std_error", "proportion_{}", "proportion_{}_std_error")
         for pattern, values in zip(patterns, (self.alpha, alpha, self.proportions, proportions), strict=True):
             names = [pattern.format(category) for category in self._tallied.selection.categories]
@@ -227,11 +218,8 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
         """How the groups ended, and the first few."""
         status, selection = self.status, self._tallied.selection
         facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
-        facts |= {
-            "Rows": amount(self.nobs.sum()),
-            **describe_counts(selection),
-            "Method": METHOD_NAMES[self._estimator.method],
-        }
+        facts |= {"Rows": amount(self.nobs.sum()), **describe_counts(selection)}
+        facts["Method"] = METHOD_NAMES[self._estimator.method]
         if self._estimator.shared_error is not None:
             facts["Shared rho"] = _describe_shared(self._estimator)
         first = zip(self._keys[:MOST_ROWS], status, self.nobs, self.rho, self.concentration, strict=False)

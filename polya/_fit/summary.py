@@ -34,21 +34,15 @@ def describe_counts(selection: Selection) -> dict[str, str]:
     categories = selection.categories
     facts = {"Categories": f"{len(categories):,}: {labels(categories, len(categories))}"}
     if selection.successes is not None:
-        other = (
-            f"out of {source(selection.trials)}"
-            if selection.failures is None
-            else f"against {source(selection.failures)}"
-        )
-        facts["Categories"] = f"2: success and failure, from {source(selection.successes)} {other}"
+        word, second = ("out of", selection.trials) if selection.failures is None else ("against", selection.failures)
+        facts["Categories"] = f"2: success and failure, from {source(selection.successes)} {word} {source(second)}"
     if selection.weights is not None:
         facts["Weights"] = source(selection.weights)
     by_content = defaultdict(list)
     for name, content in selection.left_out.items():
         by_content[content].append(name)
-    if by_content:
-        facts["Left out"] = "; ".join(
-            f"{labels(names, len(names))} ({content})" for content, names in by_content.items()
-        )
+    if left_out := [f"{labels(names, len(names))} ({content})" for content, names in by_content.items()]:
+        facts["Left out"] = "; ".join(left_out)
     return facts
 
 
@@ -71,11 +65,8 @@ def _rows(fitted: TableEstimate) -> str:
     text = amount(fitted.nobs)
     if fitted.selection.weights is not None:
         text += " (weighted)" if fitted.rows is None else f" (weighted; {fitted.rows:,} in the table)"
-    text += (
-        f", each with a total of {totals[0]:,}"
-        if totals[0] == totals[-1]
-        else f", with totals of {totals[0]:,} to {totals[-1]:,}"
-    )
+    least, most = totals[0], totals[-1]
+    text += f", each with a total of {least:,}" if least == most else f", with totals of {least:,} to {most:,}"
     if fitted.selection.weights is None and fitted.rows is not None and fitted.rows > fitted.nobs:
         text += f"; {amount(fitted.rows - fitted.nobs)} more without counts"
     return text
@@ -111,17 +102,10 @@ def _categories(fitted: TableEstimate, tidy: pd.DataFrame) -> Grid:
         if not sample.whole:
             caption = f"{caption} Mean shares are estimated from a sample of the rows.".strip()
     alphas, proportions = tidy.iloc[shown].itertuples(), tidy.iloc[shown + width].itertuples()
-    rows = [
-        (
-            label(alpha.category),
-            number(alpha.estimate),
-            number(alpha.robust_std_error),
-            number(p.estimate),
-            span(p.conf_low, p.conf_high),
-            number(share, 3),
-        )
-        for alpha, p, share in zip(alphas, proportions, seen[shown], strict=True)
-    ]
+    rows = []
+    for alpha, p, share in zip(alphas, proportions, seen[shown], strict=True):
+        estimates = map(number, (alpha.estimate, alpha.robust_std_error, p.estimate))
+        rows.append((label(alpha.category), *estimates, span(p.conf_low, p.conf_high), number(share, 3)))
     return Grid(("category", "alpha", "std error", "proportion", "95% interval", name), rows, caption)
 
 

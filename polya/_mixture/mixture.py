@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from polya import plot
-from polya._aliases import Columns, CountArguments, PerRow, Seed, Table, documents_counts
+from polya._aliases import Columns, CountArgs, PerRow, Seed, Table, documents_counts
 from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
@@ -265,27 +265,24 @@ class Mixture(Scored):
     def summary(self) -> Summary:
         """The components, and the categories that set each apart."""
         components = pd.concat([self.weights, self.rho, self.status], axis=1)
-        fit = self._scores()
-        return summarise(self._selection, self.nobs, fit, components, self.proportions, self.converged)
+        return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged)
 
-    def predict(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
+    def predict(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """Each row's most probable component."""
         probabilities = self.predict_proba(data, **counts)
         return pd.Series(probabilities.to_numpy().argmax(axis=1), probabilities.index, name="component")
 
-    def predict_proba(self, data: Table, **counts: Unpack[CountArguments]) -> pd.DataFrame:
+    def predict_proba(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
         """The probability of each component for each row. A row without counts gets the weights.
 
         A row that no component could give goes to those in which the least of it is impossible.
         """
-        proportions, theta = (
-            np.maximum(self._proportions, LEAST_PROPORTION),
-            np.minimum(self._theta, 1 / LEAST_PROPORTION),
-        )
+        proportions = np.maximum(self._proportions, LEAST_PROPORTION)
+        theta = np.minimum(self._theta, 1 / LEAST_PROPORTION)
         joint, index = self._joint(data, counts, proportions, theta)
         return pd.DataFrame(softmax(joint, axis=0).T, index, self.weights.index)
 
-    def logpmf(self, data: Table, **counts: Unpack[CountArguments]) -> pd.Series:
+    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
         joint, index = self._joint(data, counts, self._proportions, self._theta)
         return pd.Series(_log_total(joint), index, name="logpmf")
@@ -320,10 +317,8 @@ class _DistinctRows:
 
     @classmethod
     def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> _DistinctRows:
-        for name, value, most in (
-            ("n_starts", n_starts, 10_000),
-            *(("n_components", size, MOST_COMPONENTS) for size in sizes),
-        ):
+        limits = [("n_starts", n_starts, 10_000), *(("n_components", size, MOST_COMPONENTS) for size in sizes)]
+        for name, value, most in limits:
             if not (isinstance(value, numbers.Real) and 1 <= float(value) <= most and float(value).is_integer()):
                 raise ValueError(f"{name} must be a whole number from 1 to {most:,}; got {value!r}.")
         counts = read_counts(data, selection)

@@ -28,10 +28,8 @@ def summarise(
         grids.append(_marks(components["weight"].to_numpy(), proportions))
     notes = [] if converged else ["NOT CONVERGED: EM ran out of cycles."]
     notes += [f"Component {c} {_MEANINGS[status]}." for c, status in shown["status"].items() if status in _MEANINGS]
-    title = f"{model_name(len(selection.categories))} mixture of {len(components)} component" + "s" * (
-        len(components) > 1
-    )
-    return Summary.of(title, facts, grids, notes)
+    title = f"{model_name(len(selection.categories))} mixture of {len(components)} component"
+    return Summary.of(title + "s" * (len(components) > 1), facts, grids, notes)
 
 
 def _marks(weights: np.ndarray, proportions: pd.DataFrame) -> Grid:

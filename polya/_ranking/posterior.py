@@ -124,9 +124,8 @@ class Posterior(Summarised):
         strength = np.divide(mean * rest, variance, out=np.full(len(mean), 2.0), where=variance > 0) - 1
         ends = _beta_interval(mean * strength, rest * strength, confidence_level)
         columns = {"mean": least + width * mean, "std": width * np.sqrt(variance)}
-        return pd.DataFrame(
-            columns | {"conf_low": least + width * ends[0], "conf_high": least + width * ends[1]}, self._index
-        )
+        columns |= {"conf_low": least + width * ends[0], "conf_high": least + width * ends[1]}
+        return pd.DataFrame(columns, self._index)
 
     def prob_greater(self, row: Hashable, other: Hashable, *, category: Hashable | None = None) -> float:
         """The probability that `row` has a higher proportion of `category` than `other` has. Rows go by label.

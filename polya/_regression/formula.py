@@ -66,9 +66,8 @@ class Formula:
         columns = [name for name in names if table.has(name)]
         context = {name: _kept(name, caller[name], table) for name in names if name not in columns and name in caller}
         _require_known(parsed, [name for name in names if name not in columns and name not in context], text, table)
-        formula = cls(
-            text, _formulaic().ModelSpec(formula=parsed, output="numpy", na_action="ignore"), columns, context
-        )
+        spec = _formulaic().ModelSpec(formula=parsed, output="numpy", na_action="ignore")
+        formula = cls(text, spec, columns, context)
 
         frame, index = formula._covariates(table, rows), table.index[rows]
         widths = {factor.expr: formula._width(factor, frame, index) for factor in _factors(parsed)}

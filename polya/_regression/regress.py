@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Unpack, overload
 import numpy as np
 import pandas as pd
 
-from polya._aliases import Columns, CountArguments, PerRow, Seed, documents_counts
+from polya._aliases import Columns, CountArgs, PerRow, Seed, documents_counts
 from polya._comparison.mean_test import MeanTest
 from polya._data.groups import labels_of
 from polya._data.read import read_counts, read_counts_like
@@ -163,9 +163,8 @@ def _design(
         return formula, Design.of(matrix, weights)
     except Collinear as error:
         column, others = error.args
-        cause = (
-            f"a combination of {listed([formula.names[k] for k in others])}" if others else "0 in every row with counts"
-        )
+        names = listed([formula.names[k] for k in others])
+        cause = f"a combination of {names}" if others else "0 in every row with counts"
         raise ValueError(
             f"The terms of {text!r} are collinear: {formula.names[column]!r} is {cause}. Drop a term, or merge levels."
         ) from None
@@ -225,16 +224,12 @@ class Regression(Scored):
     @property
     def concentration_coef(self) -> pd.Series:
         """By term, on the scale of log A. Higher means less overdispersed."""
-        return pd.Series(
-            self._problem.split(self._found.estimate)[1], self._spread.formula.names, name="coef", copy=True
-        )
+        return self._by_term(self._found.estimate, "coef")
 
     @property
     def concentration_std_error(self) -> pd.Series:
         """Of `concentration_coef`."""
-        return pd.Series(
-            self._problem.split(self._found.std_error)[1], self._spread.formula.names, name="std_error", copy=True
-        )
+        return self._by_term(self._found.std_error, "std_error")
 
     @property
     def reference(self) -> Hashable:
@@ -306,7 +301,7 @@ class Regression(Scored):
             return pd.DataFrame(alpha_of(self._proportions(table).T, theta), table.index, self._selection.categories)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
 
-    def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArguments]) -> Posterior:
+    def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArgs]) -> Posterior:
         """Each row's proportions, shrunk toward what its covariates predict. The rows may be new."""
         table = _frame(data)
         proportions, theta = self._proportions(table), self._theta(table)
@@ -369,6 +364,9 @@ class Regression(Scored):
 
     def _theta(self, table: RawTable) -> Array:
         return self._found.separation.theta(self._spread.basis(table))
+
+    def _by_term(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(self._problem.split(values)[1], self._spread.formula.names, name=name, copy=True)
 
     def _by_category(self, values: Array) -> pd.DataFrame:
         full = np.full((len(self._mean.formula.names), len(self._selection.categories)), np.nan)

@@ -66,14 +66,8 @@ def _grid(tidy: pd.DataFrame, by_category: bool, caption: str) -> Grid:
         clearness = (tidy["estimate"] / tidy["robust_std_error"]).abs().where(tidy["term"] != "Intercept").fillna(0)
         caption += f" The {MOST_ROWS} clearest of {len(tidy):,} coefficients; tidy() has them all."
         tidy = tidy.loc[clearness.nlargest(MOST_ROWS).index]
-    rows = [
-        (
-            *[label(row.category)] * by_category,
-            label(row.term),
-            number(row.estimate),
-            number(row.robust_std_error),
-            span(row.conf_low, row.conf_high),
-        )
-        for row in tidy.itertuples()
-    ]
+    rows = []
+    for row in tidy.itertuples():
+        numbers = number(row.estimate), number(row.robust_std_error), span(row.conf_low, row.conf_high)
+        rows.append((*[label(row.category)] * by_category, label(row.term), *numbers))
     return Grid((*["category"] * by_category, "term", *_HEADER), rows, caption, 1 + by_category)
