@@ -29,7 +29,7 @@ _CANCELS = 1e-8
 
 
 def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Seed) -> TestResult:
-    tallies, estimator = fitted.tallies, Estimator(proportions=fitted.options.proportions)
+    tallies, estimator = fitted.tallies, Estimator(proportions=fitted.estimator.proportions)
     if not informative(tallies, fitted.proportions[None])[0]:
         raise ValueError("There is nothing to test: that takes a total above 1, and two categories that occur.")
     statistic, null = _likelihood_ratio(tallies, estimator)
@@ -75,7 +75,7 @@ def _adjusted_log_pvalue(fitted: TableEstimate) -> float:
 
     That ratio is f·(x − 1 − log x), where f·x is chi-square on f degrees of freedom.
     """
-    fixed = fitted.options.proportions
+    fixed = fitted.estimator.proportions
     if (profile := rho_profile(fitted)) is None:
         return 0.0
     ratio = _profile_ratio(profile)

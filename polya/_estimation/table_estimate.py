@@ -31,7 +31,7 @@ _OBSTACLES = {
 class TableEstimate:
     tallies: Tallies
     selection: Selection
-    options: Estimator
+    estimator: Estimator
     proportions: Array
     theta: float
     n_iter: int
@@ -40,10 +40,10 @@ class TableEstimate:
     sample: RowSample | None = None
 
     @classmethod
-    def of(cls, tallied: TalliedTable, options: Estimator, found: Estimates, group: int | None = None) -> Self:
+    def of(cls, tallied: TalliedTable, estimator: Estimator, found: Estimates, group: int | None = None) -> Self:
         """Of the whole table, or of one `group`, whose rows are neither counted nor sampled."""
         proportions, theta, n_iter, converged = (values[group or 0] for values in found)
-        fields = tallied.selection, options, proportions, float(theta), int(n_iter), bool(converged)
+        fields = tallied.selection, estimator, proportions, float(theta), int(n_iter), bool(converged)
         if group is None:
             return cls(tallied.tallies, *fields, tallied.footer.rows, tallied.sample)
         return cls(tallied.tallies.take(np.array([group])), *fields)
@@ -99,8 +99,8 @@ class TableEstimate:
 
     @property
     def n_parameters(self) -> int:
-        proportions = np.count_nonzero(self.proportions > 0) - 1 if self.options.proportions is None else 0
-        return int(proportions + (self.options.theta is None and not np.isnan(self.theta)))
+        proportions = np.count_nonzero(self.proportions > 0) - 1 if self.estimator.proportions is None else 0
+        return int(proportions + (self.estimator.theta is None and not np.isnan(self.theta)))
 
     def by_category(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, index=self.categories, name=name, copy=True)

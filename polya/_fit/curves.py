@@ -35,13 +35,13 @@ def rho_profile(uncertainty: Uncertainty, confidence_level: float) -> RhoProfile
     plain, adjusted = (intervals.rho_profile(fitted, adjusted) for adjusted in (False, True))
     if plain is None or adjusted is None:
         raise ValueError("There is no profile to plot: these data say nothing about rho.")
-    curves = {"profile": plain} | ({"adjusted (Cox-Reid)": adjusted} if fitted.options.proportions is None else {})
+    curves = {"profile": plain} | ({"adjusted (Cox-Reid)": adjusted} if fitted.estimator.proportions is None else {})
     ends = [plain.v_of(min(theta, 1e3)) for curve in curves.values() for theta in curve.interval(2.5 * drop)]
     grid = np.linspace(min(ends), max(*ends, min(ends) + 1e-9), 80)
     frame = pd.DataFrame(index=pd.Index(rho_of(np.array([plain.theta_of(v) for v in grid])), name="rho"))
     for name, curve in curves.items():
         frame[name] = [curve.loglik(v) for v in grid] - np.max([loglik for _, loglik in curve.peaks()])
-    estimated = fitted.options.theta is None and fitted.options.method != "moments"
+    estimated = fitted.estimator.theta is None and fitted.estimator.method != "moments"
     return RhoProfile(frame, drop, intervals.rho_interval(uncertainty, confidence_level) if estimated else None)
 
 

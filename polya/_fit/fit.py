@@ -201,7 +201,7 @@ class Fit(Scored):
     @property
     def method(self) -> str:
         """As given to `fit`."""
-        return self._fitted.options.method
+        return self._fitted.estimator.method
 
     def summary(self) -> Summary:
         """What was fitted, the estimates, and what they mean: text that a notebook shows as HTML."""
@@ -299,7 +299,7 @@ class Fit(Scored):
 
     @cached_property
     def _errors(self) -> intervals.StandardErrors:
-        return intervals.standard_errors(self._fitted.tallies, *self._fitted.point, self._fitted.options)
+        return intervals.standard_errors(self._fitted.tallies, *self._fitted.point, self._fitted.estimator)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:

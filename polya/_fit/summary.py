@@ -53,7 +53,7 @@ def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summ
     if fitted.status == "empty":
         return Summary.of(title, facts, [], ["This group has no counts, so nothing can be estimated."])
     facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
-    if fitted.options.method != "moments":
+    if fitted.estimator.method != "moments":
         facts["Intervals"] = _intervals(fitted)
     return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(uncertainty, tidy))
 
@@ -73,11 +73,13 @@ def _rows(fitted: TableEstimate) -> str:
 
 
 def _method(fitted: TableEstimate) -> str:
-    options = fitted.options
-    held = [name for name, value in (("proportions", options.proportions), ("rho", options.theta)) if value is not None]
-    if options.shared_error is not None:
-        return f"{METHOD_NAMES[options.method]}, with rho shared by all groups"
-    return METHOD_NAMES[options.method] + (f", with {' and '.join(held)} held fixed" if held else "")
+    estimator = fitted.estimator
+    held = [
+        name for name, value in (("proportions", estimator.proportions), ("rho", estimator.theta)) if value is not None
+    ]
+    if estimator.shared_error is not None:
+        return f"{METHOD_NAMES[estimator.method]}, with rho shared by all groups"
+    return METHOD_NAMES[estimator.method] + (f", with {' and '.join(held)} held fixed" if held else "")
 
 
 def _intervals(fitted: TableEstimate) -> str:
@@ -125,9 +127,9 @@ def _notes(uncertainty: Uncertainty, tidy: pd.DataFrame) -> list[str]:
     if unequal := misfit.unequal_spread(uncertainty):
         notes.append(_unequal_spread(fitted, unequal))
     absent = fitted.categories[fitted.proportions == 0]
-    if len(absent) and fitted.options.proportions is None:
+    if len(absent) and fitted.estimator.proportions is None:
         notes.append(f"Never seen, so with a proportion of 0 and no standard error: {labels(absent, len(absent))}.")
-    if fitted.options.method == "moments":
+    if fitted.estimator.method == "moments":
         notes.append("The method of moments gives no standard errors.")
     return notes
 
@@ -143,19 +145,19 @@ def _unequal_spread(fitted: TableEstimate, unequal: list[misfit.OwnRho]) -> str:
 
 def _meaning(fitted: TableEstimate, could_be_zero: bool) -> str:
     plain = "binomial" if len(fitted.categories) == 2 else "multinomial"
-    shared = fitted.options.shared_error is not None
+    shared = fitted.estimator.shared_error is not None
     if fitted.status == "unidentified":
         cause = "No row has a total above 1" if fitted.totals[0][-1] <= 1 else "Only one category occurs"
         cause = "No group has rows enough" if shared else cause
         return f"{cause}, so the data say nothing about rho or alpha. Fix rho= to get an alpha."
-    if fitted.options.theta in (0, np.inf):
+    if fitted.estimator.theta in (0, np.inf):
         return f"With rho set at {fitted.rho:g}, alpha is {'0' if fitted.rho else 'infinite'}."
     if fitted.status == "multinomial":
         return f"The best fit has no more variation than {plain} counts have, so rho is 0 and alpha is infinite."
     if fitted.status == "all-or-none":
         if fitted.tallies.excess[0]:
             return "The rows vary more than any rho allows about these proportions, so the estimate stops at 1."
-        of_rows = " The proportions are the shares of rows." * (fitted.options.proportions is None)
+        of_rows = " The proportions are the shares of rows." * (fitted.estimator.proportions is None)
         return f"Every row falls in a single category, so rho is 1 and alpha is 0.{of_rows}"
     text = (
         f"Two draws from one row have a correlation of rho = {number(fitted.rho, 3)}. At these totals the counts vary "

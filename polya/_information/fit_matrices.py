@@ -18,7 +18,7 @@ def information_of_fit(fitted: TableEstimate, kind: str, parametrization: str) -
 
 def bound_of_fit(fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
     information = _at_fit(fitted, "The bound", "expected", parametrization, "multinomial")
-    bound = information.inverse(fitted.options.proportions is None, fitted.options.theta is None)
+    bound = information.inverse(fitted.estimator.proportions is None, fitted.estimator.theta is None)
     return _labelled(as_matrix(bound, parametrization), fitted, parametrization)
 
 
@@ -26,13 +26,13 @@ def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str)
     fitted = uncertainty.fitted
     if kind not in ("observed", "robust"):
         raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
-    if fitted.options.method == "moments":
+    if fitted.estimator.method == "moments":
         raise ValueError("The method of moments gives no standard errors. Fit with the default method for those.")
     check_matrix(len(fitted.proportions), parametrization)
     fitted.require("The covariance")
     robust = kind == "robust"
     matrix = uncertainty.matrix(parametrization) if robust else as_matrix(uncertainty.covariance, parametrization)
-    if fitted.options.proportions is None:
+    if fitted.estimator.proportions is None:
         absent = np.flatnonzero(fitted.proportions[: None if parametrization == "alpha" else -1] == 0)
         matrix[absent] = matrix[:, absent] = np.nan
     return _labelled(matrix, fitted, parametrization)

@@ -71,7 +71,7 @@ def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimato
 
 def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
     """None where the data say nothing about rho."""
-    fixed = fitted.options.proportions
+    fixed = fitted.estimator.proportions
     return Profile(fitted.tallies, fixed, adjusted) if has_profile(fitted.tallies, fixed)[0] else None
 
 
@@ -96,7 +96,7 @@ def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
 
 def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     fitted = uncertainty.fitted
-    z, estimator = normal_quantile(confidence_level), fitted.options
+    z, estimator = normal_quantile(confidence_level), fitted.estimator
     if estimator.shared_error is not None and 0 < fitted.theta < np.inf:
         factor = math.exp(min(z * estimator.shared_error / fitted.theta, 700))
         return fitted.theta / factor, fitted.theta * factor
@@ -111,7 +111,7 @@ def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[f
 
 def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     uncertainty.fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
-    if uncertainty.fitted.options.method == "moments":
+    if uncertainty.fitted.estimator.method == "moments":
         raise ValueError("The method of moments gives no intervals. Fit with the default method for those.")
     low, high = rho_of(np.array(theta_interval(uncertainty, confidence_level))).tolist()
     return low, high
@@ -138,7 +138,7 @@ def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: flo
 
 
 def _has_intervals(fitted: TableEstimate) -> bool:
-    return fitted.options.method != "moments" and fitted.status != "empty"
+    return fitted.estimator.method != "moments" and fitted.status != "empty"
 
 
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:

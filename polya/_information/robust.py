@@ -56,7 +56,7 @@ class Uncertainty:
     @cached_property
     def profile(self) -> Profile | None:
         """The adjusted profile of theta. None where rho was not estimated here, or the data say nothing about it."""
-        tallies, estimator = self.fitted.tallies, self.fitted.options
+        tallies, estimator = self.fitted.tallies, self.fitted.estimator
         if estimator.theta is not None or not has_profile(tallies, estimator.proportions)[0]:
             return None
         return _CachedProfile(tallies, estimator.proportions)
@@ -64,7 +64,7 @@ class Uncertainty:
     @cached_property
     def adjusted_theta(self) -> float:
         """The estimate without its bias toward 0. One row rules out no rho, so it gets the largest."""
-        if self.fitted.options.theta is not None and not np.isnan(self.fitted.theta):
+        if self.fitted.estimator.theta is not None and not np.isnan(self.fitted.theta):
             return self.fitted.theta
         if self.profile is None:
             return np.inf
@@ -73,7 +73,7 @@ class Uncertainty:
     @cached_property
     def covariance(self) -> Covariance:
         """From the observed information. At a boundary theta is held there."""
-        fitted, estimator = self.fitted, self.fitted.options
+        fitted, estimator = self.fitted, self.fitted.estimator
         free, p = estimator.proportions is None, fitted.proportions[None]
         if fitted.theta < np.inf:
             return observed(fitted.tallies, *fitted.point).inverse(free, fitted.theta > 0 and estimator.theta is None)
@@ -166,7 +166,7 @@ class Uncertainty:
         df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
         if self._sandwich is not None:
             return normal, float(t_quantile(df, confidence_level))
-        if fitted.options.theta is not None:
+        if fitted.estimator.theta is not None:
             return normal, 0.0
         # With no sandwich to allow for the noise in rho, the model's interval must. Every category tells of rho.
         return float(t_quantile(max(df * (int(np.count_nonzero(fitted.proportions)) - 1), 1), confidence_level)), 0.0
