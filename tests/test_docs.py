@@ -101,7 +101,6 @@ def test_the_reference_names_everything_public():
 PUBLIC = {name: getattr(polya, name) for name in dir(polya) if name not in ("datasets", "plot")}
 PUBLIC |= {f"plot.{name}": getattr(polya.plot, name) for name in polya.plot.__all__}
 PUBLIC |= {f"datasets.{name}": getattr(polya.datasets, name) for name in ("rodents", "saxony")}
-PUBLIC = {name: value for name, value in PUBLIC.items() if name not in ("compare", "compare_by", "Comparison")}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -23,7 +23,7 @@ WITH_PANDAS = {
     "_estimation": "arguments table_estimate",
     "_information": "cramer_rao efficiency fit_matrices intervals",
     "_diagnostics": "goodness_of_fit outliers",
-    "_comparison": "compare summary",
+    "_comparison": "compare frames grouped_rows summary",
     "_regression": "covariates formula regress summary",
     "_mixture": "mixture summary",
 }

@@ -1,18 +1,18 @@
 """The rows of a long table, gathered into batches of sites."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from polya._comparison.mean_test import Sites
+from polya._comparison.evidence import Sites
 from polya._numerics.least_squares import Labels
 from polya._numerics.types import Array
 from polya._tallies.block import Block
 
 # Small enough for a batch's arrays to stay in the cache.
-_CELLS_AT_ONCE = 2**16
+CELLS_AT_ONCE = 2**16
 # The sites of one batch differ in their rows by less than this factor, which bounds the padding.
 _SIZE_RATIO = 1.3
 
@@ -33,7 +33,7 @@ class SiteRows:
         kind = (np.log(np.maximum(sizes, 1)) / np.log(_SIZE_RATIO)).astype(int)
         for members in (np.flatnonzero(kind == own) for own in np.flatnonzero(np.bincount(kind))):
             cells = len(members) * (sizes[members].max() + width) * self.block.n_categories
-            yield from np.array_split(members, min(cells // _CELLS_AT_ONCE + 1, len(members)))
+            yield from np.array_split(members, min(cells // CELLS_AT_ONCE + 1, len(members)))
 
     def take(self, sites: Array) -> tuple[Sites, Array]:
         """Also gives the (sites, 1, rows) positions of their rows."""
@@ -63,8 +63,20 @@ class SiteRows:
         return np.unique(self.site * (self.cluster.max() + 1) + self.cluster, return_inverse=True)[1]
 
 
-def each_category(site: Sites) -> Iterator[Sites]:
-    """The categories of one site, each against the rest, as sites of their own."""
-    counts, totals = site.counts[0], site.counts[0].sum(axis=0)
-    for part in np.array_split(counts, min(counts.size // _CELLS_AT_ONCE + 1, len(counts))):
-        yield Sites(np.stack([part, totals - part], axis=1), site.frequency.repeat(len(part), axis=0), site.clusters)
+def in_order(parts: Iterable[tuple[Array, Sequence[Array]]]) -> list[Array]:
+    """Join the results of batches, each with the positions of its sites."""
+    positions, results = zip(*parts, strict=True)
+    order = np.argsort(np.concatenate(positions), kind="stable")
+    return [np.concatenate(values)[order] for values in zip(*results, strict=True)]
+
+
+def each_category(sites: Sites) -> Iterator[tuple[Array, Sites]]:
+    """Some of the categories at a time, each against the rest as a site of its own, in order of site and category."""
+    counts, (count, width, rows) = sites.counts, sites.counts.shape
+    totals = counts.sum(axis=1, keepdims=True)
+    for part in np.array_split(np.arange(width), min(counts.size // CELLS_AT_ONCE + 1, width)):
+        own, clusters = counts[:, part], sites.clusters
+        if clusters is not None and len(clusters.codes) > 1:
+            clusters = clusters._replace(codes=clusters.codes.repeat(len(part), axis=0))
+        pairs = np.stack([own, totals - own], axis=2).reshape(count * len(part), 2, rows)
+        yield part, Sites(pairs, sites.frequency.repeat(len(part), axis=0), clusters)

@@ -1,73 +1,108 @@
 """Do groups of rows have the same mean proportions? For one table, and for each of many sites."""
 
+from __future__ import annotations
+
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from polya._comparison.batches import SiteRows, each_category
-from polya._comparison.effects import GroupMeans, compared_groups, group_means
+from polya._aliases import Columns, PerRow, Seed, Table, documents_counts
+from polya._comparison.batches import each_category, in_order
+from polya._comparison.effects import EFFECTS, GroupMeans, compared_groups, group_means
+from polya._comparison.evidence import TEST_STATUSES, Evidence, Sites, gather
+from polya._comparison.frames import checked_rho, frame_of
+from polya._comparison.grouped_rows import GroupedRows
 from polya._comparison.hypotheses import EqualGroups
-from polya._comparison.mean_test import TEST_STATUSES, MeanTest, Sites, compare_means, method_name
-from polya._comparison.permutation import permutation_test
+from polya._comparison.mean_test import MeanTest
+from polya._comparison.moderation import known, site_tests
 from polya._comparison.summary import About, summarise
-from polya._data.counts import require_room
-from polya._data.groups import Groups, groups_of, labels_of, position_of
-from polya._data.read import read_counts
 from polya._data.selection import Selection
-from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._errors import CountsError
-from polya._estimation.arguments import fixed_theta
-from polya._estimation.scales import rho_of
 from polya._extras import progress_bar
-from polya._fit.summary import describe_counts
 from polya._information.intervals import tail_probability
-from polya._numerics.least_squares import Labels, require_room_for_clusters
+from polya._numerics.least_squares import Labels
 from polya._numerics.types import Array
-from polya._report import Summarised, Summary, amount, label, labels, listed, shown
+from polya._report import Summarised, Summary
 
 
+@documents_counts
 def compare(
-    data: Any,
-    group: Any,
-    columns: Any = None,
+    data: Table,
+    group: PerRow,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
-    cluster: Any = None,
-    reference: Any = None,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
+    cluster: PerRow | None = None,
+    reference: Hashable | None = None,
     rho: float | None = None,
     confidence_level: float = 0.95,
     n_resamples: int | None = None,
-    rng: Any = None,
-) -> "Comparison":
+    rng: Seed = None,
+) -> Comparison:
     """Test whether the groups have the same mean proportions. Their spread may differ.
 
-    `group` is a column, a list of columns or an array of labels. So is `cluster`, which marks rows that belong
-    together, such as one animal's samples. Effects are measured from the group `reference`. Counts are picked as in
-    `polya.fit`. `n_resamples` asks for a p-value from that many permutations. With one row a group there is no p-value
-    unless `rho` is given, which takes the model and that rho as known.
+    Parameters
+    ----------
+    data
+        A table whose rows are observations and whose columns are categories.
+    group
+        Each row's group: a column or index level, a list of them, or an array of labels.
+    {counts}
+    cluster
+        Marks rows that belong together, such as one animal's samples. It is given like `group`.
+    reference
+        The group that effects are measured from. The default is a categorical's first level, or the first label.
+    rho
+        Takes the model and this rho as known, which allows a test with one row a group.
+    confidence_level
+        Of the effects' intervals.
+    n_resamples, rng
+        Ask for a p-value from that many permutations, with that seed.
+
+    Returns
+    -------
+    Comparison
+        The joint test, and each category's effect and test.
+
+    References
+    ----------
+    Brunner, Dette and Munk (1997). Box-type approximations in nonparametric factorial designs. JASA 92.
+
+    Bell and McCaffrey (2002). Bias reduction in standard errors for linear regression with multi-stage samples. Survey
+    Methodology 28.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.compare(plots, "treatment").pvalue < 0.001
+    True
     """
     tail_probability(confidence_level)
     selection, n_resamples = Selection(columns, successes, trials, failures, weights), resamples(n_resamples)
-    study = _Study.read(data, None, group, cluster, reference, selection, rho)
+    rho = known(checked_rho(rho, cluster))
+    study = GroupedRows.read(data, None, group, cluster, reference, selection)
     if len(keys := study.groups.keys) < 2:
         raise CountsError("Only one group has counts, so there is nothing to compare. Check group=.")
     site, groups = study.take(np.zeros(1, np.intp))
-    test, row_weights = compare_means(site, EqualGroups(groups), study.rho)
-    tests = _frame_of(test)
+    evidence, row_weights = gather(site, EqualGroups(groups), rho)
+    tests = frame_of(MeanTest.of(evidence, rho), "own")
     if n_resamples:
-        study.permute(tests, n_resamples, np.random.default_rng(rng))
-    means, categories = GroupMeans.of(site, row_weights, groups, study.rho is not None), study.selection.categories
+        study.permute(tests, rho, n_resamples, np.random.default_rng(rng))
+    means, categories = GroupMeans.of(site, row_weights, groups, rho is not None), study.selection.categories
     if len(categories) == 2:
-        own, direction = MeanTest.join([test, test]), np.sign(means.means[:, -1] - means.means[:, 0])
+        evidence, direction = evidence.take(np.zeros(2, np.intp)), np.sign(means.means[:, -1] - means.means[:, 0])
     else:
-        own, direction = _test_each_category(site, groups, study.rho)
+        evidence, direction = _each_against_the_rest(site, groups, rho)
+    own = MeanTest.of(evidence, rho)
 
     base, other = (part[0] for part in compared_groups(means.means[None], study.reference))
     if len(keys) == 2:
@@ -78,74 +113,113 @@ def compare(
         effects = means.effects(base, other, 1 - (1 - confidence_level) / pairs)
     pvalue = np.exp(own.log_pvalue)
     qvalue = pvalue if len(categories) == 2 else qvalues(pvalue, (own.df > 0) & (pvalue >= 0))
-    table = {f"proportion_{key}": shares for key, shares in zip(keys, means.means.T, strict=True)} | effects
-    table |= {"statistic": own.statistic, "pvalue": pvalue, "log_pvalue": own.log_pvalue, "qvalue": qvalue}
+    effects |= {"statistic": own.statistic, "pvalue": pvalue, "log_pvalue": own.log_pvalue, "qvalue": qvalue}
+    table = (
+        np.column_stack([means.means, *effects.values()]),
+        categories,
+        [*map("proportion_{}".format, keys), *effects],
+    )
     names = "statistic", "pvalue", "log_pvalue", "method", "df", "df_numerator", "df_denominator", "rho", "status"
     return Comparison(
         **{name: tests[name].tolist()[0] for name in names},
         _means=means,
         _keys=keys,
         _reference=study.reference or 0,
-        _categories=pd.DataFrame(table, categories),
+        _categories=pd.DataFrame(*table),
         _about=study.describe(confidence_level),
     )
 
 
+@documents_counts
 def compare_by(
-    data: Any,
-    by: Any,
-    group: Any,
-    columns: Any = None,
+    data: Table,
+    by: PerRow,
+    group: PerRow,
+    columns: Columns | None = None,
     *,
-    successes: Any = None,
-    trials: Any = None,
-    failures: Any = None,
-    weights: Any = None,
-    cluster: Any = None,
-    reference: Any = None,
-    rho: float | Literal["own"] | None = "own",
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
+    cluster: PerRow | None = None,
+    reference: Hashable | None = None,
+    rho: Literal["moderated", "own"] | float = "moderated",
     n_resamples: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """`polya.compare` for each site that `by` names, as one batch.
+    """Compare the groups at each of many sites, as one batch.
 
-    Gives a row a site, with the attributes of a `Comparison`, `qvalue` over the sites, and `effect_<category>`. A site
-    that cannot be tested has NaN, and its status says why. `rho="own"` tests each site alone, and a number is taken as
-    every site's known rho. `progress` shows a bar.
+    Parameters
+    ----------
+    data
+        A long table, with a row for each site and sample.
+    by
+        Each row's site: a column or index level, a list of them, or an array of labels.
+    group, cluster, reference, n_resamples, rng
+        As in `polya.compare`. Permutations test each site alone.
+    {counts}
+    rho
+        "moderated" learns from all sites how much the rows of one are likely to vary. "own" tests each site alone, as
+        `polya.compare` would. A number is taken as every site's known rho.
+    progress
+        Show a bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each site, with the attributes of a `Comparison`, `qvalue` over the sites, and `effect_<category>`.
+        A site that cannot be tested has NaN, and its `status` says why.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> reads = pd.DataFrame({"site": [1] * 6 + [2] * 6, "arm": list("aaabbb") * 2})
+    >>> reads["alt"] = [3, 5, 4, 24, 27, 22, 14, 9, 12, 11, 15, 10]
+    >>> (polya.compare_by(reads, "site", "arm", successes="alt", trials=30)["qvalue"] < 0.05).tolist()
+    [True, False]
     """
-    if isinstance(rho, str) and rho != "own":
-        raise ValueError(f"rho must be 'own', or one number from 0 to 1; got {rho!r}.")
     selection, n_resamples = Selection(columns, successes, trials, failures, weights), resamples(n_resamples)
-    known = None if isinstance(rho, str) else rho
-    study = _Study.read(data, [] if by is None else by, group, cluster, reference, selection, known)
-    effects, batches, parts = np.empty((len(study.sites), len(study.selection.categories))), [], []
+    rho = checked_rho(rho, cluster)
+    study, parts = GroupedRows.read(data, [] if by is None else by, group, cluster, reference, selection), []
     with progress_bar(progress, len(study.sites) * (1 + bool(n_resamples)), "tests") as advance:
         for batch in study.rows.batches(len(study.groups.keys)):
             sites, groups = study.take(batch)
-            test, row_weights = compare_means(sites, EqualGroups(groups), study.rho)
+            evidence, row_weights = gather(sites, EqualGroups(groups), known(rho))
             means = group_means(sites, row_weights, groups)
-            before, after = (
-                np.take_along_axis(means, end[..., None], 2) for end in compared_groups(means, study.reference)
-            )
-            effects[batch] = np.where(test.status == TEST_STATUSES.index("one-group"), np.nan, (after - before).T).T[
-                ..., 0
-            ]
-            batches.append(batch)
-            parts.append(test)
+            ends = [np.take_along_axis(means, end[..., None], 2) for end in compared_groups(means, study.reference)]
+            parts.append((batch, (*evidence, (ends[1] - ends[0])[..., 0])))
             advance(len(batch))
-        order = np.argsort(np.concatenate(batches), kind="stable")
-        tests = _frame_of(MeanTest(*(values[order] for values in MeanTest.join(parts))))
+        *fields, effects = in_order(parts)
+        tests = frame_of(test := site_tests(Evidence(*fields), rho), rho)
         if n_resamples:
-            study.permute(tests, n_resamples, np.random.default_rng(rng), advance)
-    tests.insert(3, "qvalue", qvalues(tests["pvalue"].to_numpy()))
+            study.permute(tests, known(rho), n_resamples, np.random.default_rng(rng), advance)
+    effects[test.status == TEST_STATUSES.index("one-group")] = np.nan
     names = [f"effect_{name}" for name in study.selection.categories]
     return pd.concat([tests, pd.DataFrame(effects, columns=names)], axis=1).set_axis(study.sites)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Summarised):
-    """The result of `polya.compare`. Its test is as in a `TestResult`, and `rho` is a moment estimate."""
+    """The result of `polya.compare`.
+
+    Attributes
+    ----------
+    statistic, pvalue, log_pvalue, method, df, df_numerator, df_denominator
+        The joint test, as in a `TestResult`.
+    rho, status
+        The moment estimate of rho within groups, and whether it lies at a boundary or there is no test.
+    proportions, categories, effects
+        Frames of the groups' mean proportions, of each category's effect and test, and of each group's effect.
+
+    Examples
+    --------
+    >>> import polya
+    >>> result = polya.compare(polya.datasets.rodents(), "treatment", reference="Control")
+    >>> print(round(result.effects.loc[("Rodent Exclosure", "Dipodomys merriami"), "ratio"], 2))
+    0.36
+    """
 
     statistic: float
     pvalue: float
@@ -180,13 +254,12 @@ class Comparison(Summarised):
     def effects(self) -> pd.DataFrame:
         """The difference and ratio of each other group to the reference, with a row for each group and category."""
         names, others = self._categories.index, np.delete(np.arange(len(self._keys)), self._reference)
-        columns = list(self._categories.columns[len(self._keys) :][:6])
         if len(others) == 1:
-            frame = self._categories[columns]
+            frame = self._categories[EFFECTS]
         else:
             base, level = np.full(len(names), self._reference), self._about.confidence_level
             parts = [list(self._means.effects(base, np.full(len(names), j), level).values()) for j in others]
-            frame = pd.DataFrame(np.hstack(parts).T, columns=columns)
+            frame = pd.DataFrame(np.hstack(parts).T, columns=EFFECTS)
         levels = [self._keys[others].to_flat_index(), names.to_flat_index()]
         return frame.set_axis(pd.MultiIndex.from_product(levels, names=["group", "category"]))
 
@@ -197,93 +270,12 @@ class Comparison(Summarised):
         return summarise(self._about, test, self.status, self.rho, self.proportions, self._categories)
 
 
-class _Study(NamedTuple):
-    """A table's rows with their sites, groups and clusters."""
-
-    rows: SiteRows
-    sites: pd.Index
-    groups: Groups
-    reference: int | None
-    rho: float | None
-    selection: Selection
-
-    @classmethod
-    def read(
-        cls, data: Any, by: Any, group: Any, cluster: Any, reference: Any, selection: Selection, rho: Any
-    ) -> "_Study":
-        if rho is not None:
-            if (rho := float(rho_of(np.array(fixed_theta(rho))))) == 1:
-                raise ValueError("rho must be below 1 in a comparison.")
-            if cluster is not None:
-                raise ValueError("A known rho takes the rows as independent. Give either rho= or cluster=, not both.")
-        table = as_table(data)
-        site, sites = (np.zeros(len(table.index), np.intp), pd.RangeIndex(1)) if by is None else groups_of(table, by)
-        counts = read_counts(table, selection, group=group, by=by, cluster=cluster)
-        if by is None:
-            counts.require_dense()
-        block, weights, rows = counts.filled()
-        groups = labels_of(table, group, "group", rows)
-        require_room(len(groups.keys) * len(sites), block.n_categories)
-        clusters = None if cluster is None else labels_of(table, cluster, "cluster", rows).codes
-        if clusters is not None:
-            require_room_for_clusters(len(groups.keys), len(groups.keys), np.bincount(site[rows]).max())
-        try:
-            position = None if reference is None else position_of(groups.keys, reference)
-        except (KeyError, TypeError, pd.errors.InvalidIndexError):
-            raise ValueError(
-                f"reference={shown(reference)} is no group with counts. The groups are {listed(groups.keys)}."
-            ) from None
-        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters)
-        return cls(site_rows, sites, groups, position, rho, counts.selection.without_rows())
-
-    def take(self, batch: Array) -> tuple[Sites, Labels]:
-        sites, rows = self.rows.take(batch)
-        return sites, Labels(self.groups.codes[rows], len(self.groups.keys))
-
-    def permute(self, tests: pd.DataFrame, count: int, rng: np.random.Generator, advance: Any = int) -> None:
-        """Put each site's permutation p-value in place of the formula's."""
-        pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
-
-        def relabelled(rows: Array, labels: Array) -> EqualGroups:
-            return EqualGroups(Labels(labels[:, None], len(self.groups.keys)))
-
-        for k, testable in enumerate(tests["statistic"].notna() & (tests["df"] > 0)):
-            if testable:
-                site, groups = self.take(np.array([k]))
-                pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, self.rho, count, rng)
-            advance(1)
-        tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
-
-    def describe(self, confidence_level: float) -> About:
-        (codes, keys), cluster = self.groups, self.rows.cluster
-
-        def by_group(sizes: Array) -> str:
-            return labels((f"{label(key)} ({amount(size)})" for key, size in zip(keys, sizes, strict=True)), len(keys))
-
-        facts = {"Groups (rows)": by_group(np.bincount(codes, self.rows.weights))}
-        if cluster is not None:
-            facts["Groups (clusters)"] = by_group(np.bincount(np.unique(cluster * len(keys) + codes) % len(keys)))
-        base = self.reference or 0
-        effect = f"{label(keys[1 - base]) if len(keys) == 2 else 'the furthest group'} less {label(keys[base])}"
-        effect = "the greatest less the least" if len(keys) > 2 and self.reference is None else effect
-        single_draws = cluster is None and self.rows.block.totals.max() == 1
-        unit = "rows" if cluster is None else "clusters"
-        return About(facts | describe_counts(self.selection), effect, unit, bool(single_draws), confidence_level)
-
-
-def _test_each_category(site: Sites, groups: Labels, rho: float | None) -> tuple[MeanTest, Array]:
-    """Against the rest. Also gives the sign of the last group less the first, under each test's weights."""
-    tests, signs = [], []
-    for batch in each_category(site):
-        test, weights = compare_means(batch, EqualGroups(groups), rho)
+def _each_against_the_rest(site: Sites, groups: Labels, rho: float | None) -> tuple[Evidence, Array]:
+    """Also gives the sign of the last group less the first, under each category's own weights."""
+    parts = []
+    for categories, batch in each_category(site):
+        evidence, weights = gather(batch, EqualGroups(groups), rho)
         means = group_means(batch, weights, groups)[:, 0]
-        tests.append(test)
-        signs.append(np.sign(means[:, -1] - means[:, 0]))
-    return MeanTest.join(tests), np.concatenate(signs)
-
-
-def _frame_of(test: MeanTest) -> pd.DataFrame:
-    columns = {"statistic": test.statistic, "df": test.df, "pvalue": np.exp(test.log_pvalue)}
-    columns |= {"status": pd.Index(TEST_STATUSES).take(test.status).array, "method": method_name(test.df_denominator)}
-    columns |= {"rho": test.rho, "log_pvalue": test.log_pvalue}
-    return pd.DataFrame(columns | {"df_numerator": test.df_numerator, "df_denominator": test.df_denominator})
+        parts.append((categories, (*evidence, np.sign(means[:, -1] - means[:, 0]))))
+    *fields, direction = in_order(parts)
+    return Evidence(*fields), direction

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._comparison.mean_test import Sites
+from polya._comparison.evidence import Sites
 from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import Labels
 from polya._numerics.types import TINY, Array
 
+EFFECTS = ["effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high"]
 # A group with fewer degrees of freedom is a single row or cluster.
 _NO_FREEDOM = 1e-7
 
@@ -101,8 +102,7 @@ class GroupMeans(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             ratio = after / before
             ratios = np.exp(agreeing_interval(np.log(ratio), self._margin(base, other, level, True), reach))
-        names = "effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high"
-        return dict(zip(names, (effect, low, high, ratio, *ratios), strict=True))
+        return dict(zip(EFFECTS, (effect, low, high, ratio, *ratios), strict=True))
 
     def _margin(self, base: Array, other: Array, level: float, of_logs: bool) -> Array:
         pair = np.array([base, other])

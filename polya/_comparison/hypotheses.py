@@ -45,16 +45,37 @@ class ZeroCoefficients(NamedTuple):
 
     columns: Array  # (sites or 1, columns, rows)
     n_null: int
+    constant: bool  # whether the null model is one mean for all rows
+
+    @classmethod
+    def of(cls, matrix: Array, tested: list[int]) -> "ZeroCoefficients":
+        """For some columns of a (rows, terms) design."""
+        null, columns = np.delete(matrix, tested, axis=1).T, matrix[:, tested].T
+        # Without an intercept, a factor's columns hold the constant, and it must outlive them.
+        if _spans_constant(matrix.T if len(tested) > 1 else null):
+            null, columns = (
+                part - part.mean(axis=1, keepdims=True) for part in (null[np.ptp(null, axis=1) > 0], columns)
+            )
+            return cls(np.vstack([np.ones(len(matrix)), null, columns])[None], len(null) + 1, not len(null))
+        return cls(np.vstack([null, columns])[None], len(null), False)
+
+    def take(self, rows: Array) -> "ZeroCoefficients":
+        """For sites made of these (sites or 1, 1, rows) rows."""
+        return self._replace(columns=np.ascontiguousarray(self.columns[0][:, rows[:, 0]].swapaxes(0, 1)))
 
     @property
     def width(self) -> int:
         return self.columns.shape[1]
 
     def null_means(self, shares: Array, weights: Array, start: Array | None) -> Means:
+        if self.constant:
+            return Means(pooled_means(shares, weights))
         return fit_logit(self.columns[:, : self.n_null], shares, weights, start)
 
     def solve(self, weights: Array, variance: Array, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
-        columns = self.columns[:, None] * np.sqrt(weights * variance)[:, :, None]
+        # A variance that is the same in every row only scales a category, so all can share one basis.
+        shared = self.constant and variance.shape[1] > 1
+        columns = self.columns[:, None] * np.sqrt(weights if shared else weights * variance)[:, :, None]
         return general(columns, self.n_null, frequency, clusters, z)
 
 
@@ -92,6 +113,13 @@ def fit_logit(columns: Array, shares: Array, weights: Array, start: Array | None
         means[active] = ahead = _means_of(level + step, present[active])
         active = active[(np.abs(ahead - mean) > tolerance[active]).any(axis=(1, 2))]
     return Means(means, predictor)
+
+
+def _spans_constant(columns: Array) -> bool:
+    if ((np.ptp(columns, axis=1) == 0) & (columns[:, 0] != 0)).any():
+        return True
+    ones = np.ones(columns.shape[1])
+    return bool(np.abs(ones - project(orthonormal(columns), ones)).max() < 1e-8)
 
 
 def _means_of(predictor: Array, present: Array) -> Array:

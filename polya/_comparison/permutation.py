@@ -7,8 +7,9 @@ from itertools import combinations, islice
 import numpy as np
 from scipy.special import gammaln
 
+from polya._comparison.evidence import Sites
 from polya._comparison.hypotheses import Hypothesis
-from polya._comparison.mean_test import Sites, compare_means
+from polya._comparison.mean_test import compare_means
 from polya._diagnostics.test_result import are_as_large, resampled_pvalue, whole_rows
 from polya._numerics.least_squares import Labels
 from polya._numerics.types import Array
@@ -44,7 +45,7 @@ def permutation_test(
     def strength(labellings: Array) -> Array:
         tables = np.broadcast_to(counts[:, rows], (len(labellings), len(counts), len(rows)))
         sites = Sites(tables, np.ones((len(labellings), 1, len(rows))), clusters)
-        return np.nan_to_num(-compare_means(sites, hypothesis(rows, labellings), rho)[0].log_pvalue)
+        return np.nan_to_num(-compare_means(sites, hypothesis(rows, labellings), rho).log_pvalue)
 
     labellings, exhaustive = _labellings(labels[rows], unit, count, rng)
     step = max(_CELLS_AT_ONCE // (len(rows) * len(counts) * hypothesis(rows, labels[None, rows]).width), 1)

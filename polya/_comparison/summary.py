@@ -23,6 +23,7 @@ class About(NamedTuple):
     effect: str  # in words
     unit: str  # "rows" or "clusters"
     single_draws: bool
+    fractional: bool  # whether some weight is below 1
     confidence_level: float
 
 
@@ -43,6 +44,7 @@ def summarise(
     ]
     caption = f"Mean proportions by group; the effect is {about.effect}."
     caption += f" `categories` has all {len(categories):,}." * (len(order) < len(categories))
+    caption += " The intervals and q-values are not from permutations." * ("permutations" in test.method)
     header = "category", *map(label, shown.index), "effect", f"{100 * about.confidence_level:g}% interval", "q-value"
     notes = [_verdict(about, test, status), *[SINGLE_DRAWS] * about.single_draws]
     return Summary.of("Comparison of mean proportions", facts, [Grid(header, rows, caption)], notes)
@@ -63,7 +65,7 @@ def _describe_test(test: TestResult) -> dict[str, str]:
 def _verdict(about: About, test: TestResult, status: str) -> str:
     unit = about.unit
     if status == "unreplicated":
-        remedy = " Give rho=." * (unit == "rows")
+        remedy = " Weights count rows, so scale them up." if about.fractional else " Give rho=." * (unit == "rows")
         return f"With no more {unit} than groups, a difference of groups cannot be told from one of {unit}.{remedy}"
     if test.pvalue >= 0.05:
         return "There is no clear difference between the groups."

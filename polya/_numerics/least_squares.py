@@ -53,6 +53,7 @@ class Units(NamedTuple):
     leverage: Array
     # For a factor c of each unit, the sum over all pairs of units of c·c′ times their squared hat value.
     hat_squares: Callable[[Array], Array]
+    rank: Array | float = 1.0  # the number of contrasts that a unit effectively bears on
 
     @property
     def freedom(self) -> Array:
@@ -64,10 +65,11 @@ class Units(NamedTuple):
         freedom = self.freedom
         lone, residual = freedom == 0, dot(self.copies, freedom)
         inflation = ~lone / (freedom + lone)
-        squares = self.copies * (self.share * inflation) ** 2
+        squares = self.copies * (self.share * inflation) ** 2 / self.rank
         own = dot(squares, 2 * freedom - 1) + self.hat_squares(inflation) if exact else dot(squares, freedom)
+        most = dot(self.copies * self.rank, freedom)
         borrowed = dot(self.copies * lone, self.share) ** 2 / (residual + TINY)
-        return np.minimum(np.maximum(dot(self.copies, self.share) ** 2 / (own + borrowed + TINY), 1), residual)
+        return np.minimum(np.maximum(dot(self.copies, self.share) ** 2 / (own + borrowed + TINY), 1), most)
 
 
 class Solution(NamedTuple):
@@ -82,6 +84,8 @@ class Solution(NamedTuple):
     null_leverage: Array
     # As `Units.hat_squares`, for the squared products of two units' scores.
     score_squares: Callable[[Array], Array]
+    # Of the last column: its estimate, and its standard error under the working variance.
+    coefficient: tuple[Array, Array] = (np.full((1, 1), np.nan),) * 2
 
 
 def one_way(groups: Labels, weights: Array, frequency: Array, z: Array) -> Solution:
@@ -125,7 +129,9 @@ def general(columns: Array, n_null: int, frequency: Array, clusters: Labels | No
         null_residual = clusters.sums(direction[:, :, 0] * null_residual) / np.sqrt(along.share + TINY)
         null_residual, null_hat = null_residual * (along.leverage < 1), along.leverage
     parts = z - residual, _norm(contrasts), row_share, units, squares, null_residual, null_hat
-    return Solution(*parts, lambda factor: _gram_squares(scores, factor))
+    length = dot(basis[:, :, -1], columns[:, :, -1])
+    error = 1 / np.where(length > 0, length, np.nan)
+    return Solution(*parts, lambda factor: _gram_squares(scores, factor), (contrasts[..., -1] * error, error))
 
 
 def units_of(basis: Array, contrasts: Array, frequency: Array, clusters: Labels | None) -> Units:
@@ -142,7 +148,8 @@ def units_of(basis: Array, contrasts: Array, frequency: Array, clusters: Labels 
     def hat_squares(factor: Array) -> Array:
         return _gram_squares(np.concatenate(loadings, axis=-1), np.tile(factor, len(loadings)))
 
-    return Units(bearing * 1.0, share, leverage, hat_squares)
+    blocks = sum(_row_sums(_cluster_sums(clusters, contrasts * contrasts[:, :, [j]])) for j in range(len(loadings)))
+    return Units(bearing * 1.0, share, leverage, hat_squares, np.maximum(share**2 / (blocks + TINY), 1))
 
 
 def require_room_for_clusters(columns: int, contrasts: int, rows: int) -> None:

@@ -20,6 +20,7 @@ from polya._data.tables import RawTable
 from polya._extras import require
 from polya._numerics.types import Array
 from polya._regression.covariates import covariate, is_factor, require_seen
+from polya._regression.design import Collinear, Design
 from polya._report import listed, shown
 
 MOST_COEFFICIENTS = 5000
@@ -199,6 +200,21 @@ class Formula:
                 return evaluate(factor.expr, scope, {}, copy.deepcopy(self.spec.transform_state), self.spec)
         except Exception as error:
             raise ValueError(f"{factor.expr} in the formula failed with {type(error).__name__}: {error}") from error
+
+
+def checked_design(
+    text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
+) -> tuple[Formula, Design]:
+    formula, matrix = Formula.fit(text, table, rows, scope, copies)
+    try:
+        return formula, Design.of(matrix, weights)
+    except Collinear as error:
+        column, others = error.args
+        names = listed([formula.names[k] for k in others])
+        cause = f"a combination of {names}" if others else "0 in every row with counts"
+        raise ValueError(
+            f"The terms of {text!r} are collinear: {formula.names[column]!r} is {cause}. Drop a term, or merge levels."
+        ) from None
 
 
 def _formulaic(part: str = "") -> Any:

@@ -43,6 +43,7 @@ class _Leverage(NamedTuple):
     of_rows: Array  # with all copies of each
     freedom: Array  # (terms or 1, units): 1 − leverage
     df: Array  # (terms,)
+    borrowed: Array  # (terms,): the share of the variance that lies in units without a residual
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,9 @@ class RobustErrors:
     @property
     def std_error(self) -> Array:
         """The sandwich's, or the model's where that is larger."""
-        return np.maximum(self._sandwich, self.found.std_error)
+        # The model's error takes rows as independent, so it cannot stand in for a cluster without a residual.
+        unknown = (self._by_parameter("borrowed") > 1e-6) & (self.clusters is not None)
+        return np.where(unknown, np.nan, np.maximum(self._sandwich, self.found.std_error))
 
     @property
     def adjusted_rho(self) -> float:
@@ -83,16 +86,18 @@ class RobustErrors:
 
     def intervals(self, confidence_level: float, tests: dict[int, MeanTest]) -> tuple[Array, Array]:
         """The interval of a coefficient that has one of the `tests` holds 0 exactly if that test accepts it."""
-        mean, spread = self._leverage
-        df = np.append(np.tile(mean.df, len(self.problem.counts) - 1), spread.df)
-        least = t_quantile(np.inf, confidence_level) * self.found.std_error
-        margin = np.maximum(t_quantile(df, confidence_level) * self._sandwich, least)
+        df, rows = self._by_parameter("df"), self._frequency.sum()
+        student, normal = t_quantile(df, confidence_level), t_quantile(np.inf, confidence_level)
+        # The sandwich misses rows without a residual. For them the model's error must allow for its own estimated rho.
+        widened = student * np.sqrt(rows / max(rows - len(self.problem.mean), 1))
+        least = (normal + self._by_parameter("borrowed") * (widened - normal)) * self.found.std_error
+        margin = np.where(np.isnan(self.std_error), np.nan, np.maximum(student * self._sandwich, least))
         estimate, other = self.found.estimate, self._unbiased
         low, high = np.minimum(estimate, other) - margin, np.maximum(estimate, other) + margin
         constant = len(self.problem.concentration) == 1 and self.problem.spans_constant(self.problem.concentration)
-        if constant and not margin[-1] < _QUADRATIC_WITHIN:
+        if constant and np.isfinite(df[-1]) and not margin[-1] < _QUADRATIC_WITHIN:
             # Few rows leave the likelihood of one concentration far from quadratic, and often highest at rho = 0.
-            cutoff = np.fmax(margin[-1] / self.found.std_error[-1], t_quantile(np.inf, confidence_level))
+            cutoff = np.fmax(margin[-1] / self.found.std_error[-1], normal)
             ends = np.append(self._likelihood_interval(float(cutoff)), estimate[-1])
             low[-1], high[-1] = ends.min(), ends.max()
         for k, test in tests.items():
@@ -140,6 +145,10 @@ class RobustErrors:
         ends = [brentq(excess, centre, limit, xtol=1e-9) if excess(limit) > 0 else limit * np.inf for limit in limits]
         return np.array(ends) / unit * self.concentration_to_terms[0, 0]
 
+    def _by_parameter(self, field: str) -> Array:
+        mean, spread = (getattr(part, field) for part in self._leverage)
+        return np.append(np.tile(mean, len(self.problem.counts) - 1), spread)
+
     @property
     def _frequency(self) -> Array:
         return np.ones(len(self.problem.totals)) if self.problem.weights is None else self.problem.weights
@@ -149,7 +158,7 @@ class RobustErrors:
         problem = self.problem
         p, strength = predictions(*problem.predictors(self.parameters))
         weights = effective_draws(problem.totals, 1 / (1 + strength)) * (1 - (p * p).sum(axis=0))
-        mean = self._leverage_of(problem.mean, np.maximum(weights, 1e-10 * weights.max()), self.mean_to_terms)
+        mean = self._leverage_of(problem.mean, np.maximum(weights, 0), self.mean_to_terms)
         spread = self._leverage_of(problem.concentration, (problem.totals > 1) + 1e-10, self.concentration_to_terms)
         return mean, spread._replace(df=np.minimum(spread.df, max(self._frequency.sum() - len(problem.mean), 1)))
 
@@ -160,14 +169,17 @@ class RobustErrors:
         contrasts = to_terms @ np.linalg.pinv(basis @ columns.T, 1e-9) @ basis
         contrasts /= np.abs(contrasts).max(axis=1, keepdims=True, initial=TINY)
         contrasts /= np.sqrt(dot(contrasts, contrasts) + TINY)[:, None]
-        of_rows, df = dot(basis.T, basis.T), []
+        of_rows, df, borrowed = dot(basis.T, basis.T), [], []
         freedom: list[Array] = []
         for contrast in contrasts:
             units = units_of(basis[None, None], contrast[None, None, None], frequency, self.clusters)
             df.append(units.degrees_of_freedom(basis.size * len(basis) ** 2 <= _MOST_OPERATIONS)[0, 0])
+            borrowed.append(dot(units.copies * units.share, units.freedom == 0)[0, 0])
             freedom.append(units.freedom[0, 0] if self.clusters or not freedom else freedom[0])
         size = len(of_rows) if self.clusters is None else self.clusters.size
-        return _Leverage(of_rows, np.reshape(freedom, (-1, size)), np.where(np.greater(df, 1e-6), df, np.nan))
+        return _Leverage(
+            of_rows, np.reshape(freedom, (-1, size)), np.where(np.greater(df, 1e-6), df, np.nan), np.array(borrowed)
+        )
 
     @cached_property
     def _sandwich(self) -> Array:

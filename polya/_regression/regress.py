@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from polya._aliases import Columns, CountArgs, PerRow, Seed, documents_counts
+from polya._comparison.frames import effects_of, frame_of
 from polya._comparison.mean_test import MeanTest
 from polya._data.groups import labels_of
 from polya._data.read import read_counts, read_counts_like
@@ -28,14 +29,14 @@ from polya._numerics.least_squares import Labels as RowLabels
 from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
 from polya._regression.coefficients import Coefficients, coefficients
-from polya._regression.design import Collinear, Design
-from polya._regression.formula import Formula
+from polya._regression.design import Design
+from polya._regression.formula import Formula, checked_design
 from polya._regression.intervals import RobustErrors
 from polya._regression.likelihood import RegressionModel
 from polya._regression.newton import NewtonResult, maximise
 from polya._regression.summary import Checks, summarise
 from polya._regression.term_tests import TermTests
-from polya._report import Summary, listed, shown
+from polya._report import Summary, shown
 
 
 @documents_counts
@@ -105,8 +106,8 @@ def regress(
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
 
     scope = ChainMap(dict(caller.f_locals), caller.f_globals)
-    mean, mean_design = _design(formula, table, rows, scope, len(order) - 1, row_weights)
-    spread, spread_design = _design(concentration, table, rows, scope, 1, row_weights)
+    mean, mean_design = checked_design(formula, table, rows, scope, len(order) - 1, row_weights)
+    spread, spread_design = checked_design(concentration, table, rows, scope, 1, row_weights)
     if not spread.names:
         raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
     problem = RegressionModel(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
@@ -153,21 +154,6 @@ def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Arr
     if not sums[last]:
         raise ValueError(f"The reference {shown(categories[last])} never occurs. Choose a category that does.")
     return np.array([*(k for k in np.flatnonzero(sums) if k != last), last])
-
-
-def _design(
-    text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
-) -> tuple[Formula, Design]:
-    formula, matrix = Formula.fit(text, table, rows, scope, copies)
-    try:
-        return formula, Design.of(matrix, weights)
-    except Collinear as error:
-        column, others = error.args
-        names = listed([formula.names[k] for k in others])
-        cause = f"a combination of {names}" if others else "0 in every row with counts"
-        raise ValueError(
-            f"The terms of {text!r} are collinear: {formula.names[column]!r} is {cause}. Drop a term, or merge levels."
-        ) from None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -320,6 +306,19 @@ class Regression(Scored):
         Interactions that contain the term go with it. `n_resamples` asks for a p-value from that many permutations.
         """
         return self._tests.test(self._mean.formula.columns_of(term), resamples(n_resamples), np.random.default_rng(rng))
+
+    def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Test a term for each category against the rest, with q-values over the categories that occur.
+
+        For a term of one column, `effect` is the mean change in the proportion for a unit of it, with its interval.
+        """
+        tail_probability(confidence_level)
+        columns = self._mean.formula.columns_of(term)
+        test = MeanTest.of(evidence := self._tests.each_category(columns))
+        frame = frame_of(test, "own").assign(
+            **effects_of(evidence, test, confidence_level) if len(columns) == 1 else {}
+        )
+        return frame.set_axis(self._order).reindex(range(len(names := self._selection.categories))).set_axis(names)
 
     @property
     def _tests(self) -> TermTests:

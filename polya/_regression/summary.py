@@ -41,6 +41,8 @@ def summarise(
             f"The spread depends on {labels(terms, len(terms))}, which concentration= lacks. That can bias the "
             f"estimates, so add {'them' if terms[1:] else 'it'} there. The tests and intervals allow for it."
         )
+    if (np.isfinite(tidy["estimate"]) & tidy["conf_low"].isna()).any():
+        notes.append("A coefficient has no interval if too few rows or clusters are left to judge its spread.")
     unbounded = tidy[~np.isfinite(tidy["estimate"])]
     if len(unbounded):
         owners = ("concentration" if row.parameter != "coef" else label(row.category) for row in unbounded.itertuples())

@@ -137,11 +137,38 @@ def test_one_row_a_group_with_a_known_rho_is_not_too_eager(proportions, rho):
     assert rate(proportions, rho, (1, 1), (100, 100), 2000, rho=rho) <= 0.065
 
 
-def test_a_group_of_one_row_takes_the_spread_of_the_others():
-    table = even_table(1, 20).assign(arm=np.arange(20) == 3)
-    wanted = stats.ttest_ind(table["x"][table["arm"]], table["x"][~table["arm"]])
-    result = table.polya.compare("arm", **OUT_OF)
-    assert (result.df_denominator, result.pvalue) == pytest.approx((18, wanted.pvalue), rel=0.15)
+def test_a_group_of_one_row_takes_the_dispersion_of_the_others():
+    others = np.array([0, 0, 3, 10, 1, 25, 0, 7, 2, 14])
+    result = pd.DataFrame({"x": [*others, 150], "n": 1000}).polya.compare(np.arange(11) // 10, **OUT_OF)
+    own, pooled = (mean * (1000 - mean) for mean in (others.mean(), (others.sum() + 150) / 11))
+    wanted = stats.ttest_ind([150], others).statistic ** 2 / (10 / 11 * pooled / own + 1 / 11)
+    assert (result.statistic, result.df_denominator, result.status) == (
+        pytest.approx(wanted),
+        pytest.approx(9),
+        "interior",
+    )
+
+
+def test_clusters_that_span_groups_give_the_repeated_measures_statistic():
+    table = even_table(5, 40)
+    wide = table.pivot(index="pair", columns="arm", values="x").to_numpy()
+    residual = wide - wide.mean(axis=0) - wide.mean(axis=1, keepdims=True) + wide.mean()
+    result = table.polya.compare("arm", **OUT_OF, cluster="pair")
+    assert result.statistic == pytest.approx(40 * wide.mean(axis=0).var(ddof=1) / ((residual**2).sum() / (39 * 4)))
+    assert 3.5 < result.df_numerator == pytest.approx(result.df_denominator / 39)
+
+
+def test_many_groups_of_two_keep_their_degrees_of_freedom():
+    counts = draw(0, [20, 20], np.full(4000, 200))
+    result = polya.compare(counts, np.arange(4000) // 2)
+    assert (result.df_numerator, result.df_denominator) == pytest.approx((1999, 2000), rel=0.15)
+
+
+def test_pairs_without_the_category_add_no_degrees_of_freedom():
+    table = even_table(2, 4)
+    empty = pd.concat([table, table.assign(x=0, pair=table["pair"] + 4)])
+    tests = [data.polya.regress("~ arm + C(pair)", **OUT_OF).test("arm") for data in (table, empty)]
+    assert tests[1].pvalue == pytest.approx(tests[0].pvalue, rel=1e-3)
 
 
 @pytest.mark.parametrize(("numerator", "denominator"), [(1, 2000), (7.5, 300.5), (900, 1e6), (1, np.inf), (40, np.inf)])
@@ -257,7 +284,7 @@ def test_each_site_equals_a_comparison_of_its_own():
     }
     table = pd.concat(sites, names=["site", "row"]).sample(frac=1, random_state=0)
     for cluster in (None, "row"):
-        result = table.polya.compare_by("site", "arm", **OUT_OF, cluster=cluster).loc[list(sites)]
+        result = table.polya.compare_by("site", "arm", **OUT_OF, cluster=cluster, rho="own").loc[list(sites)]
         assert " ".join(result["status"]) == "interior multinomial unidentified one-group unreplicated empty"
         own = [sites[name].polya.compare("arm", **OUT_OF) for name in list(sites)[:3]]
         assert_allclose(result["pvalue"], [each.pvalue for each in own] + [np.nan] * 3, rtol=1e-7)

@@ -1,0 +1,94 @@
+"""A table's rows with their sites, groups and clusters, as a comparison reads them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polya._comparison.batches import SiteRows
+from polya._comparison.evidence import Sites
+from polya._comparison.hypotheses import EqualGroups
+from polya._comparison.permutation import permutation_test
+from polya._comparison.summary import About
+from polya._data.counts import require_room
+from polya._data.groups import Groups, groups_of, labels_of, position_of
+from polya._data.read import read_counts
+from polya._data.selection import Selection
+from polya._data.tables import as_table
+from polya._diagnostics.false_discovery import qvalues
+from polya._fit.summary import describe_counts
+from polya._numerics.least_squares import Labels, require_room_for_clusters
+from polya._numerics.types import Array
+from polya._report import amount, label, labels, listed, shown
+
+
+class GroupedRows(NamedTuple):
+    """A table's rows with their sites, groups and clusters."""
+
+    rows: SiteRows
+    sites: pd.Index
+    groups: Groups
+    reference: int | None
+    selection: Selection
+
+    @classmethod
+    def read(cls, data: Any, by: Any, group: Any, cluster: Any, reference: Any, selection: Selection) -> "GroupedRows":
+        table = as_table(data)
+        site, sites = (np.zeros(len(table.index), np.intp), pd.RangeIndex(1)) if by is None else groups_of(table, by)
+        counts = read_counts(table, selection, group=group, by=by, cluster=cluster)
+        if by is None:
+            counts.require_dense()
+        block, weights, rows = counts.filled()
+        groups = labels_of(table, group, "group", rows)
+        require_room(len(groups.keys) * len(sites), block.n_categories)
+        clusters = None if cluster is None else labels_of(table, cluster, "cluster", rows).codes
+        if clusters is not None:
+            require_room_for_clusters(len(groups.keys), len(groups.keys), np.bincount(site[rows]).max())
+        try:
+            position = None if reference is None else position_of(groups.keys, reference)
+        except (KeyError, TypeError, pd.errors.InvalidIndexError):
+            raise ValueError(
+                f"reference={shown(reference)} is no group with counts. The groups are {listed(groups.keys)}."
+            ) from None
+        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters)
+        return cls(site_rows, sites, groups, position, counts.selection.without_rows())
+
+    def take(self, batch: Array) -> tuple[Sites, Labels]:
+        sites, rows = self.rows.take(batch)
+        return sites, Labels(self.groups.codes[rows], len(self.groups.keys))
+
+    def permute(
+        self, tests: pd.DataFrame, rho: float | None, count: int, rng: np.random.Generator, advance: Callable = int
+    ) -> None:
+        """Put each site's permutation p-value in place of the formula's."""
+        pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
+
+        def relabelled(rows: Array, labels: Array) -> EqualGroups:
+            return EqualGroups(Labels(labels[:, None], len(self.groups.keys)))
+
+        for k, testable in enumerate(tests["statistic"].notna() & (tests["df"] > 0)):
+            if testable:
+                site, groups = self.take(np.array([k]))
+                pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, rho, count, rng)
+            advance(1)
+        tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
+        tests["qvalue"] = qvalues(pvalues)
+
+    def describe(self, confidence_level: float) -> About:
+        (codes, keys), cluster = self.groups, self.rows.cluster
+
+        def by_group(sizes: Array) -> str:
+            return labels((f"{label(key)} ({amount(size)})" for key, size in zip(keys, sizes, strict=True)), len(keys))
+
+        facts = {"Groups (rows)": by_group(np.bincount(codes, self.rows.weights))}
+        if cluster is not None:
+            facts["Groups (clusters)"] = by_group(np.bincount(np.unique(cluster * len(keys) + codes) % len(keys)))
+        base = self.reference or 0
+        effect = f"{label(keys[1 - base]) if len(keys) == 2 else 'the furthest group'} less {label(keys[base])}"
+        effect = "the greatest less the least" if len(keys) > 2 and self.reference is None else effect
+        single_draws = cluster is None and self.rows.block.totals.max() == 1
+        unit = "rows" if cluster is None else "clusters"
+        fractional = self.rows.weights is not None and bool(self.rows.weights.min() < 1)
+        facts |= describe_counts(self.selection)
+        return About(facts, effect, unit, bool(single_draws), fractional, confidence_level)

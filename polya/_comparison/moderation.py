@@ -1,0 +1,156 @@
+"""The test of mean proportions with each site's dispersion moderated by a prior that is learned from all sites.
+
+A site's dispersion is its variance over the multinomial's. The prior is a mixture of the scaled inverse chi-square laws
+of Smyth (2004), with weights that are fitted by EM and vary with depth. The p-value is the F tail averaged over the
+site's posterior (Ignatiadis and Sen, arXiv 2303.02887). One component stands for the site's own test. That, and the
+rest of the construction, is our own, and docs/mathematics.md derives it.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from polya._comparison.evidence import Evidence
+from polya._comparison.mean_test import MeanTest
+from polya._numerics.f_law import log_f_tail
+from polya._numerics.types import TINY, Array
+
+Rho = Literal["moderated", "own"] | float
+
+# The components' degrees of freedom. With fewer the prior could not be narrow; with more it would trust few rows more.
+_COMPONENT_DF = 16.0
+# Two standard deviations of a component's log, the widest spacing at which their mixture has no gaps.
+_SPACING = 2 * np.sqrt(2 / _COMPONENT_DF)
+# The site's own test has the prior weight of this many other sites.
+_OWN_WEIGHT = 5.0
+# The prior's variance follows the groups' means down to this share of the null's, so that separation leaves some.
+_LEAST_WITHIN = 0.5
+# Depths whose logs have a smaller standard deviation are the same at every site, and can explain nothing.
+_SAME_DEPTH = 0.1
+# EM's weights creep on long after the mixture that they make has settled.
+_EM_STEPS = 60
+_MOST_FITTED = 2**15
+_SITES_AT_ONCE = 2**14
+
+
+class _Dispersions(NamedTuple):
+    """Of the sites that can be tested."""
+
+    unit: Array  # the variance of the tested contrasts at a dispersion of 1
+    estimate: Array
+    df: Array  # of the estimate
+    df_numerator: Array
+    depth: Array  # its log
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "_Dispersions":
+        unit = evidence.sampling * np.maximum(evidence.within, _LEAST_WITHIN)
+        categories, several = evidence.df_numerator / evidence.contrasts, evidence.dimension > 1
+        rows = evidence.df_denominator / categories
+        if several.any():
+            # Few rows say as little of how the categories move together as of their spread.
+            ratio = evidence.dimension / categories
+            ratio = (rows * ratio + _COMPONENT_DF * np.median(ratio[several])) / (rows + _COMPONENT_DF)
+            categories = np.where(several, np.maximum(evidence.dimension / ratio, 1 / evidence.contrasts), categories)
+        # Of t counts, Pearson's statistic grows with rho as t − 1 does, so its information has the factor (1 − 1/t)².
+        count = evidence.draws * evidence.spread / evidence.dimension
+        df = rows * categories * (count * rows) / (count * rows + 2)
+        depth = np.log(evidence.draws)
+        depth = depth if depth.std() > _SAME_DEPTH else np.log(count + TINY)
+        return cls(unit, evidence.sandwich / unit, df, categories * evidence.contrasts, depth)
+
+    def take(self, sites: Array | slice) -> "_Dispersions":
+        return _Dispersions(*(values[sites] for values in self))
+
+
+class _Prior(NamedTuple):
+    scales: Array  # (components,)
+    knots: Array  # of log depth, between which the weights are linear
+    weights: Array  # (components + 1, knots), with the site's own test last
+
+    @classmethod
+    def fit(cls, sites: _Dispersions) -> "_Prior":
+        scales = np.exp(np.arange(0, np.log(max(sites.estimate.max(), 1)) + _SPACING, _SPACING))
+        if len(sites.depth) > _MOST_FITTED:
+            # A systematic sample, in an order that the sites themselves set.
+            order = np.argsort(sites.depth.round(1) + 0.05 * sites.estimate / (1 + sites.estimate))
+            sites = sites.take(order[np.linspace(0, len(order), _MOST_FITTED + 2)[1:-1].astype(np.intp)])
+        # The cube root balances the bias and the variance of the trend, as for the bins of a histogram.
+        knots = np.unique(np.quantile(sites.depth, np.linspace(0, 1, 1 + int(np.cbrt(len(sites.depth)) / 2))))
+        prior = cls(scales, knots, np.zeros(0))
+        nearness, likelihood = prior._nearness(sites), prior._likelihood(sites)
+        others = np.maximum(nearness.sum(axis=1) - 1, 0)
+        learned = others / (others + _OWN_WEIGHT)
+        weights = np.vstack([np.tile(learned / len(scales), (len(scales), 1)), 1 - learned])
+        for _ in range(_EM_STEPS):
+            marginal = np.einsum("ks,ks->s", weights.T @ likelihood, nearness)
+            counts = weights[:-1] * (likelihood[:-1] @ (nearness / marginal).T)
+            weights[:-1] = learned * counts / (counts.sum(axis=0) + TINY)
+        return prior._replace(weights=weights)
+
+    def posterior(self, sites: _Dispersions) -> Array:
+        """(components + 1, sites)."""
+        joint = (self.weights @ self._nearness(sites)) * self._likelihood(sites)
+        return joint / joint.sum(axis=0)
+
+    def _nearness(self, sites: _Dispersions) -> Array:
+        return np.array([np.interp(sites.depth, self.knots, unit) for unit in np.eye(len(self.knots))])
+
+    def _likelihood(self, sites: _Dispersions) -> Array:
+        """Up to a factor for each site. The own test has a flat prior on the log dispersion: all components alike."""
+        total = _COMPONENT_DF * self.scales[:, None] + sites.df * sites.estimate
+        logs = _COMPONENT_DF * np.log(self.scales)[:, None] - (_COMPONENT_DF + sites.df) * np.log(total)
+        likelihood = np.exp((logs - logs.max(axis=0)) / 2)
+        return np.vstack([likelihood, likelihood.mean(axis=0)])
+
+
+def site_tests(evidence: Evidence, rho: Rho) -> MeanTest:
+    return _moderate(evidence) if rho == "moderated" else MeanTest.of(evidence, known(rho))
+
+
+def known(rho: Rho) -> float | None:
+    return None if isinstance(rho, str) else rho
+
+
+def _moderate(evidence: Evidence) -> MeanTest:
+    """Each site's test, with a prior learned from all of them."""
+    own = MeanTest.of(evidence)
+    tested = np.flatnonzero(np.isfinite(own.statistic) & (own.df > 0))
+    if len(tested) < 2:
+        return own
+    sites, test = _Dispersions.of(evidence.take(tested)), MeanTest(*(values.copy() for values in own))
+    prior = _Prior.fit(sites)
+    for part in (slice(start, start + _SITES_AT_ONCE) for start in range(0, len(tested), _SITES_AT_ONCE)):
+        which = tested[part]
+        results = _average(prior, sites.take(part), evidence.take(which), own.log_pvalue[which])
+        fields = test.statistic, test.df_numerator, test.df_denominator, test.log_pvalue, test.rho, test.variance
+        for values, result in zip(fields, results, strict=True):
+            values[which] = result
+    return test
+
+
+def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array) -> tuple[Array, ...]:
+    """The fields of a `MeanTest`. Its degrees of freedom are those of the F law that is nearest to the mixture."""
+    posterior, ratio = prior.posterior(sites), evidence.explained / sites.unit
+    df = np.tile(_COMPONENT_DF + sites.df, (len(prior.scales), 1))
+    precision = df / (_COMPONENT_DF * prior.scales[:, None] + sites.df * sites.estimate)
+    # A component's tail is at most 1, so one with so little weight cannot matter beside the own test's part.
+    logs = np.log(posterior + TINY)
+    terms, needed = np.full(logs.shape, -np.inf), logs[:-1] > logs[-1] + own - 12
+    terms[:-1][needed] = log_f_tail(
+        (ratio * precision)[needed], np.broadcast_to(sites.df_numerator, df.shape)[needed], df[needed]
+    )
+    terms[-1] = own
+    terms += np.where(posterior > 0, logs, -np.inf)
+    top = terms.max(axis=0)
+    log_pvalue = np.minimum(top + np.log(np.exp(terms - top).sum(axis=0)), 0)
+    # As in the site's own test, none is more significant than the multinomial's.
+    log_pvalue = np.maximum(log_pvalue, MeanTest.of(evidence, 0.0).log_pvalue)
+
+    precision = np.vstack([precision, 1 / np.maximum(sites.estimate, 1)])
+    df = np.vstack([df, np.maximum(evidence.df_denominator, 1)])
+    mean = (posterior * precision).sum(axis=0)
+    variance = (posterior * ((precision - mean) ** 2 + 2 * precision**2 / df)).sum(axis=0)
+    excess = ((1 / mean - 1) * evidence.sampling).clip(0, evidence.slope)
+    rho = excess / np.where(evidence.slope > 0, evidence.slope, np.nan)
+    return ratio * mean, sites.df_numerator, 2 * mean**2 / variance, log_pvalue, rho, sites.unit / mean
