@@ -1,8 +1,8 @@
 """Refuse numbers that are not counts: stray columns, and a row of totals. Either would give a plausible, wrong fit."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _NAMESAKES = {"AB": ({"A", "B"}, {"AA", "BB"}), "N": ({"A", "C", "G", "T"},)}
 # Nearly every table is cleared by its first rows, and only the suspects are read to the end.
 _HEAD = 32
 _FEWEST_ROWS = 6
-_FEWEST_SHUFFLED_ROWS = 16
+_NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
 _FEWEST_ROWS_ABOVE = 5
 
@@ -69,15 +69,10 @@ class Footer:
 
 def check_columns(source: CountStorage) -> None:
     names = list(map(_name, np.asarray(source.names, object)))
-    head = source.raw(slice(0, _HEAD))
     # Values too wild to add are refused later, by name.
     with np.errstate(all="ignore"):
-        totals = np.add.reduce(head)
-        head, totals = head[:, totals > 0], totals[totals > 0]
-        strays = {}
-        if _may_be_patterned(head):
-            strays = dict.fromkeys(_numbering(source, head), "has a different number for each row, like a row number")
-            strays |= dict(_patterned(source, head))
+        head, totals = _opening(source, _HEAD)
+        strays = _unlike_counts(source, head, totals)
         strays |= {k: "is named like an identifier" for k, name in enumerate(names) if _IDENTIFIER.fullmatch(name)}
         trials = {k: below for k in _named_like_trials(names) if (below := _below(source, head, k))}
         sums = _row_sums(source, head, totals, [])
@@ -87,6 +82,12 @@ def check_columns(source: CountStorage) -> None:
     strays |= dict.fromkeys(sums, "is the sum of the other columns")
     if strays:
         raise CountsError(_explain(source, strays, {k: below for k, below in trials.items() if k not in sums}))
+
+
+def _opening(source: CountStorage, size: int) -> tuple[Array, Array]:
+    """Those of the first rows that hold counts, and their totals."""
+    totals = np.add.reduce(rows := source.raw(slice(0, size)))
+    return rows[:, totals > 0], totals[totals > 0]
 
 
 def _name(label: Any) -> str:
@@ -107,57 +108,60 @@ def _named_like_trials(names: list[str]) -> list[int]:
     ]
 
 
-def _may_be_patterned(head: Array) -> bool:
-    """Whether some column's values are all the same, or all different."""
-    ordered = np.sort(head)
-    repeats = np.add.reduce(ordered[:, 1:] == ordered[:, :-1], axis=1)
-    return not (repeats * (head.shape[1] - 1 - repeats)).all()
+def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
+    """Columns that show a sign of being no counts. Equal totals clear all, and fractions are refused later."""
+    suspects, size, rows = _may_show_a_sign(head, totals).nonzero()[0], _HEAD, len(source.index)
+    while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
+        more, sums = _opening(source, size)
+        suspects = suspects[_may_show_a_sign(more[suspects], sums)]
+    columns = head[suspects]
+    if len(suspects) and rows > _HEAD:
+        totals = source.raw_totals()
+        columns, totals = np.array([source.raw_column(k)[totals > 0] for k in suspects.tolist()]), totals[totals > 0]
+    if not len(suspects) or len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
+        return {}
+    steps, low, span = np.diff(columns), columns.min(axis=1), np.ptp(columns, axis=1)
+    signs = {
+        "is in order and dwarfs the rest, like a position": len(head) > 2 and _outgrows(columns, steps, totals),
+        # The chance of no tie is about exp(−ties), and every column has that chance.
+        "is too evenly spaced, like a row number or a code": _ties_due(columns) > 5 + np.log(len(head)),
+        # A count varies by at least its square root, unless the totals hold it fast.
+        "varies too little, like a date or a code": (4 * span**2 < low - 100) & (5 * span < np.ptp(totals)),
+        "counts up by one, like a row number": (steps == 1).all(axis=1),
+        "holds {:.15g} in every row": (span == 0) & (low != 0),
+    }
+    found = ((sign, k) for sign, shows in signs.items() for k in np.flatnonzero(shows))
+    return {suspects[k]: sign.format(low[k]) for sign, k in found if not (columns[k] % 1).any()}
 
 
-def _numbering(source: CountStorage, head: Array) -> list[int]:
-    """Row numbers after sorting or filtering: all different, and too close together for that to be chance."""
-    rows = len(source.index)
-    if head.shape[1] < _FEWEST_SHUFFLED_ROWS:
-        return []
-    room, size = rows * (1.2 if rows < 30 else 2.5), _HEAD
-    suspects = np.flatnonzero(_are_numbers(head, room))
-    # Counts soon repeat a value, so few columns are read far.
-    while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**25:
-        suspects = suspects[_are_numbers(source.raw(slice(0, size))[suspects], room)]
-    found = [k for k in suspects.tolist() if _are_numbers(source.raw_column(k)[None], room)[0]]
-    return found if found and np.nanmax(totals := source.raw_totals()) > np.nanmin(totals) else []
+def _may_show_a_sign(columns: Array, totals: Array) -> Array:
+    """By the first rows. Counts soon fall and soon repeat a value, so few columns are read far."""
+    ordered = np.sort(columns)
+    if (may := (ordered == columns).all(axis=1)).any():
+        span = columns[:, -1:] - columns[:, :1]
+        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | (_ratio(columns, totals) > 10)
+    return may | (ordered[:, 1:] != ordered[:, :-1]).all(axis=1) if len(totals) > 2 * _NEIGHBOURS else may
 
 
-def _are_numbers(columns: Array, room: float) -> Array:
-    ordered = np.sort(columns, axis=1)
-    different = ~(ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
-    return different & (np.fmax.reduce(ordered, axis=1) - ordered[:, 0] < room) if different.any() else different
+def _ties_due(columns: Array) -> Array:
+    """For a column with no ties, how many there would be in random counts that lay as close together."""
+    unit = np.diff(ordered := np.sort(columns)).min(axis=1, keepdims=True)
+    density = _NEIGHBOURS * unit / (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS] + unit)
+    return columns.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
 
 
-def _patterned(source: CountStorage, head: Array) -> Iterator[tuple[int, str]]:
-    if head.shape[1] < _FEWEST_ROWS and len(source.index) <= _HEAD:
-        return
-    rise = head[:, 1:] - head[:, :-1]
-    first = rise[:, :1]
-    steady = (rise == first).all(axis=1)
-    if not steady.any():
-        return
-    constant = (first == 0).all(axis=1) & (head != 0).all(axis=1)
-    suspects = np.flatnonzero(steady & ((first == 1).all(axis=1) | constant))
-    if not len(suspects):
-        return
-    totals = source.raw_totals()
-    filled = totals > 0
-    if filled.sum() < _FEWEST_ROWS or np.ptp(totals[filled]) == 0:
-        return
-    ends = np.flatnonzero(filled)[[0, -1]]
-    low, high = (source.raw(slice(row, row + 1))[suspects, 0] for row in ends)
-    for k in suspects[((high == low) & (low != 0)) | (high - low == filled.sum() - 1)]:
-        column = source.raw_column(k)[filled]
-        if (np.diff(column) == 1).all():
-            yield k, "counts up by one, like a row number"
-        elif (column == column[0]).all():
-            yield k, f"holds {column[0]:.15g} in every row"
+def _ratio(columns: Array, totals: Array) -> Array:
+    return 1 / (totals.sum() / columns.sum(axis=1) - 1)
+
+
+def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
+    """The rest of a row grows with a real count: their elasticity is near 1. Short of 100 to 1, doubt clears it."""
+    ratio, rest = _ratio(columns, totals), totals - columns
+    x, y = (part / part.mean(axis=1, keepdims=True) - 1 for part in (columns, rest))
+    slope = (x * y).sum(axis=1) / (x * x).sum(axis=1)
+    margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))
+    is_large = (ratio > 100) | ((ratio > 10) & (slope + margin < 1) & (x.std(axis=1) > 0.3))
+    return is_large & (abs(slope) < np.fmax(margin, 0.3)) & ((steps < 0).mean(axis=1) < 0.1)
 
 
 def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:
@@ -167,10 +171,8 @@ def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[in
         return []
     totals = source.raw_totals() - sum(map(source.raw_column, without))
     filled = np.flatnonzero(totals > 0)
-    if len(filled) < _FEWEST_DISTINCT_ROWS:
-        return []
-    first = source.raw(slice(filled[0], filled[0] + 1))[suspects, 0]
-    suspects = suspects[2 * first == totals[filled[0]]]
+    for row in filled[:1]:
+        suspects = suspects[2 * source.raw(slice(row, row + 1))[suspects, 0] == totals[row]]
     sums = [k for k in suspects if k not in without and (2 * source.raw_column(k) == totals)[filled].all()]
     return sums if sums and _has_distinct_rows(source) else []
 
@@ -188,13 +190,9 @@ def _has_distinct_rows(source: CountStorage) -> bool:
 
 def _below(source: CountStorage, head: Array, trials: int) -> list[int]:
     """A few of the non-zero columns that never exceed this one."""
-    found, limit = [], source.raw_column(trials)
-    for k in np.flatnonzero((head <= head[trials]).all(axis=1)).tolist():
-        if k != trials and ((column := source.raw_column(k)) > 0).any() and not (column > limit).any():
-            found.append(k)
-            if len(found) == 4:
-                break
-    return found
+    limit, suspects = source.raw_column(trials), np.flatnonzero((head <= head[trials]).all(axis=1)).tolist()
+    columns = ((k, source.raw_column(k)) for k in suspects if k != trials)
+    return list(islice((k for k, column in columns if (column > 0).any() and not (column > limit).any()), 4))
 
 
 def _explain(source: CountStorage, strays: dict[int, str], trials: dict[int, list[int]]) -> str:
@@ -204,12 +202,8 @@ def _explain(source: CountStorage, strays: dict[int, str], trials: dict[int, lis
     for k, below in trials.items():
         if successes := [names[j] for j in below if j not in strays]:
             others = f" (or successes= one of {listed(successes[1:])})" if successes[1:] else ""
-            message += (
-                f" For successes out of trials, pass successes={shown(successes[0])}, trials={shown(names[k])}{others}."
-            )
-            if len(names) == 2:
-                return f"{message} Otherwise name the counts with columns=."
-            break
+            call = f"successes={shown(successes[0])}, trials={shown(names[k])}{others}"
+            return f"{message} For successes out of trials, pass {call}. Otherwise name the counts with columns=."
     rest = [name for k, name in enumerate(names) if k not in strays]
     if len(rest) < 2:
         remedy = "Name the counts with columns=[...], or with successes= and trials="
