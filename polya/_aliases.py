@@ -6,7 +6,7 @@ A module that uses them postpones its annotations, so that `help()` shows these 
 import inspect
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,18 @@ if TYPE_CHECKING:
     from dask.typing import DaskCollection
     from scipy.sparse import sparray, spmatrix
 
-Table: TypeAlias = "pd.DataFrame | np.ndarray | Sequence[Sequence[float]] | sparray | spmatrix"
+
+class ArrowData(Protocol):
+    """A Polars or Arrow table, record batch or column."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Table: TypeAlias = "pd.DataFrame | ArrowData | np.ndarray | Sequence[Sequence[float]] | sparray | spmatrix"
 TableOrChunks: TypeAlias = "Table | Iterator[Table] | DaskCollection"
 Columns: TypeAlias = Iterable[Hashable]
 # A column's label, or one value a row.
-PerRow: TypeAlias = Hashable | np.ndarray | pd.Series | pd.Index | list
+PerRow: TypeAlias = Hashable | np.ndarray | pd.Series | pd.Index | list | ArrowData
 ByCategory: TypeAlias = ArrayLike | pd.Series | Mapping[Hashable, float]
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Category: TypeAlias = Hashable | None

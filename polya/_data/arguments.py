@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polya._data import values
+from polya._data import arrow, values
 from polya._data.sources import Argument, CountStorage, name_of
-from polya._data.tables import RawTable
+from polya._data.tables import RawTable, is_dask
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
@@ -20,7 +20,7 @@ _FEWEST_EQUAL_ROWS = 5
 
 def is_array(argument: Any) -> bool:
     return isinstance(argument, list | range | pd.Series | pd.Index | pd.api.extensions.ExtensionArray) or (
-        isinstance(argument, np.ndarray) and argument.ndim > 0
+        argument.ndim > 0 if isinstance(argument, np.ndarray) else arrow.is_arrow_column(argument)
     )
 
 
@@ -28,8 +28,8 @@ def columns_used(table: RawTable, arguments: dict[str, Any]) -> list[Any]:
     """The columns that the arguments name, or are: with `weights=df["w"]`, the column "w" is no category."""
     used = []
     for keyword, argument in _each(table, arguments):
-        if isinstance(argument, pd.Series) and _is_own_column(table, argument, keyword):
-            used.append(argument.name)
+        if is_array(argument):
+            used += _own_column(table, argument, keyword)
         elif table.has(argument):
             used.append(argument)
     return used
@@ -40,7 +40,7 @@ def check_not_counts(table: RawTable, arguments: dict[str, Any], source: CountSt
     for keyword, argument in _each(table, arguments):
         if not is_array(argument):
             continue
-        name, column = getattr(argument, "name", None), per_row(table, argument, keyword)[1]
+        name, column = name_given(argument), _uncopied(table, argument, keyword)[1]
         found = [k for k, label in enumerate(source.names) if name is not None and label == name]
         if not found and len(column) >= _FEWEST_EQUAL_ROWS and getattr(column.dtype, "kind", "") in ("i", "u", "f"):
             own = values.to_numpy(column.array)
@@ -56,15 +56,31 @@ def check_not_counts(table: RawTable, arguments: dict[str, Any], source: CountSt
 
 def per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, pd.Series]:
     """The argument's name for messages, and its values in the order of the table's rows."""
+    name, column = _uncopied(table, argument, keyword)
+    from_arrow = arrow.is_arrow_column(argument) if isinstance(name, Argument) else table.from_arrow
+    return name, arrow.converted(column) if from_arrow else column
+
+
+def name_given(argument: Any) -> Any:
+    """The name that an array of the caller's bears, if any."""
+    return arrow.name_of(argument) if arrow.is_arrow_column(argument) else getattr(argument, "name", None)
+
+
+def _uncopied(table: RawTable, argument: Any, keyword: str) -> tuple[Any, pd.Series]:
+    """`per_row`, but Arrow's numbers stay in their chunks."""
     argument = _unwrapped(table, argument)
+    if is_dask(argument):
+        raise CountsError(f"{keyword}= is a Dask collection, but the table is not. Call its compute() first.")
     if not is_array(argument):
-        if not table.has(argument) and (isinstance(argument, tuple) or not isinstance(argument, Hashable)):
+        if not table.has(argument) and (isinstance(argument, tuple | Iterator) or not isinstance(argument, Hashable)):
             raise CountsError(
                 f"{keyword}= takes a column label, an array or a Series, not a {type(argument).__name__}."
             )
-        return argument, table.column(table.position(argument))
+        return argument, table.uncopied(table.position(argument))
     if isinstance(argument, pd.Series) and table.labelled:
-        return Argument(keyword), _aligned(argument, table.index, keyword)
+        return Argument(keyword), arrow.readable(_aligned(argument, table, keyword))
+    if arrow.is_arrow_column(argument):
+        argument = arrow.readable(arrow.series_of(argument), from_arrow=True)
     shape = np.shape(np.asarray(argument, object) if isinstance(argument, list) else argument)
     if shape != table.index.shape:
         raise CountsError(
@@ -72,11 +88,11 @@ def per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, pd.Serie
             "Give one value a row, or the label of one column."
         )
     argument = argument.array if isinstance(argument, pd.Series) else argument
-    return Argument(keyword), pd.Series(argument, index=table.index, copy=False)
+    return Argument(keyword), arrow.readable(pd.Series(argument, index=table.index, copy=False))
 
 
 def numbers_per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, Any]:
-    name, column = per_row(table, argument, keyword)
+    name, column = _uncopied(table, argument, keyword)
     return name, values.numeric(column, name_of(name))
 
 
@@ -97,10 +113,13 @@ def checked_weights(given: Any, totals: Array, name: Any, index: pd.Index, start
     return weights
 
 
-def _aligned(series: pd.Series, index: pd.Index, keyword: str) -> pd.Series:
+def _aligned(series: pd.Series, table: RawTable, keyword: str) -> pd.Series:
+    index = table.index
     if series.index.equals(index):
         return series
     remedy = f"To go by position, pass {keyword}=series.to_numpy()."
+    if table.is_numbered and not series.index.equals(pd.RangeIndex(len(series))):
+        raise CountsError(f"{keyword}= is a Series, which aligns by index, but the table has no index. {remedy}")
     if not series.index.is_unique:
         raise CountsError(f"{keyword}= cannot be aligned with the table, because its index has duplicates. {remedy}")
     found = series.index.get_indexer(index) if series.index.nlevels == index.nlevels else np.full(len(index), -1)
@@ -124,11 +143,14 @@ def _each(table: RawTable, arguments: dict[str, Any]) -> Iterator[tuple[str, Any
         yield from ((keyword, part) for part in parts if part is not None)
 
 
-def _is_own_column(table: RawTable, series: pd.Series, keyword: str) -> bool:
-    if not (table.labelled and table.has(series.name) and isinstance(table.columns.get_loc(series.name), int)):
-        return False
-    given, own = _aligned(series, table.index, keyword), table.column(table.position(series.name))
-    return pd.Series(np.asarray(given)).equals(pd.Series(np.asarray(own)))
+def _own_column(table: RawTable, series: Any, keyword: str) -> list[Any]:
+    """The label of the column that a named series is, if it is one."""
+    name = name_given(series)
+    is_series = isinstance(series, pd.Series) or arrow.is_arrow_column(series)
+    if not (is_series and table.labelled and table.has(name) and isinstance(table.columns.get_loc(name), int)):
+        return []
+    given, own = per_row(table, series, keyword)[1], table.column(table.position(name))
+    return [name] if pd.Series(np.asarray(given)).equals(pd.Series(np.asarray(own))) else []
 
 
 def _equal(left: Array, right: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from polya._data import strays, values
@@ -47,10 +48,9 @@ def settle_pieces(opening: list[Any], request: TallyRequest) -> Selection:
     own = _for_rows(request, first, 0)
     selection, source = settle(first, own.selection, own.others)
     if selection.automatic:
-        frames = [table.data[selection.columns] for table in tables if len(table.index) and _has_all(table, selection)]
-        if len(frames) > 1:
-            frames = [frame.apply(pd.to_numeric, errors="coerce").astype(float) for frame in frames]
-            source = pick(as_table(pd.concat(frames)), selection)
+        filled = [table for table in tables if len(table.index) and _has_all(table, selection)]
+        if len(filled) > 1:
+            source = pick(as_table(pd.concat([_as_floats(table, selection) for table in filled])), selection)
         strays.check_columns(source)
     return replace(selection, **request.selection.arguments)
 
@@ -59,8 +59,8 @@ def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequ
     """`start` is the number of rows before this piece, for arguments that go by position."""
     with _naming(number):
         table = as_table(piece)
-        if not table.labelled:
-            table = replace(table, index=table.index + start)
+        if table.is_numbered:
+            table = replace(table, index=pd.RangeIndex(start, start + len(table.index)))
         request = _for_rows(replace(request, selection=selection), table, start)
         if selection.automatic and table.labelled:
             _check_unpicked(table, request)
@@ -88,6 +88,14 @@ def _naming(number: int) -> Iterator[None]:
 
 def _has_all(table: RawTable, selection: Selection) -> bool:
     return table.labelled and table.columns.is_unique and bool(selection.columns.isin(table.columns).all())
+
+
+def _as_floats(table: RawTable, selection: Selection) -> pd.DataFrame:
+    """What is no number is refused later, with its piece."""
+    columns = [pd.to_numeric(table.column(k), errors="coerce") for k in table.positions(selection.columns)]
+    return pd.DataFrame(
+        np.array([values.to_numpy(column.array) for column in columns], float).T, columns=selection.columns
+    )
 
 
 def _check_unpicked(table: RawTable, request: TallyRequest) -> None:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._data.arguments import is_array, per_row
+from polya._data import arrow
+from polya._data.arguments import is_array, name_given, per_row
 from polya._data.sources import Argument
-from polya._data.tables import RawTable
+from polya._data.tables import RawTable, is_dask
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
@@ -99,10 +100,10 @@ def _alike(parts: list[pd.Index]) -> list[pd.Index]:
 
 
 def _key_column(table: RawTable, key: Any, keyword: str) -> pd.Series | pd.Index:
-    if not is_array(key) and key is not None and not table.has(key) and key in table.index.names:
-        return table.index.get_level_values(key)
+    if not (is_array(key) or is_dask(key)) and key is not None and not table.has(key) and key in table.index.names:
+        return arrow.readable(table.index.get_level_values(key))
     name, column = per_row(table, key, keyword)
-    return column.rename(getattr(key, "name", None) if isinstance(name, Argument) else name)
+    return column.rename(name_given(key) if isinstance(name, Argument) else name)
 
 
 def _factorize(column: pd.Series | pd.Index) -> Groups:

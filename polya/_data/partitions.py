@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polya._data.arguments import is_array
 from polya._data.chunks import OPENING_ROWS, read_piece, settle_pieces
@@ -15,6 +16,7 @@ from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import CountsError
 from polya._extras import require
+from polya._numerics.types import Array
 
 _FAN_IN = 8
 
@@ -25,6 +27,8 @@ def plan(data: Any, request: TallyRequest) -> tuple[Any, int]:
     if data.ndim != 2:
         raise CountsError(f"Expected a table of rows by categories, but the Dask collection has {data.ndim} axes.")
     data = _needed_columns(data, request) if hasattr(data, "columns") else data.rechunk({1: -1})
+    if not hasattr(data, "columns") and any(map(_has_rows, request.row_arguments)):
+        data = _with_lengths(data)
     pieces = list(np.ravel(data.to_delayed()))
     requests = _requests(dask, data, request, len(pieces))
     selection = _settle(dask, pieces, requests, request)
@@ -72,25 +76,48 @@ def _needed_columns(frame: Any, request: TallyRequest) -> Any:
     return frame if unknown or len(named) < 2 else frame[list(dict.fromkeys(known))]
 
 
+def _has_rows(argument: Any) -> bool:
+    return is_dask(argument) or is_array(argument)
+
+
+def _with_lengths(array: Any) -> Any:
+    """An array that was made from a frame takes a pass to find the lengths of its chunks."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _cut(dask: Any, argument: Any, lengths: tuple[int, ...]) -> list[Any]:
+    """An argument with a value a row, in delayed pieces of the given lengths."""
+    is_series = hasattr(argument, "map_partitions")
+    if is_series:
+        starts = np.cumsum([0, *argument.map_partitions(len).compute()])
+    elif is_dask(argument):
+        argument = _with_lengths(argument)
+    if ((starts[-1], *argument.shape[1:]) if is_series else np.shape(argument)) != (sum(lengths),):
+        raise CountsError(f"Each array must have one value for each of the Dask array's {sum(lengths)} rows.")
+    spans = pairwise(np.cumsum([0, *lengths]).tolist())
+    if is_series:
+        parts = argument.to_delayed()
+        return [_rows_of(dask, parts, starts, start, stop) for start, stop in spans]
+    if is_dask(argument):
+        return list(argument.rechunk((lengths,)).to_delayed())
+    return [dask.delayed(getattr(argument, "iloc", argument)[start:stop], traverse=False) for start, stop in spans]
+
+
+def _rows_of(dask: Any, parts: list[Any], starts: Array, start: int, stop: int) -> Any:
+    """From the partitions of a Series, which keeps its name and its type as an array would not."""
+    first = min(int(starts.searchsorted(start, "right")), len(parts)) - 1
+    joined = dask.delayed(pd.concat)(parts[first : max(int(starts.searchsorted(stop)), first + 1)])
+    return joined.iloc[start - int(starts[first]) : stop - int(starts[first])]
+
+
 def _requests(dask: Any, data: Any, request: TallyRequest, count: int) -> list[Any]:
     """A request for each partition, with its own part of any argument that has a value a row."""
-    arrays = [argument for argument in request.row_arguments if is_dask(argument) or is_array(argument)]
+    arrays = [argument for argument in request.row_arguments if _has_rows(argument)]
     if not arrays:
         return [dask.delayed(request, traverse=False)] * count
     if hasattr(data, "columns"):
         raise CountsError("With a Dask frame, name columns by their labels. Add other values to it with assign().")
-    if any(np.shape(array) != data.shape[:1] for array in arrays):
-        raise CountsError(f"Each array must have one value for each of the Dask array's {data.shape[0]} rows.")
-    edges = np.cumsum([0, *data.chunks[0]])
-
-    def pieces(array: Any) -> list[Any]:
-        if is_dask(array):
-            return list(array.rechunk(data.chunks[:1]).to_delayed())
-        return [
-            dask.delayed(getattr(array, "iloc", array)[start:stop], traverse=False) for start, stop in pairwise(edges)
-        ]
-
-    parts = {id(array): pieces(array) for array in arrays}
+    parts = {id(array): _cut(dask, array, data.chunks[0]) for array in arrays}
 
     def own(number: int) -> TallyRequest:
         return request.map(lambda argument: parts[id(argument)][number] if id(argument) in parts else argument)

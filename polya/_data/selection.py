@@ -1,15 +1,15 @@
 """Which of a table's columns are the counts."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polya._data import values
-from polya._data.arguments import check_not_counts, columns_used, is_array, numbers_per_row, per_row
+from polya._data import arrow, values
+from polya._data.arguments import check_not_counts, columns_used, is_array, numbers_per_row
 from polya._data.sources import Argument, CountStorage, Dense, source_of
 from polya._data.tables import RawTable
 from polya._errors import CountsError
@@ -33,6 +33,11 @@ class Selection:
     from_array: int | None = None  # the width of the array on which it was settled
 
     def __post_init__(self) -> None:
+        if isinstance(self.columns, Iterator):
+            # Chunks and Dask read the labels more than once.
+            object.__setattr__(self, "columns", list(self.columns))
+        elif arrow.is_arrow_column(self.columns):
+            object.__setattr__(self, "columns", arrow.converted(arrow.series_of(self.columns)).tolist())
         paired = self.trials is not None or self.failures is not None
         if self.columns is not None and (paired or self.successes is not None):
             raise CountsError("Pass either columns=, or successes= with trials= or failures=, not both.")
@@ -66,7 +71,7 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
     if selection.successes is not None:
         return replace(selection, from_array=width), _outcomes(table, selection)
     if selection.weights is not None:
-        per_row(table, selection.weights, "weights")
+        numbers_per_row(table, selection.weights, "weights")
     others = {**others, "weights": selection.weights}
     taken = {table.position(label) for label in columns_used(table, others)}
 
@@ -151,7 +156,7 @@ def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int]
         if isinstance(dtype, pd.SparseDtype) and dtype.kind in "iuf" and not pd.isna(dtype.fill_value):
             positions.append(position)
             continue
-        label, column = table.columns[position], table.column(position)
+        label, column = table.columns[position], table.uncopied(position)
         content = values.content(column)
         if content == values.NUMBERS_AS_TEXT:
             raise CountsError(_numbers_as_text(table, position))
@@ -167,7 +172,9 @@ def _numbers_as_text(table: RawTable, position: int) -> str:
     row = values.first_text_row(column)
     name, value = shown(table.index[row]), shown(column.iloc[row])
     found = f"Column {label} is text that holds mostly numbers; row {name} has {value}."
-    across = table.data.iloc[row, :200].dropna()
+    across = pd.Series(
+        [table.uncopied(k).iloc[row] for k in range(min(len(table.columns), 200))], dtype=object
+    ).dropna()
     if len(across) > 1 and all(isinstance(word, str) and not values.is_numeral(word) for word in across):
         return f"{found} That whole row is text: drop it, or read the file again with header= or skiprows=."
     return (
@@ -184,8 +191,14 @@ def _too_few(table: RawTable, positions: list[int], left_out: dict[Any, str]) ->
     if left_out:
         message += f" Left out as not numeric: {listed(list(left_out))}."
     if not positions:
-        return f"{message} If the table comes from a file, check sep=, header= and skiprows=."
-    return f"{message} For successes out of trials, pass successes= and trials=; for long data, use pivot_table first."
+        return (
+            f"{message} If each row is one event, count them first, as with pd.crosstab(df[sample], df[category]). "
+            "If the table comes from a file, check sep=, header= and skiprows=."
+        )
+    return (
+        f"{message} For successes out of trials, pass successes= and trials=; for long data, use pivot_table first, "
+        "or pd.crosstab if each row is one event."
+    )
 
 
 def _outcomes(table: RawTable, selection: Selection) -> Dense:
@@ -210,5 +223,5 @@ def _constant_trials(table: RawTable, trials: Any, successes: Any) -> Array:
         )
     if isinstance(trials, bool) or not 0 <= trials <= values.MAX_TOTAL or trials != int(trials):
         raise CountsError(f"trials={shown(trials)} is no column, and no whole number from 0 to 2**53.")
-    missing = np.asarray(pd.isna(successes))
+    missing = values.are_missing(successes)
     return np.where(missing, np.nan, trials) if missing.any() else np.broadcast_to(np.int64(trials), len(missing))

@@ -185,7 +185,7 @@ def source_of(table: RawTable, positions: list[int], dtypes: Array | None = None
         return Dense(names, table.index, frame.to_numpy().T)
     if alike and len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS:
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)
-    columns = [values.numeric(table.column(position), name_of(table.columns[position])) for position in positions]
+    columns = [values.numeric(table.uncopied(position), name_of(table.columns[position])) for position in positions]
     return Dense(names, table.index, columns)
 
 

@@ -1,4 +1,4 @@
-"""One view of what users pass as data: a frame, an array, nested lists or a sparse matrix."""
+"""One view of what users pass as data: a pandas, Polars or Arrow table, an array, lists or a sparse matrix."""
 
 import difflib
 import sys
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._data import arrow
 from polya._errors import CountsError
 from polya._report import listed, shown
 
@@ -21,10 +22,16 @@ class RawTable:
     columns: pd.Index
     index: pd.Index
     labelled: bool  # whether the labels are the caller's own
+    from_arrow: bool = False  # if so, `data` is Arrow-backed, and a column is converted when it is asked for
 
     @property
     def is_frame(self) -> bool:
         return isinstance(self.data, pd.DataFrame)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the rows came with no index, so that `index` only counts them."""
+        return not self.labelled or (self.from_arrow and isinstance(self.data.index, pd.RangeIndex))
 
     def has(self, label: Any) -> bool:
         # True equals 1, but it names no column 1.
@@ -54,9 +61,17 @@ class RawTable:
         return [self.position(label) for label in labels]
 
     def column(self, position: int) -> pd.Series:
-        if self.is_frame:
-            return self.data.iloc[:, position]
-        return pd.Series(self.data[:, [position]].toarray()[:, 0])
+        column = self.uncopied(position)
+        return arrow.converted(column) if self.from_arrow else column
+
+    def uncopied(self, position: int) -> pd.Series:
+        """`column`, but Arrow's numbers stay in their chunks, to be read in blocks."""
+        if not self.is_frame:
+            return pd.Series(self.data[:, [position]].toarray()[:, 0])
+        column = self.data.iloc[:, position]
+        if self.from_arrow:
+            column = pd.Series(column.array, self.index, name=column.name, copy=False)
+        return arrow.readable(column, self.from_arrow)
 
     def unknown(self, label: Any) -> str:
         if not pd.api.types.is_hashable(label):
@@ -74,32 +89,46 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
+def is_sparse(data: Any) -> bool:
+    # Nobody can hold a sparse matrix without having imported its module, which is slow to import.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(data)
+
+
 def as_table(data: Any) -> RawTable:
     if isinstance(data, RawTable):
         return data
     if isinstance(data, pd.DataFrame):
         return RawTable(data, data.columns, data.index.view(), True)
-    # Nobody can hold a sparse matrix without having imported its module, which is slow to import.
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse and sparse.issparse(data):
+    if is_sparse(data):
         _require_two_axes(data)
-        matrix = _canonical(sparse, data)
+        matrix = _canonical(data)
         return RawTable(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
     if isinstance(data, Iterator) or is_dask(data):
         raise TypeError("Only fit and fit_by take chunks and Dask data. Pass one chunk at a time, or the whole table.")
-    if not isinstance(data, np.ndarray | list | tuple | pd.Series):
-        raise TypeError(
-            f"Expected a DataFrame, an array, nested lists or a SciPy sparse array, not {type(data).__name__}. "
-            "Read or convert the data with pandas first."
-        )
-    if isinstance(data, list) and data and isinstance(data[0], pd.DataFrame):
-        raise CountsError("A list is read as rows. Join the frames with pd.concat, or pass iter(frames) to fit.")
+    if arrow.is_arrow_table(data):
+        frame = arrow.frame_of(data)
+        return RawTable(frame, frame.columns, frame.index, True, from_arrow=True)
+    if not (isinstance(data, np.ndarray | list | tuple | pd.Series) or arrow.is_arrow_column(data)):
+        raise TypeError(_not_a_table(type(data).__name__))
+    if isinstance(data, list) and data and (isinstance(data[0], pd.DataFrame) or arrow.is_arrow_table(data[0])):
+        raise CountsError("A list is read as rows. Join the frames into one, or pass iter(frames) to fit.")
     values = _as_array(data)
     if values.dtype.names:
         return as_table(pd.DataFrame(values))
     _require_two_axes(values)
     frame = pd.DataFrame(values, copy=False)
     return RawTable(frame, frame.columns, frame.index, False)
+
+
+def _not_a_table(kind: str) -> str:
+    if kind.endswith(("GroupBy", "Resampler")):
+        remedy = "For a fit of each group, pass the table itself to polya.fit_by, with the keys as by=."
+    elif kind == "LazyFrame":
+        remedy = "Call its collect() first, or pass its collect_batches() to fit or fit_by."
+    else:
+        remedy = "Read or convert the data with pandas first."
+    return f"Expected a pandas, Polars or Arrow table, an array, lists or a SciPy sparse array, not {kind}. {remedy}"
 
 
 def _as_array(data: Any) -> np.ndarray:
@@ -121,8 +150,10 @@ def _require_two_axes(values: Any) -> None:
         )
 
 
-def _canonical(sparse: Any, data: Any) -> Any:
+def _canonical(data: Any) -> Any:
     """CSR with duplicate entries added together, in a type wide enough for their sum."""
+    from scipy import sparse
+
     if data.format in ("csr", "csc"):
         # A new wrapper, so that the check leaves no mark on the caller's object.
         data = type(data)((data.data, data.indices, data.indptr), shape=data.shape)

@@ -34,7 +34,7 @@ def content(column: pd.Series) -> str:
         return EMPTY if absent else NUMBERS
     if isinstance(dtype, pd.CategoricalDtype):
         return "labels"
-    if pd.isna(column.array[:1]).all() and column.isna().all():
+    if are_missing(column.array[:1]).all() and are_missing(column.array).all():
         return EMPTY
     if dtype.kind in "bmMc":
         return {"b": "true or false", "c": "complex numbers"}.get(dtype.kind, "dates")
@@ -50,6 +50,12 @@ def content(column: pd.Series) -> str:
     words = [str(value).strip() for value in (sample if len(sample) else column.dropna().iloc[:_TEXT_SAMPLE])]
     numerals = [is_numeral(word) for word in words if word.lower() not in _BLANKS]
     return NUMBERS_AS_TEXT if 2 * sum(numerals) > len(numerals) else "text"
+
+
+def are_missing(values: Any) -> Array:
+    """Arrow tells NaN from null, but both are missing."""
+    is_arrow_float = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "f"
+    return np.asarray(pd.isna(to_numpy(values) if is_arrow_float else values))
 
 
 def is_numeral(word: str) -> bool:
@@ -82,6 +88,9 @@ def to_numpy(values: Any) -> Array:
     """Integers or floats, with NaN for a missing value."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "iufb":
         return values
+    if isinstance(values, pd.arrays.ArrowExtensionArray) and values.dtype.kind in "iuf":
+        # Within one chunk, and without nulls, this is a view.
+        return values.__arrow_array__().to_numpy()
     missing = np.asarray(pd.isna(values))
     if values.dtype.kind in "iu" and not missing.any():
         return values.to_numpy(np.uint64 if values.dtype.kind == "u" else np.int64)
@@ -152,8 +161,9 @@ def not_a_count(value: Any, place: str) -> CountsError:
         )
     else:
         problem = (
-            "is not a whole number. Pass raw counts, not proportions or normalised values. If the column holds "
-            "no counts, leave it out with columns="
+            "is not a whole number. If these are estimated counts, round them, as with df.round(). Otherwise pass "
+            "raw counts, not proportions or normalised values. If the column holds no counts, leave it out with "
+            "columns="
         )
     return CountsError(f"{place} holds {shown(value)}, which {problem}.")
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._data.tables import as_table, is_sparse
 from polya._data.values import MAX_TOTAL
 from polya._numerics.types import Array
 
@@ -18,6 +19,8 @@ Size = int | tuple[int, ...] | None
 
 def numbers(name: str, values: Any) -> Array:
     """As int64 or float64, so that small types cannot overflow. Missing values become NaN."""
+    if not isinstance(values, np.ndarray | int | float) and is_sparse(values):
+        values = (as_table(values).data if values.ndim == 2 else values).toarray()
     try:
         array = values.astype(float).filled(np.nan) if type(values).__name__ == "MaskedArray" else np.asarray(values)
         if array.dtype.kind == "O" and not any(isinstance(value, str | bytes) for value in array.flat):

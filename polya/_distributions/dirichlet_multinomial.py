@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from polya._aliases import ByCategory, Seed
+from polya._data.tables import as_table, is_sparse
 from polya._distributions import checks, mass
 from polya._distributions.beta_binomial import BetaBinomial
 from polya._distributions.labels import CategoryValues, Labels, RowValues, split
@@ -120,6 +121,9 @@ class DirichletMultinomial(Distribution):
 
     def logpmf(self, counts: ByCategory) -> RowValues:
         """The log probability of each row of counts: −inf outside the support, as when its total is not n."""
+        _, weights, concentration = self._parameters
+        if is_sparse(counts) and cast(Any, counts).shape[1:] == weights.shape and not concentration.ndim:
+            return self._labels.by_row(self._parameters.sparse_logpmf(as_table(counts).data))
         values, labels = self._matched(counts)
         return labels.by_row(self._parameters.logpmf(values))
 

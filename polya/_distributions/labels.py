@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from polya._data import arrow
 from polya._numerics.types import Array
 
 # Results are labelled where the arguments were: one value a row, or one for each category of each row.
@@ -73,6 +74,8 @@ def split(name: str, values: Any) -> tuple[Any, Labels]:
     """The bare values of an argument whose last axis is categories, and its labels."""
     if isinstance(values, np.ndarray | list):
         return values, _NONE
+    if arrow.is_arrow_table(values):
+        values = arrow.frame_of(values)
     if isinstance(values, Mapping):
         values = pd.Series(list(values.values()), index=pd.Index(list(values), tupleize_cols=False))
     if not isinstance(values, pd.Series | pd.DataFrame):

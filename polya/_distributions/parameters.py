@@ -65,6 +65,21 @@ class Parameters(NamedTuple):
         possible = valid.all(axis=-1) & (counts.sum(axis=-1, where=valid, dtype=float) <= MAX_TOTAL)
         return np.where(possible, value, np.where(np.isnan(counts).any(axis=-1), np.nan, -np.inf))
 
+    def sparse_logpmf(self, matrix: Any) -> Array:
+        """`logpmf` of a CSR array without duplicates, where the rows share all parameters but `n`."""
+        height = matrix.shape[0]
+        self.shape(counts=(height,))
+        rows, counts = np.repeat(np.arange(height), np.diff(matrix.indptr)), checks.numbers("counts", matrix.data)
+        valid = checks.is_count(counts)
+        kept = valid & (counts > 0)
+        entries = rows[kept], matrix.indices[kept], counts[kept].astype(np.int64)
+        totals = np.zeros(height, np.int64)
+        np.add.at(totals, entries[0], entries[2])
+        possible = (np.bincount(rows, ~valid, height) == 0) & (np.bincount(rows, counts, height) <= MAX_TOTAL)
+        value = mass.sparse_logpmf(*entries, totals, self.proportions(), float(self.concentration))
+        impossible = np.where(np.bincount(rows, np.isnan(counts), height), np.nan, -np.inf)
+        return np.where(possible & (totals == self.n), value, impossible)
+
     def _logpmf_of_counts(self, counts: Array) -> Array:
         totals = np.add.reduce(counts, -1) if counts.ndim == 1 else np.einsum("...k->...", counts)
         return np.where(totals == self.n, mass.logpmf(counts, totals, *self[1:]), -np.inf)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
@@ -66,6 +68,25 @@ def sparse_rows():
     )
 
 
+def arrow_rows():
+    frame = table(10_000_000, 5).rename(columns=str)
+    whole = pa.table(frame)
+    chunked = pa.Table.from_batches(whole.to_batches(2**16))
+    forms = {
+        "Arrow": whole,
+        "Arrow in 153 chunks": chunked,
+        "Polars": pl.from_arrow(whole),
+        "Polars in 153 chunks": pl.from_arrow(chunked, rechunk=False),
+    }
+
+    def alpha(data):
+        return polya.fit(data).alpha
+
+    for name, data in forms.items():
+        ours, theirs = partial(alpha, data), partial(alpha, frame)
+        yield Race(f"10,000,000 × 5 from {name}", ours, "from pandas", theirs, 1 / 1.3, np.testing.assert_allclose)
+
+
 def parquet_rows():
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
@@ -94,7 +115,7 @@ def parquet_rows():
         )
 
         def batches():
-            return (batch.to_pandas() for file in files for batch in pq.ParquetFile(file).iter_batches(2**18))
+            return (batch for file in files for batch in pq.ParquetFile(file).iter_batches(2**18))
 
         yield Race(
             f"{name}, by `iter_batches`",
@@ -122,4 +143,5 @@ def parquet_rows():
 def rows():
     yield from group_rows()
     yield from sparse_rows()
+    yield from arrow_rows()
     yield from parquet_rows()

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import polya
-from tests.tables import SMALL, SMALL_ALPHA, SMALL_LOGLIK, draw, small
+from tests.tables import REAL_TABLES, SMALL, SMALL_ALPHA, SMALL_LOGLIK, draw, real_table, small
 
 DTYPES = "int8 uint8 uint64 float16 float32 float64 Int64 UInt8 Float64 int32[pyarrow] float64[pyarrow] object".split()  # noqa: SIM905
 
@@ -284,3 +284,72 @@ def test_results_do_not_share_axes_with_the_callers_frame():
 def test_named_columns_that_partly_match_are_not_relabelled():
     with pytest.raises(polya.CountsError, match="only some match"):
         small().polya.fit().logpmf(small().rename(columns={"oak": "elm"}), columns=["fir", "pine", "elm"])
+
+
+def two_counts(rows):
+    return pd.DataFrame(draw(1, [2, 3], np.random.default_rng(2).integers(20, 200, rows)), columns=["a", "b"])
+
+
+STRAYS = {
+    "position": lambda rng, rows: np.sort(rng.integers(10**4, 10**8, rows)),
+    "offset": lambda rng, rows: rng.integers(1, 500, rows).cumsum(),
+    "county_fips": lambda rng, rows: 1001 + 2 * (np.arange(rows) % 30) + 1000 * (np.arange(rows) // 30),
+    "date": lambda rng, rows: 45_000 + np.arange(rows) // 3,
+    "week": lambda rng, rows: rng.permutation(7 * np.arange(rows)),
+}
+
+
+@pytest.mark.parametrize("rows", [30, 2000])
+@pytest.mark.parametrize("name", STRAYS)
+def test_positions_codes_and_dates_are_refused_whatever_their_name(name, rows):
+    table = two_counts(rows).assign(c=STRAYS[name](np.random.default_rng(0), rows))
+    with pytest.raises(polya.CountsError, match=r"column 'c' .*columns=\['a', 'b'\]"):
+        table.polya.fit()
+
+
+@pytest.mark.parametrize("rows", [10, 40, 2000])
+@pytest.mark.parametrize("alpha", [[2, 3, 5], [30, 1, 1], [200, 2, 2], [900, 1]])
+@pytest.mark.parametrize("totals", [(10, 60), (900, 1100), (5000, 2_000_000)])
+def test_a_table_sorted_by_a_real_count_passes(alpha, totals, rows):
+    table = pd.DataFrame(draw(0, alpha, np.random.default_rng(1).integers(*totals, rows)))
+    for ascending in (True, False):
+        assert table.sort_values(0, ascending=ascending).polya.fit().nobs == rows
+
+
+@pytest.mark.parametrize("name", REAL_TABLES)
+def test_real_tables_pass_in_any_order(name):
+    table, reference = real_table(name)
+    counts = reference["counts"]
+    if "trials" in counts:
+        table = pd.DataFrame(
+            {"a": table[counts["successes"]], "b": table[counts["trials"]] - table[counts["successes"]]}
+        )
+    table = table[counts.get("columns", ["a", "b"])]
+    for label in table.sum().nlargest(3).index:
+        polya.shrink(table.sort_values(label), prior=np.ones(table.shape[1]))
+
+
+def test_advice_holds_no_doubtful_column():
+    table = pd.DataFrame({"pos": [3000, 1200, 9100], "N": [9, 12, 30], "X": [3, 12, 4]})
+    with pytest.raises(polya.CountsError, match="successes='X', trials='N'") as error:
+        table.polya.fit()
+    assert "'pos'" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (pd.DataFrame(np.random.default_rng(0).dirichlet([9, 5, 1], 40)).round(3), "not a whole number"),
+        (pd.DataFrame({"a": np.linspace(0.1, 0.5, 40), "b": 0.25}), "not a whole number"),
+        (with_value(22.0007, float), "round them"),
+        (pd.DataFrame({"visitor": list("uuv"), "action": list("xyx")}), r"pd\.crosstab"),
+    ],
+)
+def test_the_remedy_suits_the_table(table, message):
+    with pytest.raises(polya.CountsError, match=message):
+        table.polya.fit()
+
+
+def test_a_groupby_is_sent_to_fit_by():
+    with pytest.raises(TypeError, match="fit_by"):
+        polya.fit(small().groupby([0, 1] * 3))

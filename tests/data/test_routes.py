@@ -194,3 +194,29 @@ class TestDask:
             polya.fit(frame[frame["a"] < 0], weights="w")
         with pytest.raises(polya.CountsError, match="no column 'z'"):
             polya.fit(frame, ["a", "z"])
+
+
+def test_dask_arrays_of_unknown_length_and_dask_series(table):
+    frame, columns = pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=3), ["a", "b", "c"]
+    matrix = table[columns].to_numpy()
+    wanted = polya.fit_by(matrix, table["site"], weights=table["w"])
+    for by in (frame["site"], frame["site"].astype("category")):
+        for weights in (frame["w"], frame["w"].values):
+            got = polya.fit_by(frame[columns].values, by, weights=weights)
+            assert_same(got, wanted)
+            assert got.rho.index.name == "site"
+    with pytest.raises(polya.CountsError, match=r"compute\(\)"):
+        polya.fit_by(matrix, frame["site"])
+    assert_same(polya.fit(frame, (name for name in columns)), polya.fit(table, columns))
+
+
+def test_a_generator_of_columns_serves_every_chunk(table):
+    assert_same(polya.fit(pieces(table, 700), iter("ab")), polya.fit(table, ["a", "b"]))
+
+
+@pytest.mark.parametrize("rho", [0, 0.2, 1, np.linspace(0, 1, 10)])
+def test_a_distribution_takes_a_sparse_table(rho):
+    rows = np.array([*SMALL, (0, 0, 0), (0, 9, 0), (-1, 2, 3), (np.nan, 1, 0)])
+    law = polya.DirichletMultinomial([12, 10, 16, 10, 21, 4, 0, 9, 5, 1], proportions=[0.5, 0.3, 0.2], rho=rho)
+    assert_allclose(law.logpmf(sparse.coo_matrix(rows)), law.logpmf(rows), rtol=1e-12)
+    assert_allclose(law.update(sparse.csr_array(rows[:1])).mean(), law.update(rows[:1]).mean())
