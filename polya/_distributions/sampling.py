@@ -11,6 +11,8 @@ from polya._numerics.types import Array
 _PLAIN_GAMMA_FROM = 0.1
 # NumPy finds the share still to be drawn by subtraction, which misplaces about n × 1e-16 counts.
 _NUMPY_MULTINOMIAL_UP_TO = 2**24
+# Its binomial works with 1 − p, whose rounding likewise moves the mean by about n × 1e-16.
+_NUMPY_BINOMIAL_UP_TO = 2**32
 
 
 def dirichlet_multinomial(
@@ -76,8 +78,21 @@ def _multinomial_by_binomials(rng: np.random.Generator, totals: Array | int, sha
     from_here = np.cumsum(shares[..., ::-1], axis=-1)[..., ::-1]
     for k in range(shares.shape[-1] - 1):
         own, later = shares[..., k], from_here[..., k + 1]
-        rarer = rng.binomial(left, np.minimum(own, later) / np.maximum(from_here[..., k], 1e-300))
+        rarer = _binomial(rng, left, np.minimum(own, later) / np.maximum(from_here[..., k], 1e-300))
         counts[..., k] = np.where(own <= later, rarer, left - rarer)
         left -= counts[..., k]
     counts[..., -1] = left
     return counts
+
+
+def _binomial(rng: np.random.Generator, n: Array, p: Array) -> Array:
+    """The count of n uniforms below p. Their median is a beta draw, which settles half of them at once."""
+    below = np.zeros_like(n)
+    while (large := n > _NUMPY_BINOMIAL_UP_TO).any():
+        rank = n // 2 + 1
+        median = rng.beta(rank, np.maximum(n + 1 - rank, 1))
+        passed = median < p
+        below = below + rank * (large & passed)
+        n = np.where(large, np.where(passed, n - rank, rank - 1), n)
+        p = np.where(large, (p - median * passed) / np.where(passed, 1 - median, median), p)
+    return below + rng.binomial(n, p)

@@ -117,3 +117,13 @@ def test_urn_names_its_colours():
 def test_bad_urns_are_refused(balls, draws, reinforcement, message):
     with pytest.raises(ValueError, match=message):
         urn(balls, draws, reinforcement=reinforcement)
+
+
+@pytest.mark.parametrize("n", [2**33, 10**15, 2**53])
+@pytest.mark.parametrize("mean", [0.7, 1000, None])
+def test_binomial_draws_at_huge_totals(n, mean):
+    p = 0.3 if mean is None else mean / n
+    draws = BetaBinomial(n, p=p, rho=0).rvs(100_000, rng=0)
+    scores = (draws - n * p) / np.sqrt(n * p * (1 - p))
+    assert scores.mean() == pytest.approx(0, abs=0.012)
+    assert scores.var() == pytest.approx(1, abs=0.02)
