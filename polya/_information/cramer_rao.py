@@ -180,7 +180,7 @@ def required_nobs(
     Returns
     -------
     int
-        The number of rows. For a list `n`, it is a whole number of repeats of the list.
+        The number of rows. For a list `n`, such as a pilot study's totals, each row's total is drawn from the list.
 
     References
     ----------
@@ -204,14 +204,15 @@ def required_nobs(
         if len(variance) == 1:
             raise ValueError(f"category= applies to 'alpha' and 'proportion', not to {parameter!r}.")
         variance = variance[Labels(truth.categories).position(category, len(variance))]
-    repeats = float(variance.max()) / positive("std_error", std_error) ** 2
-    if math.isinf(repeats):
+    # Information adds, so one row drawn from the list has the mean of the list's.
+    rows = len(row_totals(n)) * float(variance.max()) / positive("std_error", std_error) ** 2
+    if math.isinf(rows):
         raise ValueError(
             f"No number of rows can estimate {parameter} here. That takes totals above 1 and two categories that "
             "occur; alpha and the concentration also need rho above 0."
         )
     # A bound that is a whole number but for rounding must not ask for one row more.
-    return max(math.ceil(repeats * (1 - 1e-12)), 1) * len(row_totals(n))
+    return max(math.ceil(rows * (1 - 1e-12)), 1)
 
 
 def variances(covariance: Covariance) -> dict[str, Array]:

@@ -108,7 +108,7 @@ def test_required_nobs_is_the_fewest_that_will_do():
     assert polya.crlb([2, 5], 10, rows, parametrization="rho")[1, 1] <= 0.02**2
     assert polya.crlb([2, 5], 10, rows - 1, parametrization="rho")[1, 1] > 0.02**2
     assert polya.required_nobs([2, 5], 10, parameter="alpha", std_error=1) == np.ceil(20 * 8.77598651532)
-    assert polya.required_nobs({"a": 2, "b": 5}, [10, 10], parameter="alpha", std_error=1, category="a") == 28
+    assert polya.required_nobs({"a": 2, "b": 5}, [10, 10], parameter="alpha", std_error=1, category="a") == 27
     assert polya.required_nobs(proportions=[0.5, 0.5], rho=0, n=25, parameter="proportion") == 100
     with pytest.raises(ValueError, match="No number of rows"):
         polya.required_nobs([2, 5], 1)
@@ -117,3 +117,10 @@ def test_required_nobs_is_the_fewest_that_will_do():
 @pytest.mark.parametrize("alpha", [[1e8, 1], [1e8, 1e-8], [1, 1e-12]])
 def test_a_dominant_category(alpha):
     assert_allclose(polya.fisher_information(alpha, 10), exact.floats(exact.expected_information(alpha, 10)), rtol=1e-9)
+
+
+def test_required_nobs_draws_totals_like_the_pilots():
+    # At rho = 0 a proportion's variance is p q / (rows × mean total): 0.25 / (125 × 20) = 0.01².
+    pilot = [10, 30] * 2000
+    assert polya.required_nobs(proportions=[0.5, 0.5], rho=0, n=pilot, parameter="proportion") == 125
+    assert polya.required_nobs([2, 5], [10] * 4000, std_error=0.02) == polya.required_nobs([2, 5], 10, std_error=0.02)
