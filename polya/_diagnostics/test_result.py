@@ -1,18 +1,20 @@
 """What the statistical tests share: their result, and the rules of resampling."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from polya._distributions import checks
 from polya._numerics.types import Array
+from polya._report import Summarised, Summary, number, p_value
 
 # With the data themselves that makes 1,000 draws, so a test at 5% or 1% has just that level.
 DEFAULT_RESAMPLES = 999
 
 
-@dataclass(frozen=True)
-class TestResult:
+@dataclass(frozen=True, repr=False)
+class TestResult(Summarised):
     """The result of a statistical test.
 
     Attributes
@@ -48,6 +50,24 @@ class TestResult:
     df: int | None = None
     df_numerator: float | None = None
     df_denominator: float | None = None
+
+    def summary(self) -> Summary:
+        """The test as text, or as HTML in a notebook."""
+        return Summary.of("Test result", describe_test(self), [], [])
+
+
+def describe_test(test: TestResult) -> dict[str, str]:
+    """The lines of a summary that give the statistic and the p-value."""
+    if math.isnan(test.statistic):
+        return {"p-value": "none"}
+    numerator, denominator = test.df_numerator, test.df_denominator
+    if numerator is None or denominator is None:
+        statistic = number(test.statistic) + ("" if test.df is None else f" on {test.df:,} degrees of freedom")
+    elif math.isinf(denominator):
+        statistic = f"chi-square = {number(test.statistic * numerator)} on {numerator:,.0f} degrees of freedom"
+    else:
+        statistic = f"F = {number(test.statistic)} on {numerator:,.1f} and {denominator:,.1f} degrees of freedom"
+    return {"Statistic": statistic, "p-value": f"{p_value(test.log_pvalue)} ({test.method})"}
 
 
 def resamples(n_resamples: int | None) -> int | None:
