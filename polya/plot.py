@@ -96,6 +96,7 @@ def frequencies(
     >>> polya.plot.frequencies(polya.fit(plots), plots, "other").get_xlabel()
     'other: share of the row'
     """
+    _expect(fit, "a Fit, from polya.fit", "histogram", "rho")
     name, total, edges, observed, own, plain = fit.histogram(data, category, **counts)
     ax, unit = _axes(ax), total or 1
     centres = unit * (edges[1:] + edges[:-1]) / 2
@@ -142,6 +143,7 @@ def shrinkage(
     >>> polya.plot.shrinkage(polya.fit(plots).posterior(plots), "other").get_ylabel()
     'other: shrunken rate'
     """
+    _expect(posterior, "a Posterior, as from fit.posterior(data)", "mean", "counts", "interval")
     means, counts = posterior.mean, posterior.counts.to_numpy()
     k = position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
     totals = counts.sum(axis=1)
@@ -190,6 +192,7 @@ def profile(fit: FitLike, *, confidence_level: float = 0.95, ax: Axes | None = N
     >>> polya.plot.profile(polya.fit(polya.datasets.rodents())).get_xlabel()
     'rho'
     """
+    _expect(fit, "a Fit, from polya.fit", "rho_profile")
     curves, drop, interval = fit.rho_profile(confidence_level=confidence_level)
     ax = _axes(ax)
     for name, loglik in curves.items():
@@ -207,7 +210,8 @@ def efficiency(
 ) -> Axes:
     """Mean squared error against the Cramér-Rao bound, from `polya.efficiency_study`, on log axes.
 
-    The default category is the first. Where the error is infinite, an open mark shows that of the interior fits.
+    The default category is the first. Where the error is infinite, an open mark shows that of the interior fits, or
+    an arrow that there were none.
 
     Parameters
     ----------
@@ -232,6 +236,7 @@ def efficiency(
     >>> polya.plot.efficiency(study).get_ylabel()
     'mean squared error of rho'
     """
+    _expect(study, "the frame from polya.efficiency_study", "parameter", "mse", "crlb")
     table = study[study["parameter"] == parameter]
     if table.empty:
         raise ValueError(f"parameter must be one of {', '.join(study['parameter'].unique())}; got {parameter!r}.")
@@ -246,21 +251,39 @@ def efficiency(
     by_total = table["nobs"].nunique() == 1 and table["n"].nunique() > 1 and table["n"].dtype.kind == "i"
     along, across = ("n", "nobs") if by_total else ("nobs", "n")
     ax, panels = _axes(ax), table.groupby(across, sort=False)
-    for number, (key, panel) in enumerate(panels):
-        suffix = f", {across} = {_text(key)}" if panels.ngroups > 1 else ""
-        for place, (method, part) in enumerate(panel.sort_values(along).groupby("method", sort=False)):
-            colour = f"C{place if panels.ngroups == 1 else number}"
-            style: dict[str, Any] = {"color": colour, "marker": "os^"[place], "markersize": 5}
-            finite, infinite = part[np.isfinite(part["mse"])], part[np.isinf(part["mse"])]
-            ax.errorbar(finite[along], finite["mse"], finite["mse_std_error"], lw=1, label=f"{method}{suffix}", **style)
-            if infinite["mse_interior"].notna().any():
-                name = f"{method}{suffix}, interior fits only"
-                ax.plot(infinite[along], infinite["mse_interior"], ls="", fillstyle="none", label=name, **style)
-        colour, name = "k" if panels.ngroups == 1 else f"C{number}", f"Cramér-Rao bound{suffix}"
-        ax.plot(part[along], part["crlb"], "_--", color=colour, lw=1, markersize=14 * (len(part) == 1), label=name)
     ax.set(xscale="log", yscale="log", ylabel=f"mean squared error of {parameter}")
     ax.set_xlabel("row total" if by_total else "rows" if table["n"].dtype.kind == "i" else "repeats of the totals")
-    ax.legend(frameon=False, fontsize="small")
+    values = table[["crlb", "mse", "mse_interior"]].to_numpy()
+    above = 2 * values[np.isfinite(values)].max()
+    # The legend has one entry for each mark and one for each colour, not one for each curve.
+    keys: dict[str, dict[str, Any]] = {}
+    style: dict[str, Any]
+    several = panels.ngroups > 1
+    for number, (_, panel) in enumerate(panels):
+        for place, (method, part) in enumerate(panel.sort_values(along).groupby("method", sort=False)):
+            style = {"color": f"C{number if several else place}", "marker": "os^Dv"[place], "markersize": 5, "lw": 1}
+            finite, infinite = part[np.isfinite(part["mse"])], part[np.isinf(part["mse"])]
+            if len(finite):
+                ax.errorbar(finite[along], finite["mse"], finite["mse_std_error"], **style)
+            if (inside := infinite["mse_interior"].notna()).any():
+                ax.plot(infinite[along], infinite["mse_interior"], ls="", fillstyle="none", **style)
+                keys["interior fits only"] = {"color": "0.3", "marker": "o", "fillstyle": "none", "ls": ""}
+            if len(finite) or inside.any():
+                keys[method] = style | ({"color": "0.3"} if several else {})
+            if not inside.all():
+                arrow = keys["infinite error"] = {"color": "0.3", "marker": r"$\uparrow$", "markersize": 9, "ls": ""}
+                ax.plot(infinite[along][~inside], np.full((~inside).sum(), above), **arrow)
+        bound: dict[str, Any] = {"color": "k", "marker": "_", "ls": "--", "lw": 1, "markersize": 14 * (len(part) == 1)}
+        keys["Cramér-Rao bound"] = bound
+        ax.plot(part[along], part["crlb"], **bound | {"color": f"C{number}" if several else "k"})
+    names = [*table["method"].unique(), "interior fits only", "infinite error", "Cramér-Rao bound"]
+    keys = {name: keys[name] for name in names if name in keys}
+    if several:
+        keys |= {f"{across} = {_text(key)}": {"color": f"C{k}", "lw": 4} for k, (key, _) in enumerate(panels)}
+    if table[along].nunique() == 1:
+        ax.set_xticks(table[along].iloc[:1], [f"{table[along].iloc[0]:,g}"])
+        ax.set_xticks([], minor=True)
+    _legend_above(ax, keys)
     return ax
 
 
@@ -286,7 +309,9 @@ def criteria(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     >>> polya.plot.criteria(selection.table).get_xlabel()
     'components'
     """
-    ax, table = _axes(ax), getattr(table, "table", table)
+    table = getattr(table, "table", table)
+    _expect(table, "the result of polya.select_mixture, or its table", "laplace", "aic", "bic", "index")
+    ax = _axes(ax)
     for name, text, factor in (("laplace", "Laplace × 2", 2), ("aic", "AIC", 1), ("bic", "BIC", 1)):
         [line] = ax.plot(table.index, factor * table[name], "o-", markersize=4, label=text)
         ax.plot(table[name].idxmin(), factor * table[name].min(), "o", ms=11, fillstyle="none", color=line.get_color())
@@ -318,6 +343,7 @@ def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = 
     >>> polya.plot.components(polya.fit_mixture(polya.datasets.rodents(), 2, rng=0)).get_xlabel()
     'proportion'
     """
+    _expect(mixture, "a Mixture, from polya.fit_mixture", "weights", "proportions")
     if categories < 1:
         raise ValueError(f"categories must be 1 or more; got {categories}.")
     proportions = mixture.proportions
@@ -331,6 +357,22 @@ def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = 
     ax.set(xlabel="proportion", ylim=(len(shown) - 0.5, -0.5))
     ax.legend(frameon=False, loc="lower right")
     return ax
+
+
+def _expect(result: Any, kind: str, *needed: str) -> None:
+    """Every plot starts here, with the attributes or columns that it reads. No property is computed."""
+    if not set(needed) <= set(dir(result)):
+        raise TypeError(f"This plot takes {kind}, not a {type(result).__name__}.")
+
+
+def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
+    """From each label's line style. The y axis, a log one, is stretched so that the legend covers no data."""
+    line = require("matplotlib.lines", "plot").Line2D
+    handles = [line([], [], label=name, **style) for name, style in keys.items()]
+    legend = ax.legend(handles=handles, loc="upper center", ncols=2, frameon=False, fontsize="small")
+    share = min(legend.get_window_extent().height / ax.get_window_extent().height + 0.05, 0.8)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, low * (high / low) ** (1 / (1 - share)))
 
 
 def _axes(ax: Axes | None) -> Axes:

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,3 +64,24 @@ def test_the_profile_is_cut_at_the_robust_interval():
     _, adjusted, cut = polya.plot.profile(fit).lines
     assert cut.get_ydata()[0] < -stats.chi2.ppf(0.95, 1) / 2
     assert_allclose(np.interp(fit.rho_interval(), *adjusted.get_data()), cut.get_ydata(), atol=0.01)
+
+
+@pytest.mark.parametrize("name", polya.plot.__all__)
+def test_a_plot_names_the_result_that_it_takes(name):
+    draw_it = getattr(polya.plot, name)
+    data = [small()] * ("data" in inspect.signature(draw_it).parameters)
+    for wrong in (small(), None, polya.fit(small()).test_overdispersion()):
+        with pytest.raises(TypeError, match=f"This plot takes .*, not a {type(wrong).__name__}"):
+            draw_it(wrong, *data)
+
+
+def test_one_row_shows_that_its_error_is_infinite():
+    ax = polya.plot.efficiency(polya.efficiency_study([2, 5], 10, 1, replicates=20, rng=0), "alpha")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["infinite error", "Cramér-Rao bound"]
+
+
+def test_the_legend_of_a_grid_covers_no_data():
+    ax = polya.plot.efficiency(polya.efficiency_study([2, 5], [5, 20, 80], [1, 5, 50], replicates=20, rng=0), "alpha")
+    ax.figure.canvas.draw()
+    heights = np.concatenate([ax.transData.transform(line.get_xydata())[:, 1] for line in ax.lines])
+    assert np.nanmax(heights) < ax.get_legend().get_window_extent().y0
