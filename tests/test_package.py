@@ -84,7 +84,7 @@ def test_the_package_works_without_docstrings():
 def test_importing_and_fitting_load_nothing_optional():
     code = "import sys, polya; polya.datasets.rodents().polya.fit().std_error; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT.parent).split()
-    assert not {"dask", "formulaic", "matplotlib", "tqdm", "scipy.stats", "scipy.optimize"} & set(loaded)
+    assert not {"dask", "formulaic", "matplotlib", "polars", "tqdm", "scipy.stats", "scipy.optimize"} & set(loaded)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from numpy.testing import assert_allclose
@@ -27,7 +29,8 @@ def sorted_tidy(tidy, data):
 
 
 def regression(data):
-    frame = pd.DataFrame(data.table.toarray() if sparse.issparse(data.table) else data.table)
+    table = data.table.to_pandas() if hasattr(data.table, "to_pandas") else data.table
+    frame = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     frame = frame.set_axis([f"c{k}" for k in range(frame.shape[1])], axis=1).assign(arm=data.arm)
     model = frame.polya.regress("~ C(arm)", list(frame)[:-1], weights=data.weights)
     # A supremum is reached only to within a tolerance.
@@ -66,7 +69,7 @@ class Form:
         source = np.arange(len(rows)) if by_weights else np.repeat(np.arange(len(rows)), times)
         source, self.order = source[:: -1 if reverse else 1], np.arange(rows.shape[1])[:: -1 if reverse else 1]
         self.table, self.arm = container(rows[source][:, self.order]), source % 2
-        self.columns = self.table.columns if isinstance(self.table, pd.DataFrame) else None
+        self.columns = getattr(self.table, "column_names", getattr(self.table, "columns", None))
         self.weights = times[source] if by_weights else None
         self.first = np.unique(source, return_index=True)[1]
 
@@ -82,6 +85,10 @@ def odd_labels(rows):
     return pd.DataFrame(rows, pd.MultiIndex.from_arrays([[0] * len(rows), [None] * len(rows)]), columns)
 
 
+def arrow_chunks(rows):
+    return pa.Table.from_batches(pa.table({f"c{k}": column for k, column in enumerate(rows.T)}).to_batches(2))
+
+
 FORMS = [
     {"reverse": True},
     {"by_weights": True},
@@ -90,6 +97,8 @@ FORMS = [
     {"container": lambda rows: pd.DataFrame(rows).astype("float64[pyarrow]"), "reverse": True},
     {"container": lambda rows: pd.DataFrame(rows).astype("Sparse[int]")},
     {"container": sparse.csc_array, "by_weights": True},
+    {"container": arrow_chunks, "reverse": True},
+    {"container": lambda rows: pl.DataFrame(rows, orient="row"), "by_weights": True},
 ]
 
 
