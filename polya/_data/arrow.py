@@ -57,8 +57,12 @@ def converted(column: Any) -> pd.Series:
         return column
     index = column.index if isinstance(column, pd.Series) else None
     chunks = column.array.__arrow_array__()
+    pyarrow = require("pyarrow", "arrow")
+    if pyarrow.types.is_dictionary(kind := chunks.type):
+        # Polars' codes are unsigned, which older versions of pyarrow do not convert.
+        chunks = chunks.cast(pyarrow.dictionary(pyarrow.int32(), kind.value_type, kind.ordered))
     # As floats, large integers beside a null would be rounded.
-    keep = chunks.null_count and require("pyarrow", "arrow").types.is_integer(chunks.type)
+    keep = chunks.null_count and pyarrow.types.is_integer(kind)
     array = column.array if keep else chunks.to_pandas(date_as_object=False).array
     return pd.Series(array, index=index, name=column.name, copy=False)
 
