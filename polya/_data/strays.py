@@ -87,7 +87,7 @@ def check_columns(source: CountStorage) -> None:
 def _opening(source: CountStorage, size: int) -> tuple[Array, Array]:
     """Those of the first rows that hold counts, and their totals."""
     totals = np.add.reduce(rows := source.raw(slice(0, size)))
-    return rows[:, totals > 0], totals[totals > 0]
+    return (rows, totals) if (filled := totals > 0).all() else (rows[:, filled], totals[filled])
 
 
 def _name(label: Any) -> str:
@@ -110,7 +110,8 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
     """Columns that show a sign of being no counts. Equal totals clear all, and fractions are refused later."""
-    suspects, size, rows = _may_show_a_sign(head, totals).nonzero()[0], _HEAD, len(source.index)
+    size, rows = _HEAD, len(source.index)
+    suspects = _may_show_a_sign(head, totals, is_whole=rows <= size).nonzero()[0]
     while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
         more, sums = _opening(source, size)
         suspects = suspects[_may_show_a_sign(more[suspects], sums)]
@@ -124,7 +125,7 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     signs = {
         "is in order and dwarfs the rest, like a position": len(head) > 2 and _outgrows(columns, steps, totals),
         # The chance of no tie is about exp(−ties), and every column has that chance.
-        "is too evenly spaced, like a row number or a code": _ties_due(columns) > 5 + np.log(len(head)),
+        "is too evenly spaced, like a row number or a code": _ties_due(np.sort(columns)) > 5 + np.log(len(head)),
         # A count varies by at least its square root, unless the totals hold it fast.
         "varies too little, like a date or a code": (4 * span**2 < low - 100) & (5 * span < np.ptp(totals)),
         "counts up by one, like a row number": (steps == 1).all(axis=1),
@@ -134,20 +135,23 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     return {suspects[k]: sign.format(low[k]) for sign, k in found if not (columns[k] % 1).any()}
 
 
-def _may_show_a_sign(columns: Array, totals: Array) -> Array:
+def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:
     """By the first rows. Counts soon fall and soon repeat a value, so few columns are read far."""
     ordered = np.sort(columns)
     if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
         may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | (_ratio(columns, totals) > 10)
-    return may | (ordered[:, 1:] != ordered[:, :-1]).all(axis=1) if len(totals) > 2 * _NEIGHBOURS else may
+    if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
+        return may
+    # Only from all the rows can it be told that distinct values are too far apart to be a sign.
+    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | (_ratio(columns, totals) > 10))
 
 
-def _ties_due(columns: Array) -> Array:
+def _ties_due(ordered: Array) -> Array:
     """For a column with no ties, how many there would be in random counts that lay as close together."""
-    unit = np.diff(ordered := np.sort(columns)).min(axis=1, keepdims=True)
+    unit = (ordered[:, 1:] - ordered[:, :-1]).min(axis=1, keepdims=True)
     density = _NEIGHBOURS * unit / (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS] + unit)
-    return columns.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
+    return ordered.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
 
 
 def _ratio(columns: Array, totals: Array) -> Array:
