@@ -74,6 +74,10 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def type_name(value: Any) -> str:
+    return type(value).__name__
+
+
 def listed(values: Sequence[Any] | Any, most: int = 8) -> str:
     return labels(values[:most], len(values), most, shown)
 

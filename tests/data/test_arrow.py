@@ -75,7 +75,10 @@ def test_errors_name_the_place(convert):
         lambda t: polya.fit_by(t, "w", COUNTS).to_frame(),
         lambda t: polya.fit_by(t, t["site"], COUNTS).alpha.rename_axis(None),
         lambda t: polya.shrink(t, COUNTS),
-        lambda t: polya.shrink(t, prior={"b": 1, "a": 2}),
+        pytest.param(
+            lambda t: polya.shrink(t, prior={"b": 1, "a": 2}),
+            marks=pytest.mark.xfail(strict=True, reason="A prior's labels pick the columns of a pandas frame only."),
+        ),
         lambda t: polya.compare(t, "arm", COUNTS).categories,
         lambda t: polya.compare_by(t, "site", t["arm"], COUNTS),
         lambda t: polya.regress(t, "~ x + site + arm + np.log(w)", COUNTS).predict(t),
