@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 import numpy as np
 import pandas as pd
 
-from polya._aliases import Category, Table, WeightedArgs
+from polya._aliases import ByCategory, Category, Table, WeightedArgs
 from polya._data.counts import require_counts
 from polya._distributions.labels import Labels
+from polya._estimation.arguments import by_category
 from polya._extras import require
 from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
-from polya._report import label
+from polya._report import label, type_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-__all__ = ["components", "criteria", "efficiency", "frequencies", "profile", "shrinkage"]
+__all__ = ["components", "criteria", "efficiency", "frequencies", "profile", "ranking", "shrinkage"]
 
 _MOST_INTERVALS = 40
+_MOST_LABELS = 15
 
 
 class Histogram(NamedTuple):
@@ -118,7 +120,9 @@ def frequencies(
 def shrinkage(
     posterior: Posterior, category: Category = None, *, confidence_level: float = 0.95, ax: Axes | None = None
 ) -> Axes:
-    """Each row's raw rate of one category against its shrunken rate. Up to 40 rows also show their intervals.
+    """Each row's raw rate of one category against its shrunken rate.
+
+    Up to 40 rows also show their intervals, and up to 15 their labels.
 
     Parameters
     ----------
@@ -165,7 +169,71 @@ def shrinkage(
     ax.axline((mean.mean(), mean.mean()), slope=1, color="0.3", linestyle=":", label="no shrinkage")
     name = _text(means.columns[k])
     ax.set(xlabel=f"{name}: raw rate", ylabel=f"{name}: shrunken rate")
+    if len(rows) <= _MOST_LABELS:
+        _label_points(ax, raw, mean, means.index[rows])
     ax.legend(frameon=False)
+    return ax
+
+
+def ranking(
+    posterior: Posterior,
+    category: Category = None,
+    *,
+    values: ByCategory | None = None,
+    top: int = 20,
+    confidence_level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows with the highest posterior means, the first at the top, with their intervals and raw values.
+
+    Parameters
+    ----------
+    posterior
+        A `Posterior`.
+    category, values
+        Rank by the proportion of one category, or by the score of a value for each. The default is the first category
+        of two, or else the largest.
+    top
+        The most rows to show.
+    confidence_level
+        The coverage of the intervals.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> polya.plot.ranking(polya.fit(plots).posterior(plots), "other", top=5).get_xlabel()
+    'other: proportion'
+    """
+    _expect(posterior, "a Posterior, as from fit.posterior(data)", "mean", "counts", "interval")
+    if top < 1:
+        raise ValueError(f"top must be 1 or more; got {top}.")
+    if values is not None and category is not None:
+        raise TypeError("Give either a category or values=, not both.")
+    means, name = posterior.mean, "score"
+    require_counts(len(means))
+    if values is None:
+        k = position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
+        values, name = 1.0 * (np.arange(means.shape[1]) == k), f"{_text(means.columns[k])}: proportion"
+    numbers = by_category("values", values, means.columns)
+    best = posterior.take(np.argsort(-(means.to_numpy() @ numbers), kind="stable")[: int(top)])
+    table, counts = best.score(numbers, confidence_level=confidence_level), best.counts.to_numpy()
+    places, filled = np.arange(len(table)), counts.any(axis=1)
+
+    ax = _axes(ax)
+    ax.hlines(places, table["conf_low"], table["conf_high"], "C0", label=f"{100 * confidence_level:g}% interval")
+    ax.plot(table["mean"].to_numpy(), places, "o", color="C0", markersize=5, label="posterior mean")
+    ax.plot(counts[filled] @ numbers / counts[filled].sum(axis=1), places[filled], "x", color="0.4", label="raw")
+    ax.set_yticks(places, [_text(row) for row in table.index])
+    ax.set(xlabel=name, ylim=(len(table) - 0.5, -0.5))
+    ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 
@@ -275,7 +343,8 @@ def efficiency(
                 ax.plot(infinite[along][~inside], np.full((~inside).sum(), above), **arrow)
         bound: dict[str, Any] = {"color": "k", "marker": "_", "ls": "--", "lw": 1, "markersize": 14 * (len(part) == 1)}
         keys["Cramér-Rao bound"] = bound
-        ax.plot(part[along], part["crlb"], **bound | {"color": f"C{number}" if several else "k"})
+        style = {**bound, "color": f"C{number}" if several else "k"}
+        ax.plot(part[along], part["crlb"], **style)
     names = [*table["method"].unique(), "interior fits only", "infinite error", "Cramér-Rao bound"]
     keys = {name: keys[name] for name in names if name in keys}
     if several:
@@ -312,7 +381,12 @@ def criteria(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     table = getattr(table, "table", table)
     _expect(table, "the result of polya.select_mixture, or its table", "laplace", "aic", "bic", "index")
     ax = _axes(ax)
-    for name, text, factor in (("laplace", "Laplace × 2", 2), ("aic", "AIC", 1), ("bic", "BIC", 1)):
+    for name, text, factor in (
+        ("laplace", "Laplace × 2", 2),
+        ("aic", "AIC", 1),
+        ("bic", "BIC", 1),
+        ("evidence", "evidence × 2", 2),
+    ):
         [line] = ax.plot(table.index, factor * table[name], "o-", markersize=4, label=text)
         ax.plot(table[name].idxmin(), factor * table[name].min(), "o", ms=11, fillstyle="none", color=line.get_color())
     ax.set(xlabel="components", ylabel="criterion (lower is better)", xticks=table.index)
@@ -362,7 +436,7 @@ def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = 
 def _expect(result: Any, kind: str, *needed: str) -> None:
     """Every plot starts here, with the attributes or columns that it reads. No property is computed."""
     if not set(needed) <= set(dir(result)):
-        raise TypeError(f"This plot takes {kind}, not a {type(result).__name__}.")
+        raise TypeError(f"This plot takes {kind}, not a {type_name(result)}.")
 
 
 def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
@@ -373,6 +447,25 @@ def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
     share = min(legend.get_window_extent().height / ax.get_window_extent().height + 0.05, 0.8)
     low, high = ax.get_ylim()
     ax.set_ylim(low, low * (high / low) ** (1 / (1 - share)))
+
+
+def _label_points(ax: Axes, x: Array, y: Array, names: pd.Index) -> None:
+    """Each label goes on the side of its point that faces the middle, and moves up to clear those below it."""
+    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    across, up = (x - left) / (right - left), (y - bottom) / (top - bottom)
+    style: dict[str, Any] = {"textcoords": "axes fraction", "va": "center", "size": "small"}
+    style["arrowprops"] = {"arrowstyle": "-", "color": "0.7", "lw": 0.5, "shrinkA": 0}
+    placed: list[tuple[float, float, float]] = []
+    for point in np.argsort(y, kind="stable"):
+        text, rightward = _text(names[point]), across[point] < 0.5
+        # Small type takes about these fractions of the Axes for a letter and for a line.
+        length, line = 0.016 * len(text), 0.04
+        start = across[point] + (0.02 if rightward else -0.02 - length)
+        clear = [below + line for first, last, below in placed if first < start + length and start < last]
+        height = max([up[point], *clear])
+        placed.append((start, start + length, height))
+        end, side = (start, "left") if rightward else (start + length, "right")
+        ax.annotate(text, (x[point], y[point]), (end, height), ha=side, **style)
 
 
 def _axes(ax: Axes | None) -> Axes:

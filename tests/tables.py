@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from hypothesis import strategies as st
 
+import polya
+
 SMALL = [(9, 0, 3), (2, 7, 1), (0, 4, 12), (5, 5, 0), (14, 1, 6), (1, 0, 2)]
 SMALL_ALPHA = [0.8858900316, 0.5685460088, 0.7774277925]
 SMALL_LOGLIK = -25.2623421205
@@ -25,6 +27,12 @@ REAL_TABLES = "bci cbpp goodbooks haber lahman_career lirat mite orob2 pollen sp
 
 def small():
     return pd.DataFrame(SMALL, columns=["pine", "fir", "oak"])
+
+
+def known(table):
+    """A fit that takes the table's own estimates as given."""
+    fit = polya.fit(table)
+    return polya.fit(table, proportions=fit.proportions, rho=fit.rho)
 
 
 def draw(rng, alpha, totals):

@@ -50,6 +50,16 @@ def test_labels_stay_text_at_every_status(status):
     assert max(polya.plot.profile(fit).lines[0].get_ydata()) == pytest.approx(0, abs=0.02)
 
 
+def test_rows_are_ranked_and_labelled():
+    table = small().set_axis([r"$\broken$", "_b", "c", "d", "e", "f"])
+    posterior = table.polya.fit().posterior(table)
+    assert {text.get_text() for text in polya.plot.shrinkage(posterior).texts} == {r"\$\broken\$", *table.index[1:]}
+    ax = polya.plot.ranking(posterior, "pine", top=3)
+    assert [text.get_text() for text in ax.get_yticklabels()] == [r"\$\broken\$", "e", "d"]
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0].T, posterior.take([0, 4, 3]).interval("pine"))
+    assert polya.plot.ranking(posterior, values=[1, 2, 3]).get_yticklabels()[0].get_text() == "c"
+
+
 def test_efficiency_and_criteria():
     study = polya.efficiency_study([2, 5], 10, [1, 10, 400], replicates=100, rng=0)
     ax = polya.plot.efficiency(study, "alpha")

@@ -49,6 +49,14 @@ CALLS = {
     "crlb": lambda data: np.diag(fit_of(data).crlb())[data.order],
     "logpmf": lambda data: data.by_row(fit_of(data).logpmf(data.table)),
     "shrink": lambda data: data.by_cell(polya.shrink(data.table, **weighted(data))),
+    "shrink_by": lambda data: data.by_cell(polya.shrink(data.table, **weighted(data), by=data.arm)),
+    "map": lambda data: polya.fit(data.table, **weighted(data), method="map").alpha.to_numpy()[data.order],
+    "grouped_logpmf": lambda data: data.by_row(
+        polya.fit_by(data.table, data.arm, **weighted(data), method="map").logpmf(data.table)
+    ),
+    "mixture_posterior": lambda data: data.by_cell(
+        polya.fit_mixture(data.table, 1, **weighted(data), method="map").posterior(data.table).mean
+    ),
     "interval": lambda data: data.by_cell(fit_of(data).posterior(data.table).interval().high),
     "outliers": lambda data: data.by_cell(fit_of(data).outliers(data.table, alternative="greater")["pvalue"]),
     "overdispersion": lambda data: quantities(fit_of(data).test_overdispersion(), "statistic", "pvalue"),

@@ -169,7 +169,7 @@ def _are_same(tallies: Tallies, other: Tallies) -> bool:
 
 def _suits_chi_square(fitted: TableEstimate, rows: Rows, margin: _Margin, df: int | None) -> bool:
     """Plain frequencies of one count, fitted by maximum likelihood, with Cochran's rule met and little pooled."""
-    regular = fitted.estimator.method != "moments" and (
+    regular = fitted.estimator.maximises_likelihood and (
         fitted.status == "interior" or fitted.estimator.theta is not None
     )
     if not regular or len(fitted.proportions) > 2 or len(rows.totals) > 1 or df is None or df < 1:
@@ -243,7 +243,7 @@ def _simulate(
 ) -> Iterator[list[Array]]:
     """For each batch of tables: how far their proportions and rho are from the truth, and each margin's frequencies."""
     given = fitted.estimator
-    method = "moments" if given.method == "moments" else "newton"
+    method = "newton" if given.maximises_likelihood else given.method
     estimator = Estimator(method, None if given.proportions is None else truth, given.theta)
     batch = max(_CELLS_AT_ONCE // (len(totals) * len(truth)), 1)
     for start in range(0, count, batch):

@@ -62,7 +62,7 @@ def unequal_spread(uncertainty: Uncertainty) -> list[OwnRho]:
 def _common_theta(uncertainty: Uncertainty) -> float:
     """The adjusted estimate with nothing held fixed: a poor fixed value is no fault of the categories."""
     tallies, estimator = uncertainty.fitted.tallies, uncertainty.fitted.estimator
-    if estimator.method != "moments" and estimator.theta is None and estimator.proportions is None:
+    if estimator.maximises_likelihood and estimator.theta is None and estimator.proportions is None:
         return uncertainty.adjusted_theta
     return Profile(tallies).maximum()[0] if has_profile(tallies, None)[0] else np.nan
 

@@ -15,7 +15,7 @@ from polya._estimation.scales import theta_of
 from polya._numerics.types import Array
 from polya._report import listed, shown
 
-Method = Literal["newton", "fixed-point", "moments"]
+Method = Literal["newton", "fixed-point", "moments", "map"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class FitArguments:
             raise ValueError("accelerate=False applies only to method='fixed-point'.")
         if self.start is not None and self.method == "moments":
             raise ValueError("The method of moments does not iterate, so it takes no start=.")
+        if self.start is not None and self.method == "map":
+            raise ValueError("method='map' starts from a grid of its own, so it takes no start=.")
         if self.max_iter is not None and checks.one_whole("max_iter", self.max_iter) < 1:
             raise ValueError(f"max_iter must be 1 or more; got {self.max_iter}.")
         if self.rho is not None:
@@ -44,7 +46,7 @@ class FitArguments:
     @property
     def remedy(self) -> str:
         """For a fit that ran out of iterations."""
-        return "Raise max_iter=" + ("." if self.method == "newton" else ", or use the default method.")
+        return "Raise max_iter=" + ("." if self.method != "fixed-point" else ", or use the default method.")
 
     def estimator(self, tallied: TalliedTable) -> Estimator:
         proportions = None if self.proportions is None else self._proportions(tallied)

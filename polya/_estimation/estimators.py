@@ -8,15 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation import minka, newton
+from polya._estimation.integration import integrate
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.moments import moment_theta
 from polya._estimation.newton import LocalMaximum
+from polya._estimation.priors import Prior, climb, weak_prior
 from polya._estimation.scan import find_starts
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
-METHODS = ("newton", "fixed-point", "moments")
+METHODS = ("newton", "fixed-point", "moments", "map")
 STATUSES = ("interior", "multinomial", "all-or-none", "unidentified", "empty")
 _INTERIOR, _MULTINOMIAL, _ALL_OR_NONE, _UNIDENTIFIED, _EMPTY = range(len(STATUSES))
 _BLOCK_CELLS = 2**14
@@ -33,6 +35,17 @@ class Estimator:
     accelerate: bool = True
     max_iter: int | None = None
     shared_error: float | None = None  # the standard error of `theta`, if it was estimated from many groups
+
+    @property
+    def held_theta(self) -> float | None:
+        """The theta that a posterior takes as known. A shared estimate counts, unless it is at a boundary."""
+        inside = self.theta is not None and 0 < self.theta < np.inf
+        return self.theta if inside or self.shared_error is None else None
+
+    @property
+    def maximises_likelihood(self) -> bool:
+        """Standard errors and intervals are those of the maximum, so other estimates have none."""
+        return self.method in ("newton", "fixed-point")
 
 
 class Estimates(NamedTuple):
@@ -84,6 +97,11 @@ def informative(tallies: Tallies, proportions: Array) -> Array:
 
 def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
     """Decide the boundary cases, and pass the other groups to the chosen method."""
+    if estimator.method == "map":
+        prior = weak_prior(tallies, estimator.proportions, estimator.held_theta)
+        mode, empty = posterior_mode(tallies, prior, estimator.max_iter or newton.MAX_ITER), tallies.sums[:, -1] == 0
+        mode.proportions[empty] = mode.theta[empty] = np.nan
+        return mode
     count, fixed = tallies.n_groups, estimator.proportions
     proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (count, 1))
     empty = tallies.sums[:, -1] == 0
@@ -106,6 +124,19 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
             proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
     proportions[empty] = np.nan
     return Estimates(proportions, theta, n_iter, converged)
+
+
+def posterior_mode(tallies: Tallies, prior: Prior, max_iter: int = newton.MAX_ITER) -> Estimates:
+    """Newton's method from the highest point of a grid. There are no boundary cases."""
+    grid, likelihood, groups = integrate(tallies, prior), prior.likelihood(tallies), np.arange(tallies.n_groups)
+    top = (grid.log_peak + prior.spread.log_density(grid.log_theta)).argmax(axis=0)
+    near, theta = categories_first(grid.proportions[top, :, groups]), np.exp(grid.log_theta[top, groups])
+    if prior.theta is None:
+        found = climb(likelihood, prior.spread, near, theta, max_iter)
+    else:
+        found = newton.best_proportions(likelihood, near, theta, max_iter)
+        found.theta[:] = prior.theta
+    return Estimates(found.proportions.T, *found[1:])
 
 
 def _solve(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estimates:

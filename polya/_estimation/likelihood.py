@@ -71,6 +71,26 @@ class Likelihood(NamedTuple):
         bands = [Band(band.categories, band.powers, band.weights.take(groups, 1)) for band in self.bands]
         return Likelihood(bands, self.padding.take(groups, 1), self.movable.take(groups, 1), self.largest)
 
+    def with_pseudocounts(self, pseudocounts: Array) -> "Likelihood":
+        """Times Π p^a, for (K, G) pseudocounts a. That is what a rows with a single count would add, at the node 0."""
+        added, bands = np.vstack([pseudocounts, _sum(pseudocounts)]), []
+        for band in self.bands:
+            bands.append(band._replace(weights=band.weights.copy()))
+            bands[-1].weights[..., 0] += added[band.categories]
+        padding = np.zeros(added.shape)
+        padding[-1] = 1
+        return Likelihood(bands, padding, 1 - padding[:-1], self.largest)
+
+    def value(self, proportions: Array, theta: Array) -> Array:
+        """The log-likelihood less a constant, with a rounding error of about 1e-15 for each draw."""
+        lines, cells = np.empty((*self.padding.shape, 2)), np.empty(self.padding.shape)
+        lines[..., 0], lines[..., 1] = self.padding, theta
+        lines[:-1, :, 0] += proportions
+        for band in self.bands:
+            terms = lines[band.categories].reshape(-1, 2).dot(band.powers[:2]).reshape(band.weights.shape)
+            cells[band.categories] = np.einsum("kgt,kgt->kg", np.log(terms, out=terms), band.weights)
+        return _sum(cells[:-1]) - cells[-1]
+
     def sums(self, proportions: Array, theta: Array, cubed: bool = False) -> tuple[Array, Array]:
         """Each cell's p (1 for a total), and Σ tⁱ / (p + t·theta)² for i = 0, 1, 2 as (3, K + 1, G)."""
         p = self.padding.copy()
@@ -89,8 +109,12 @@ class Likelihood(NamedTuple):
 
     def step(self, proportions: Array, theta: Array) -> Array:
         """`ProfileDerivatives.step` alone."""
+        return self.step_and_information(proportions, theta)[0]
+
+    def step_and_information(self, proportions: Array, theta: Array) -> tuple[Array, Array]:
+        """`step`, and minus the Hessian's diagonal in p."""
         p, sums = self.sums(proportions, theta)
-        return _step((p * sums[0] + theta * sums[1])[:-1], self.movable / (sums[0, :-1] + TINY))
+        return _step((p * sums[0] + theta * sums[1])[:-1], self.movable / (sums[0, :-1] + TINY)), sums[0, :-1]
 
     def derivatives(self, proportions: Array, theta: Array) -> ProfileDerivatives:
         p, sums = self.sums(proportions, theta)

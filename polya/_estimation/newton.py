@@ -88,8 +88,9 @@ def maximise(
     theta: Array,
     max_iter: int = MAX_ITER,
     derivatives: Callable[[Likelihood, Array, Array], ProfileDerivatives] = Likelihood.derivatives,
+    together: bool = False,
 ) -> LocalMaximum:
-    """Maximise over theta and the proportions."""
+    """Maximise over theta and the proportions. `together` is for `derivatives` that hold a value for each group."""
     scale = scale_of(likelihood)
 
     def update(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
@@ -108,7 +109,7 @@ def maximise(
 
     move = np.zeros(len(theta))
     state = proportions, theta, np.log1p(theta * scale), move, move + 1 / _TRUST_RADIUS
-    return iterate(update, likelihood, state, max_iter)
+    return iterate(update, likelihood, state, max_iter, together)
 
 
 def best_proportions(

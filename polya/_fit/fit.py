@@ -30,7 +30,7 @@ from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
-from polya._estimation.table_estimate import FIX_RHO, TableEstimate, estimate_table
+from polya._estimation.table_estimate import TableEstimate, estimate_table
 from polya._fit import curves
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import logpmf
@@ -38,6 +38,7 @@ from polya._fit.summary import summarise
 from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
 from polya._information.robust import Uncertainty
+from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._tallies.row_sample import Seen
@@ -72,6 +73,7 @@ def fit(
     {counts}
     method
         "newton" and "fixed-point" (Minka's) find the global maximum of the likelihood; "moments" matches the variance.
+        "map" is the posterior mode under a weak prior: always interior, with every alpha above 0.
     proportions, rho
         Hold that part fixed. `proportions="uniform"` is the symmetric Dirichlet.
     start
@@ -249,11 +251,11 @@ class Fit(Scored):
         return logpmf(self._fitted, self._counts(data, counts))
 
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
-        """What each row's own proportions are likely to be, with this fit as the prior. The rows may be new."""
-        fitted = self._fitted
-        fitted.require("A posterior", "multinomial", "all-or-none")
-        prior = fitted.proportions[:, None], fitted.theta
-        return Posterior.of(self._counts(data, counts), fitted.categories, *prior, FIX_RHO)
+        """What each row's own proportions are likely to be, allowing for the uncertainty of this fit as their prior.
+
+        The rows may be new. What the fit held fixed is taken as known.
+        """
+        return Posterior.under(self._learned, self._counts(data, counts, weighted=True), self._fitted.categories)
 
     def outliers(
         self,
@@ -262,8 +264,9 @@ class Fit(Scored):
         alternative: Literal["two-sided", "greater", "less"] = "two-sided",
         **counts: Unpack[WeightedArgs],
     ) -> pd.DataFrame:
-        """Exact p-values of each count. `expected`, `pvalue`, `log_pvalue` and `qvalue` are each rows by categories.
+        """P-values of each count. `expected`, `pvalue`, `log_pvalue` and `qvalue` are each rows by categories.
 
+        Each category is judged by its own spread, whose uncertainty is allowed for, and a fitted row by the others.
         A tail includes the count seen, and "two-sided" sums all counts that are no more likely. The Benjamini-Hochberg
         q-values are over all rows and categories; with two categories, over the rows of each. Weights count as rows.
         """
@@ -304,6 +307,15 @@ class Fit(Scored):
     @cached_property
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self._fitted)
+
+    @cached_property
+    def _learned(self) -> LearnedPrior:
+        self._fitted.require("A posterior", "multinomial", "all-or-none", "unidentified")
+        return LearnedPrior.of(self._fitted.tallies, self._fitted.estimator)
+
+    @property
+    def _selection(self) -> Selection:
+        return self._fitted.selection
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
 
-from polya._aliases import Columns, PerRow, Proportions, TableOrChunks, documents_counts
+from polya._aliases import Columns, CountArgs, PerRow, Proportions, Table, TableOrChunks, documents_counts
 from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.groups import position_of
-from polya._data.read import read_tallies, read_tallies_and_map
+from polya._data.read import read_counts_like, read_tallies, read_tallies_and_map
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
@@ -25,9 +25,12 @@ from polya._estimation.shared_rho import shared_theta
 from polya._estimation.table_estimate import TableEstimate
 from polya._extras import progress_bar
 from polya._fit.fit import Fit
+from polya._fit.logpmf import logpmf_by_group
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
 from polya._information.intervals import StandardErrors, standard_errors
 from polya._numerics.types import Array
+from polya._ranking.learned import LearnedPrior
+from polya._ranking.posterior import Posterior
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
 
 
@@ -214,6 +217,23 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
             parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
 
+    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
+        """The log probability of each row under each group's fit, given its total: rows by groups.
+
+        It is NaN where a group cannot say: one without counts, or one whose rho is needed and unidentified. With
+        `method="map"` no row is impossible, so this can classify new rows.
+        """
+        picked = read_counts_like(data, self._selection, counts)
+        return pd.DataFrame(logpmf_by_group(*self._estimates[:2], picked).T, picked.table.index, self._keys.view())
+
+    def posterior(self, data: Table, by: PerRow | None = None, **counts: Unpack[CountArgs]) -> Posterior:
+        """What each row's own proportions are likely to be, with its group as the prior. Small groups borrow.
+
+        `by` is by default the fit's own columns. A row of a group that was not fitted gets what all groups share.
+        """
+        picked = read_counts_like(data, self._selection, counts, weighted=True)
+        return Posterior.under(self._learned, picked, self._selection.categories, by)
+
     def summary(self) -> Summary:
         """How the groups ended, and the first few."""
         status, selection = self.status, self._tallied.selection
@@ -243,6 +263,14 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
     def _keys(self) -> pd.Index:
         assert self._tallied.keys is not None
         return self._tallied.keys
+
+    @property
+    def _selection(self) -> Selection:
+        return self._tallied.selection
+
+    @cached_property
+    def _learned(self) -> LearnedPrior:
+        return LearnedPrior.of(self._tallied.tallies, self._estimator, self._keys)
 
     @cached_property
     def _loglik(self) -> Array:

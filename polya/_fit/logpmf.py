@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from polya._data.counts import Counts
+from polya._data.counts import MOST_DENSE_CELLS, Counts
 from polya._distributions import mass
+from polya._estimation.scales import concentration_of
 from polya._estimation.table_estimate import TableEstimate
 from polya._numerics.types import Array
 from polya._tallies.block import Block
@@ -19,6 +20,26 @@ def logpmf(fitted: TableEstimate, counts: Counts) -> pd.Series:
             fitted.require("The probability of a row with a total above 1")
         values[rows] = block_logpmf(block, fitted.proportions, np.inf if unknown else fitted.concentration)
     return pd.Series(values, index=counts.table.index, name="logpmf", copy=False)
+
+
+def logpmf_by_group(proportions: Array, theta: Array, counts: Counts) -> Array:
+    """(G, rows), under (G, K) proportions."""
+    if len(theta) * len(counts.table.index) > MOST_DENSE_CELLS:
+        raise ValueError(
+            f"{len(counts.table.index):,} rows by {len(theta):,} groups is over the limit of {MOST_DENSE_CELLS:,} "
+            "values. Pass some of the rows at a time."
+        )
+    values, concentration = (
+        np.full((len(theta), len(counts.table.index)), np.nan),
+        concentration_of(np.nan_to_num(theta, posinf=np.inf)),
+    )
+    for rows, block, _ in counts.checked_blocks():
+        for group in np.flatnonzero(~np.isnan(proportions[:, 0])):
+            values[group, rows] = block_logpmf(block, proportions[group], concentration[group])
+        values[np.isnan(theta) & (np.count_nonzero(proportions, axis=1) > 1), rows] += np.where(
+            block.totals > 1, np.nan, 0
+        )
+    return values
 
 
 def block_logpmf(block: Block, proportions: Array, concentration: float) -> Array:

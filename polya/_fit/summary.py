@@ -17,6 +17,7 @@ METHOD_NAMES = {
     "newton": "maximum likelihood (Newton)",
     "fixed-point": "maximum likelihood (Minka's fixed point)",
     "moments": "method of moments",
+    "map": "posterior mode, under the weak prior",
 }
 _MOST_NAMED = 3
 
@@ -53,7 +54,7 @@ def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summ
     if fitted.status == "empty":
         return Summary.of(title, facts, [], ["This group has no counts, so nothing can be estimated."])
     facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
-    if fitted.estimator.method != "moments":
+    if fitted.estimator.maximises_likelihood:
         facts["Intervals"] = _intervals(fitted)
     return Summary.of(title, facts, [_categories(fitted, tidy), _dispersion(tidy)], _notes(uncertainty, tidy))
 
@@ -131,6 +132,8 @@ def _notes(uncertainty: Uncertainty, tidy: pd.DataFrame) -> list[str]:
         notes.append(f"Never seen, so with a proportion of 0 and no standard error: {labels(absent, len(absent))}.")
     if fitted.estimator.method == "moments":
         notes.append("The method of moments gives no standard errors.")
+    if fitted.estimator.method == "map":
+        notes.append("A posterior mode has no standard errors. The default method gives those.")
     return notes
 
 

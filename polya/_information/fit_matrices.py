@@ -26,8 +26,10 @@ def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str)
     fitted = uncertainty.fitted
     if kind not in ("observed", "robust"):
         raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
-    if fitted.estimator.method == "moments":
-        raise ValueError("The method of moments gives no standard errors. Fit with the default method for those.")
+    if not fitted.estimator.maximises_likelihood:
+        raise ValueError(
+            "The method of moments and 'map' give no standard errors. Fit with the default method for those."
+        )
     check_matrix(len(fitted.proportions), parametrization)
     fitted.require("The covariance")
     robust = kind == "robust"

@@ -46,11 +46,11 @@ def normal_quantile(confidence_level: float) -> float:
 
 
 def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimator: Estimator) -> StandardErrors:
-    """From the observed information. The method of moments gets none: those of the MLE would flatter it."""
+    """From the observed information. They describe the maximum of the likelihood, so other methods get none."""
     alpha, of_p = np.full((2, *proportions.shape), np.nan)
     of_theta = np.full(len(theta), np.nan)
     free = estimator.proportions is None
-    if estimator.method != "moments":
+    if estimator.maximises_likelihood:
         finite = np.flatnonzero(theta < np.inf)
         inside = theta[finite] > 0
         information = observed(tallies.take(finite), proportions[finite], theta[finite])
@@ -111,8 +111,8 @@ def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[f
 
 def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     uncertainty.fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
-    if uncertainty.fitted.estimator.method == "moments":
-        raise ValueError("The method of moments gives no intervals. Fit with the default method for those.")
+    if not uncertainty.fitted.estimator.maximises_likelihood:
+        raise ValueError("The method of moments and 'map' give no intervals. Fit with the default method for those.")
     low, high = rho_of(np.array(theta_interval(uncertainty, confidence_level))).tolist()
     return low, high
 
@@ -138,7 +138,7 @@ def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: flo
 
 
 def _has_intervals(fitted: TableEstimate) -> bool:
-    return fitted.estimator.method != "moments" and fitted.status != "empty"
+    return fitted.estimator.maximises_likelihood and fitted.status != "empty"
 
 
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:

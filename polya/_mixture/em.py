@@ -1,7 +1,8 @@
 """The EM algorithm for mixtures, with S starts of C components each as one batch of groups.
 
 The model is that of Holmes, Harris and Quince (2012), "Dirichlet multinomial mixtures: generative models for microbial
-metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood. A row's *responsibilities* are the posterior
+metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood or, if
+the patterns have a prior, by the posterior mode. A row's *responsibilities* are the posterior
 probabilities of its components. Most M-steps only raise the likelihood (generalised EM), and SQUAREM speeds them up.
 """
 
@@ -10,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation import minka, newton
-from polya._estimation.estimators import Estimator, estimate, pooled_proportions
+from polya._estimation.estimators import Estimator, estimate, pooled_proportions, posterior_mode
 from polya._estimation.likelihood import Likelihood, categories_first
+from polya._estimation.priors import Prior, climb
 from polya._mixture.patterns import Patterns
 from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
+from polya._tallies.tallies import Tallies
 
 MAX_CYCLES = 2000
 # With a responsibility of exactly 0 a component could lose a category, and then never take a row that has it.
@@ -31,7 +34,7 @@ class State(NamedTuple):
     proportions: Array  # (S, C, K)
     theta: Array  # (S, C)
     responsibilities: Array  # (S, rows, C): of each row in each component, under these parameters
-    loglik: Array  # (S,)
+    loglik: Array  # (S,): with the log density of the prior, if there is one
 
     def take(self, starts: Array) -> "State":
         return State(*(part[starts] for part in self))
@@ -51,6 +54,12 @@ def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array)
     joint = np.exp(np.maximum(joint - top, -700)) * (weights > 0)[..., None]
     total = joint.sum(axis=1, keepdims=True)
     loglik = (top + np.log(total))[:, 0] @ patterns.weights
+    if patterns.prior is not None:
+        loglik += (
+            patterns.prior.log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
+            .reshape(theta.shape)
+            .sum(axis=1)
+        )
     return State(weights, proportions, theta, (joint / total).transpose(0, 2, 1), loglik)
 
 
@@ -61,7 +70,9 @@ def step(
     starts, rows, count = responsibilities.shape
     kept = np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
     tallies = patterns.tallies(kept.transpose(1, 0, 2).reshape(rows, -1))
-    if state is None:
+    if patterns.prior is not None:
+        proportions, theta = _towards_mode(tallies, patterns.priors(tallies.n_groups), state)
+    elif state is None:
         proportions, theta = estimate(tallies, Estimator())[:2]
     else:
         likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), _LARGEST_THETA)
@@ -73,6 +84,16 @@ def step(
     weights = tallies.occurrences[:, -1].reshape(starts, count)
     weights = weights / weights.sum(axis=1, keepdims=True)
     return e_step(patterns, weights, proportions.reshape(starts, count, -1), theta.reshape(starts, count))
+
+
+def _towards_mode(tallies: Tallies, prior: Prior, state: State | None) -> tuple[Array, Array]:
+    """The M-step under a prior."""
+    if state is None:
+        return posterior_mode(tallies, prior)[:2]
+    likelihood, theta = prior.likelihood(tallies), np.clip(state.theta.ravel(), 1 / _LARGEST_THETA**2, _LARGEST_THETA)
+    near = minka.update(likelihood, categories_first(state.proportions.reshape(len(theta), -1)), theta)[0]
+    found = climb(likelihood, prior.spread, near, theta, max_iter=1)
+    return found.proportions.T, found.theta
 
 
 def run(patterns: Patterns, state: State, tolerance: float, cycles: int = MAX_CYCLES) -> tuple[State, Array]:

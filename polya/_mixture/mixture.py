@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -17,24 +18,29 @@ from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import STATUSES, status_codes
+from polya._estimation.priors import weak_prior
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import block_logpmf
+from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._mixture import em
 from polya._mixture import starts as search
 from polya._mixture.evidence import negative_log_evidence
 from polya._mixture.patterns import LEAST_PROPORTION, Patterns, distinct_rows
-from polya._mixture.summary import summarise
+from polya._mixture.summary import summarise, summarise_selection
 from polya._numerics.types import Array
+from polya._ranking.learned import LearnedPrior
+from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies, pool
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COMPONENTS = 200
-CRITERIA = ("laplace", "aic", "bic")
+CRITERIA = ("evidence", "laplace", "aic", "bic")
 
 
 @documents_counts
@@ -47,11 +53,12 @@ def fit_mixture(
     trials: PerRow | None = None,
     failures: PerRow | None = None,
     weights: PerRow | None = None,
+    method: Literal["em", "map"] = "em",
     n_starts: int = 10,
     rng: Seed = None,
     progress: bool = False,
 ) -> Mixture:
-    """Fit a mixture of Dirichlet-multinomials by maximum likelihood, with accelerated EM.
+    """Fit a mixture of Dirichlet-multinomials with accelerated EM.
 
     Parameters
     ----------
@@ -60,6 +67,9 @@ def fit_mixture(
     n_components
         The number of components.
     {counts}
+    method
+        "em" maximises the likelihood. "map" finds the posterior mode under a weak prior, where every component is
+        interior and every alpha is above 0.
     n_starts
         How many starts EM runs from. The best is kept.
     rng
@@ -83,7 +93,10 @@ def fit_mixture(
     >>> polya.fit_mixture(polya.datasets.rodents(), 2, rng=0).weights.round(2).tolist()
     [0.63, 0.37]
     """
+    if method not in ("em", "map"):
+        raise ValueError(f"method must be 'em' or 'map'; got {method!r}.")
     table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), [n_components], n_starts)
+    table = table.under_weak_prior() if method == "map" else table
     with progress_bar(progress, search.STAGES, "stages") as advance:
         return table.fit(int(n_components), int(n_starts), _seed(rng), advance)[0]
 
@@ -115,14 +128,15 @@ class MixtureSelection(NamedTuple):
         """The criteria by number of components. See `polya.plot.criteria`."""
         return plot.criteria(self.table, ax=ax)
 
+    def summary(self) -> Summary:
+        """The criteria, and the number that was picked."""
+        return summarise_selection(self.table, len(self.best.weights))
+
     def __repr__(self) -> str:
-        size, by_bic = len(self.best.weights), self.table["bic"].idxmin()
-        notes = [f"Lower is better. `best` has {size} component{'s' * (size > 1)}."]
-        if np.isinf(self.table["laplace"]).any():
-            notes.append("A laplace of inf means that under the prior a component loses all its rows.")
-        if by_bic > size:
-            notes.append(f"BIC prefers {by_bic}. Laplace's prior works against tight clusters: try criterion='bic'.")
-        return "\n".join([str(self.table.round(2)), "", *notes])
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 @documents_counts
@@ -135,7 +149,7 @@ def select_mixture(
     trials: PerRow | None = None,
     failures: PerRow | None = None,
     weights: PerRow | None = None,
-    criterion: Literal["laplace", "aic", "bic"] = "laplace",
+    criterion: Literal["evidence", "laplace", "aic", "bic"] = "evidence",
     n_starts: int = 10,
     rng: Seed = None,
     progress: bool = False,
@@ -150,7 +164,8 @@ def select_mixture(
         The numbers of components to try, such as `range(1, 6)`.
     {counts}
     criterion
-        "laplace" is minus the log evidence of Holmes, Harris and Quince, under a Gamma(0.1, 0.1) prior on each alpha.
+        "evidence" is minus the log probability of the table under weak priors. "laplace" is the same under the prior
+        of Holmes, Harris and Quince, Gamma(0.1, 0.1) on each alpha, which merges tight clusters.
         The models themselves are maximum-likelihood fits.
     n_starts
         How many starts EM runs from. The best is kept.
@@ -177,7 +192,7 @@ def select_mixture(
     2
     """
     if criterion not in CRITERIA:
-        raise ValueError(f"criterion must be 'laplace', 'aic' or 'bic'; got {criterion!r}.")
+        raise ValueError(f"criterion must be 'evidence', 'laplace', 'aic' or 'bic'; got {criterion!r}.")
     if not np.iterable(candidates) or not (sizes := list(candidates)):
         raise ValueError(f"candidates must list numbers of components, such as range(1, 6); got {candidates!r}.")
     table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), sizes, n_starts)
@@ -187,8 +202,11 @@ def select_mixture(
         for size in sizes:
             model, states[size] = table.fit(size, int(n_starts), seed, advance, states.pop(size - 1, None))
             models[size] = model
-            rows[size] = model.loglik, negative_log_evidence(table.patterns, states[size]), model.aic, model.bic
-    frame = pd.DataFrame.from_dict(rows, orient="index", columns=["loglik", *CRITERIA]).rename_axis("n_components")
+            weak, holmes = (negative_log_evidence(table.patterns, states[size], holmes=each) for each in (False, True))
+            rows[size] = model.loglik, holmes, model.aic, model.bic, weak
+    frame = pd.DataFrame.from_dict(
+        rows, orient="index", columns=["loglik", "laplace", "aic", "bic", "evidence"]
+    ).rename_axis("n_components")
     if np.isinf(frame[criterion]).all():
         raise ValueError(
             "Under the prior, every candidate loses a component. Add smaller ones, or use criterion='bic'."
@@ -231,6 +249,7 @@ class Mixture(Scored):
     _weights: Array
     _proportions: Array
     _theta: Array
+    _tallies: Tallies  # a group for each component, with the rows weighted by their responsibilities
 
     @property
     def weights(self) -> pd.Series:
@@ -287,9 +306,27 @@ class Mixture(Scored):
         joint, index = self._joint(data, counts, self._proportions, self._theta)
         return pd.Series(_log_total(joint), index, name="logpmf")
 
+    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
+        """What each row's own proportions are likely to be: pulled toward each component by the chance of being in it.
+
+        It allows for the uncertainty of each component's proportions and rho.
+        """
+        picked = read_counts_like(data, self._selection, counts)
+        return Posterior.under(self._learned, picked, self._selection.categories)
+
     def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
         return plot.components(self, categories=categories, ax=ax)
+
+    @cached_property
+    def _learned(self) -> LearnedPrior:
+        """One node for each component that holds rows."""
+        used = np.flatnonzero(self._weights)
+        tallies = self._tallies.take(used)
+        whole = weak_prior(pool([tallies], [np.zeros(len(used), np.intp)], 1))
+        p, theta = hyperposterior(tallies, whole.take(np.zeros(len(used), np.intp))).predictive()
+        nodes = Hyperposterior(self._weights[used, None], theta[:, None], p.T[..., None], np.zeros((len(used), 1)))
+        return LearnedPrior(nodes)
 
     @property
     def _n_parameters(self) -> int:
@@ -333,6 +370,13 @@ class _DistinctRows:
             )
         return cls(counts.selection.without_rows(), patterns, present)
 
+    def under_weak_prior(self) -> _DistinctRows:
+        """The categories that never occur join the others, since the prior gives them a share."""
+        width = len(self.selection.categories)
+        patterns = Patterns.of(replace(self.patterns.block, n_categories=width), self.patterns.weights)
+        present = np.append(self.present, np.setdiff1d(np.arange(width), self.present))
+        return _DistinctRows(self.selection, replace(patterns, prior=weak_prior(patterns.pooled)), present)
+
     def fit(
         self, size: int, starts: int, seed: int, advance: Callable[[int], object], smaller: em.State | None = None
     ) -> tuple[Mixture, em.State]:
@@ -349,7 +393,11 @@ class _DistinctRows:
         proportions[:, self.present], proportions[weights == 0] = shares, np.nan
         nobs = float(self.patterns.weights.sum())
         nobs = int(nobs) if nobs.is_integer() else nobs
-        return Mixture(float(loglik), nobs, cycles < em.MAX_CYCLES, self.selection, weights, proportions, theta), state
+        rows = self.patterns.block
+        rows = Block(proportions.shape[1], rows.counts, rows.totals, rows.row, self.present[rows.categories])
+        tallies = Patterns.of(rows, self.patterns.weights).tallies(state.responsibilities[0][:, order])
+        fields = self.selection, weights, proportions, theta, tallies
+        return Mixture(float(loglik), nobs, cycles < em.MAX_CYCLES, *fields), state
 
 
 def _log_joint(block: Block, weights: Array, proportions: Array, theta: Array) -> Array:

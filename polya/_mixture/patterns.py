@@ -1,12 +1,13 @@
 """A table's distinct rows as a sparse incidence matrix, so that each step of EM is two sparse products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
+from polya._estimation.priors import Prior
 from polya._numerics.rising import log_rising
 from polya._numerics.types import Array
 from polya._tallies.block import Block, distinct
@@ -26,6 +27,7 @@ class Patterns:
     cell: Array  # the distinct (cell, value) pairs, as in `Tallies`
     value: Array
     incidence: Any  # (rows, pairs)
+    prior: Prior | None = None  # of every component, if EM is to find the posterior mode
 
     @classmethod
     def of(cls, block: Block, weights: Array) -> "Patterns":
@@ -40,7 +42,17 @@ class Patterns:
         return cls(block, weights, keys // len(levels), levels[keys % len(levels)], incidence)
 
     def take(self, rows: Array, weights: Array) -> "Patterns":
-        return Patterns.of(self.block.sparse_rows(rows), weights)
+        return replace(Patterns.of(self.block.sparse_rows(rows), weights), prior=self.prior)
+
+    @cached_property
+    def pooled(self) -> Tallies:
+        """Of all the rows, as one group."""
+        return self.tallies(np.ones((len(self.weights), 1)))
+
+    def priors(self, count: int) -> Prior:
+        """For `count` components, as groups."""
+        assert self.prior is not None
+        return self.prior.take(np.zeros(count, np.intp))
 
     def log_densities(self, proportions: Array, theta: Array) -> Array:
         """(rows, C), for (C, K) proportions and (C,) theta. NaN, where it is unidentified, counts as 0."""

@@ -1,4 +1,4 @@
-"""The summary of a mixture."""
+"""The summaries of a mixture, and of a choice among mixtures."""
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,17 @@ def summarise(
     notes += [f"Component {c} {_MEANINGS[status]}." for c, status in shown["status"].items() if status in _MEANINGS]
     title = f"{model_name(len(selection.categories))} mixture of {len(components)} component"
     return Summary.of(title + "s" * (len(components) > 1), facts, grids, notes)
+
+
+def summarise_selection(table: pd.DataFrame, size: int) -> Summary:
+    rows = [(str(count), *(f"{value:,.2f}" for value in values)) for count, *values in table.itertuples()]
+    grid = Grid(("components", *table.columns), rows, "Lower is better for every column but loglik.")
+    notes = ["A criterion of inf means that under its prior a component loses all its rows."] * int(
+        np.isinf(table).any(axis=None)
+    )
+    if size == table.index.max() > table.index.min():
+        notes.append("The best is the largest that was tried, so try more.")
+    return Summary.of("Choice of a mixture", {"Best": f"{size} component{'s' * (size > 1)}"}, [grid], notes)
 
 
 def _marks(weights: np.ndarray, proportions: pd.DataFrame) -> Grid:

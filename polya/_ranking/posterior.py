@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainccinv, betaincinv
 
-from polya._aliases import ByCategory, Seed
+from polya._aliases import ByCategory, Category, Seed
 from polya._data.counts import Counts
-from polya._distributions import checks, sampling
+from polya._distributions import checks
 from polya._distributions.labels import Labels
 from polya._estimation.arguments import by_category
+from polya._estimation.integration import spread_of
 from polya._estimation.scales import alpha_of
+from polya._estimation.table_estimate import FIX_RHO
+from polya._information.hyperposterior import Hyperposterior
 from polya._information.intervals import tail_probability
 from polya._numerics import beta
 from polya._numerics.special import sum_of_others
-from polya._numerics.types import Array
+from polya._numerics.types import TINY, Array
+from polya._ranking import scores
+from polya._ranking.learned import LearnedPrior
+from polya._ranking.row_laws import Dirichlets, RowLaws
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, number, shown
+
+# By default `rank` makes this many draws of all rows, or fewer down to the least, to stay within the values.
+_RANK_DRAWS, _LEAST_RANK_DRAWS, _RANK_VALUES = 10_000, 200, 10**7
+_MOST_RANK_VALUES = 2 * 10**8
 
 
 class Interval(NamedTuple):
@@ -30,16 +40,16 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Summarised):
-    """A Dirichlet law for each row's proportions. The prior is taken as known.
+    """The law of each row's own proportions, which allows for the uncertainty of a fitted prior.
 
-    It is the result of `Fit.posterior` and `Regression.posterior`.
+    It is the result of the `posterior` method of a `Fit`, a `GroupedFit`, a `Regression` or a `Mixture`.
 
     Attributes
     ----------
     mean, alpha, counts
         Frames of rows by categories.
     has_intervals
-        False if the prior's rho is 0 or 1.
+        False if the prior takes rho as known to be 0 or 1.
 
     Examples
     --------
@@ -51,9 +61,7 @@ class Posterior(Summarised):
     0.77
     """
 
-    _mean: Array  # (K, rows)
-    _theta: Array  # (rows,): 1 / the sum of the posterior's alpha
-    _raw: Array  # (K, rows): the counts
+    _laws: RowLaws
     _index: pd.Index
     _categories: pd.Index
     _certain: str = ""  # why the posterior claims a certainty that the data cannot give, if it does
@@ -62,19 +70,30 @@ class Posterior(Summarised):
     def of(
         cls, counts: Counts, categories: pd.Index, proportions: Array, theta: Array | float, remedy: str
     ) -> Posterior:
-        """The prior's proportions are (K, 1) or (K, rows), and its theta is one number or one a row."""
+        """Under a known prior, with proportions (K, 1) or (K, rows), and a theta that is one number or one a row."""
+        prior = Hyperposterior.known(proportions, theta)
+        group = None if prior.theta.size == 1 else np.arange(prior.theta.size)
+        return cls._of_nodes(counts, categories, prior, group, True, remedy)
+
+    @classmethod
+    def under(cls, prior: LearnedPrior, counts: Counts, categories: pd.Index, by: Any = None) -> Posterior:
+        """Under a prior that was learned from a table."""
         counts.require_dense()
-        block = counts.whole()[0]
-        raw = block.dense().astype(float)
-        with np.errstate(divide="ignore"):
-            posterior_theta = 1 / (1 / np.asarray(theta, float) + block.totals)
-        certain = ""
-        if np.any(theta == 0):
+        group = prior.groups(counts, by)
+        return cls._of_nodes(counts, categories, prior.nodes, group, prior.has_seen(counts, group), FIX_RHO)
+
+    @classmethod
+    def _of_nodes(
+        cls, counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array | None, fitted: bool, remedy: str
+    ) -> Posterior:
+        counts.require_dense()
+        block, certain = counts.whole()[0], ""
+        if np.any(prior.theta == 0):
             certain = f"rho is 0, so every row would seem to have exactly the prior's proportions. {remedy}"
-        elif np.any(theta == np.inf):
+        elif np.any(prior.theta == np.inf):
             certain = f"rho is 1, so a category that a row lacks would seem impossible there. {remedy}"
-        mean = posterior_mean(raw, block.totals, proportions, theta)
-        return cls(mean, posterior_theta, raw, counts.table.index, categories, certain)
+        laws = RowLaws(prior, group, block.dense().astype(float), block.totals.astype(float), fitted)
+        return cls(laws, counts.table.index, categories, certain)
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -83,69 +102,116 @@ class Posterior(Summarised):
 
     @property
     def alpha(self) -> pd.DataFrame:
-        """The prior's alpha plus each row's counts."""
-        return self._frame(alpha_of(self._mean.T, self._theta))
+        """Of the Dirichlet with each row's means and total variance. For a known prior, its alpha plus the counts."""
+        theta = np.concatenate([_nearest_theta(piece.dirichlets()) for piece in self._laws.pieces()])
+        return self._frame(alpha_of(self._mean.T, theta))
 
     @property
     def counts(self) -> pd.DataFrame:
         """The counts that were seen."""
-        return self._frame(self._raw.T.astype(np.int64))
+        return self._frame(self._laws.counts.T.astype(np.int64))
 
     @property
     def has_intervals(self) -> bool:
-        """False if the prior's rho is 0 or 1, where an interval would claim more than the data can show."""
+        """False if rho is taken as known to be 0 or 1, where an interval would claim more than the data can show."""
         return not self._certain
 
-    def interval(self, category: Hashable | None = None, *, confidence_level: float = 0.95) -> Interval:
+    def interval(self, category: Category = None, *, confidence_level: float = 0.95) -> Interval:
         """Equal-tailed credible intervals, (low, high): two frames, or two Series for one `category`."""
-        a, b = self._margins("A credible interval")
+        self._require_spread("A credible interval")
+        tail, parts = tail_probability(confidence_level), []
+        wanted = slice(None) if category is None else [self._position(category)]
+        for piece in self._laws.pieces():
+            weight, mean, theta = piece.dirichlets()
+            alpha = mean / theta[:, None]
+            parts.append(beta.interval(weight[:, None], alpha[:, wanted], sum_of_others(alpha, 1)[:, wanted], tail))
+        low, high = np.concatenate(parts, axis=-1)
         if category is None:
-            return Interval(*(self._frame(ends.T) for ends in _beta_interval(a, b, confidence_level)))
-        k = self._position(category)
-        low, high = _beta_interval(a[k], b[k], confidence_level)
-        return Interval(pd.Series(low, self._index, name="low"), pd.Series(high, self._index, name="high"))
+            return Interval(self._frame(low.T), self._frame(high.T))
+        return Interval(pd.Series(low[0], self._index, name="low"), pd.Series(high[0], self._index, name="high"))
 
     def score(self, values: ByCategory, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """Each row's mean of `values`, one for each category, such as its mean star rating.
 
-        `mean` and `std` are exact. `conf_low` and `conf_high` come from the beta law with those moments between the
-        least and greatest value, which is exact for two distinct values.
+        `conf_low` and `conf_high` come from beta laws between the least and the greatest value, with the score's
+        `mean` and `std`. For two distinct values they agree with `interval`.
         """
         self._require_spread("The uncertainty of a score")
-        values = by_category("values", values, self._categories)
-        checks.require("values", values, np.isfinite(values), "finite")
-        # Only the categories that a row can have set its range.
-        reached = np.where(self._mean > 0, values[:, None], np.nan)
-        least = np.fmin.reduce(reached)
-        width = np.fmax.reduce(reached) - least
-        scaled = np.nan_to_num((reached - least) / np.where(width > 0, width, 1))
-        mean, rest = (scaled * self._mean).sum(axis=0), ((1 - scaled) * self._mean).sum(axis=0)
-        variance = ((scaled - mean) ** 2 * self._mean).sum(axis=0) * self._theta / (1 + self._theta)
-        strength = np.divide(mean * rest, variance, out=np.full(len(mean), 2.0), where=variance > 0) - 1
-        ends = _beta_interval(mean * strength, rest * strength, confidence_level)
-        columns = {"mean": least + width * mean, "std": width * np.sqrt(variance)}
-        columns |= {"conf_low": least + width * ends[0], "conf_high": least + width * ends[1]}
-        return pd.DataFrame(columns, self._index)
+        numbers, tail = self._values(None, values), tail_probability(confidence_level)
+        table = np.hstack(
+            [scores.ScoreLaws.of(piece.dirichlets(), numbers).table(tail) for piece in self._laws.pieces()]
+        )
+        return pd.DataFrame(table.T, self._index, ["mean", "std", "conf_low", "conf_high"])
 
-    def prob_greater(self, row: Hashable, other: Hashable, *, category: Hashable | None = None) -> float:
-        """The probability that `row` has a higher proportion of `category` than `other` has. Rows go by label.
+    def prob_greater(
+        self, row: Hashable, other: Hashable, *, category: Category = None, values: ByCategory | None = None
+    ) -> float:
+        """The probability that `row` has a higher proportion of `category`, or `score` of `values`, than `other` has.
 
-        With two categories, the default is the first, which is "success" where there is one.
+        Rows go by label. With two categories, the default is the first, which is "success" where there is one.
         """
         self._require_spread("A comparison of two rows")
-        if category is None and len(self._categories) > 2:
-            raise ValueError(f"Say which category= to compare: {labels(self._categories, len(self._categories))}.")
-        k, rows = 0 if category is None else self._position(category), [self._row(row), self._row(other)]
-        alpha = self._mean[:, rows] / self._theta[rows]
-        first, second = zip(alpha[k], np.delete(alpha, k, axis=0).sum(axis=0), strict=True)
-        return beta.prob_greater(first, second) if rows[0] != rows[1] else 0.0
+        numbers, rows = self._values(category, values), np.array([self._row(row), self._row(other)])
+        return scores.prob_greater(self._laws.take(rows), numbers) if rows[0] != rows[1] else 0.0
+
+    def rank(
+        self,
+        category: Category | ByCategory = None,
+        *,
+        values: ByCategory | None = None,
+        confidence_level: float = 0.95,
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> pd.DataFrame:
+        """Each row's rank among these rows, where 1 is the highest, from random draws of them all.
+
+        Parameters
+        ----------
+        category, values
+            Rank by the proportion of one category, or by the `score` of a value for each. Values may also come first,
+            as a list, an array, a Series or a dict. With two categories, the default is the first.
+        confidence_level
+            The probability that a rank lies in its interval, at least.
+        n_resamples
+            The number of draws. By default 10,000, falling to 200 as the rows grow from 1,000 to 50,000.
+        rng
+            A seed or a generator. The same one gives the same answer.
+
+        Returns
+        -------
+        DataFrame
+            By row: `mean_rank`, the interval from `conf_low` to `conf_high`, and `prob_first`.
+
+        Examples
+        --------
+        >>> import polya
+        >>> rates = [[90, 10], [50, 50], [10, 90]]
+        >>> polya.fit(rates).posterior(rates).rank(rng=0)["mean_rank"].round(1).tolist()
+        [1.0, 2.0, 3.0]
+        """
+        self._require_spread("A rank")
+        if values is None and not isinstance(category, Hashable):
+            category, values = None, category
+        numbers, tail, rows = self._values(category, values), tail_probability(confidence_level), len(self._index)
+        size = int(np.clip(_RANK_VALUES // max(rows, 1), _LEAST_RANK_DRAWS, _RANK_DRAWS))
+        size = size if n_resamples is None else int(checks.one_whole("n_resamples", n_resamples))
+        if size < 1:
+            raise ValueError(f"n_resamples must be 1 or more; got {n_resamples}.")
+        if size * rows > _MOST_RANK_VALUES:
+            raise ValueError(
+                f"{size:,} draws of {rows:,} rows are over the limit of {_MOST_RANK_VALUES:,} ranks. "
+                "Lower n_resamples=, or rank only the leading rows, with take()."
+            )
+        table = scores.ranks(self._laws, numbers, size, tail, np.random.default_rng(rng))
+        frame = pd.DataFrame(table.T, self._index, ["mean_rank", "conf_low", "conf_high", "prob_first"])
+        return frame.astype({"conf_low": np.int64, "conf_high": np.int64})
 
     def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> pd.DataFrame | np.ndarray:
         """Random proportions: one draw as a frame, or an array (*size, rows, K)."""
         self._require_spread("A draw")
-        shape = (*checks.sample_shape(size, ()), len(self._index))
-        draws = sampling.dirichlet(np.random.default_rng(rng), self._mean.T, 1 / self._theta, shape)
-        return self._frame(draws) if size is None else draws
+        shape = checks.sample_shape(size, ())
+        draws = self._laws.draws(np.random.default_rng(rng), int(np.prod(shape)))
+        return self._frame(draws[0]) if size is None else draws.reshape(*shape, *draws.shape[1:])
 
     def summary(self) -> Summary:
         """The posterior means of the first few rows."""
@@ -158,14 +224,24 @@ class Posterior(Summarised):
 
     def take(self, rows: Array) -> Posterior:
         """The posterior of the rows at these positions."""
-        mean, raw = self._mean[:, rows], self._raw[:, rows]
-        return Posterior(mean, self._theta[rows], raw, self._index[rows], self._categories, self._certain)
+        return replace(self, _laws=self._laws.take(rows), _index=self._index[rows])
 
-    def _margins(self, what: str) -> tuple[Array, Array]:
-        """Each proportion's beta law."""
-        self._require_spread(what)
-        alpha = self._mean / self._theta
-        return alpha, sum_of_others(alpha, axis=0)
+    @cached_property
+    def _mean(self) -> Array:
+        return self._laws.mean()
+
+    def _values(self, category: Any, values: ByCategory | None) -> Array:
+        """One number for each category. A proportion is the score of 1 for its category and 0 for the rest."""
+        if values is not None:
+            if category is not None:
+                raise TypeError("Give either a category or values=, not both.")
+            numbers = by_category("values", values, self._categories)
+            checks.require("values", numbers, np.isfinite(numbers), "finite")
+            return numbers
+        if category is None and len(self._categories) > 2:
+            names = labels(self._categories, len(self._categories))
+            raise ValueError(f"Say which category= to compare, or give values= for them all: {names}.")
+        return 1.0 * (np.arange(len(self._categories)) == (0 if category is None else self._position(category)))
 
     def _require_spread(self, what: str) -> None:
         if self._certain:
@@ -184,27 +260,10 @@ class Posterior(Summarised):
         return pd.DataFrame(values, index=self._index.view(), columns=self._categories.view(), copy=True)
 
 
-def posterior_mean(
-    counts: Array, totals: Array, proportions: Array, theta: Array | float, out: Array | None = None
-) -> Array:
-    """(K, rows): the prior's proportions and each row's own, weighted by A and by its total."""
-    # This stands in for rho = 1, where a row without counts must keep the prior's proportions.
-    theta = np.minimum(theta, 2.0**900)
-    mean = np.multiply(counts, theta, out=out)
-    mean += proportions
-    mean /= 1 + theta * totals
-    if np.any(theta == 2.0**900):
-        mean[(counts == 0) & (totals > 0) & (theta == 2.0**900)] = 0
-    return mean
-
-
-def _beta_interval(a: Array, b: Array, confidence_level: float) -> tuple[Array, Array]:
-    """Quantiles are slow, and most rows of a long table repeat an earlier one."""
-    tail = tail_probability(confidence_level)
-    codes, laws = pd.factorize((a + 1j * b).ravel())
-    codes = codes.reshape(a.shape)
-    a, b = laws.real, laws.imag
-    low, high = (
-        np.where((a > 0) & (b > 0), inverse(a, b, tail), a > 0)[codes] for inverse in (betaincinv, betainccinv)
-    )
-    return low, high
+def _nearest_theta(laws: Dirichlets) -> Array:
+    """(rows,): of the Dirichlet whose variances have the same sum as the mixture's."""
+    if len(laws.weight) == 1:
+        return laws.theta[0]
+    mean, spread = (laws.weight[:, None] * laws.mean).sum(axis=0), spread_of(laws.mean, 1) / (1 + laws.theta)
+    variance = (laws.weight * (spread * laws.theta + ((laws.mean - mean) ** 2).sum(axis=1))).sum(axis=0)
+    return (variance + TINY) / ((laws.weight * spread).sum(axis=0) + TINY)

@@ -8,22 +8,24 @@ import numpy as np
 import pandas as pd
 
 from polya._aliases import ByCategory, Columns, PerRow, Proportions, Table, documents_counts
-from polya._data.counts import Counts, TallyRequest
-from polya._data.read import read_counts, read_counts_like, read_tallies
+from polya._data.counts import Counts, TalliedTable, TallyRequest
+from polya._data.groups import groups_of
+from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import OUTCOMES, Selection
 from polya._distributions import checks
 from polya._errors import CountsError
 from polya._estimation.arguments import FitArguments, by_category, fixed_proportions, fixed_theta
-from polya._estimation.table_estimate import TableEstimate, estimate_table
+from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
-from polya._ranking.posterior import posterior_mean
+from polya._ranking.learned import LearnedPrior
+from polya._ranking.posterior import Posterior
+from polya._ranking.row_laws import RowLaws
 
 
-class FittedPrior(Protocol):
-    """A `Fit`, known by what it holds, since its module imports this folder."""
+class FittedModel(Protocol):
+    """A `Fit`, `GroupedFit`, `Regression` or `Mixture`, known by its method, since their modules import this folder."""
 
-    @property
-    def _fitted(self) -> TableEstimate: ...
+    def posterior(self, data: Any) -> Posterior: ...
 
 
 @documents_counts
@@ -35,23 +37,28 @@ def shrink(
     trials: PerRow | None = None,
     failures: PerRow | None = None,
     weights: PerRow | None = None,
-    prior: FittedPrior | ByCategory | None = None,
+    by: PerRow | None = None,
+    prior: FittedModel | ByCategory | None = None,
     proportions: Proportions | None = None,
     rho: float | None = None,
 ) -> pd.DataFrame:
     """Each row's posterior mean proportions: its own, pulled toward the prior's (empirical Bayes).
 
-    Whatever part of the prior is not given is estimated from the data. For intervals, see `Fit.posterior`.
+    Whatever part of the prior is not given is learned from the data, and the means allow for its uncertainty. For
+    intervals and ranks, see `Fit.posterior`.
 
     Parameters
     ----------
     data
         A frame, an array, nested lists or a SciPy sparse array.
     {counts}
+    by
+        Shrink each row toward its own group, given as in `polya.fit_by`. Small groups borrow from the others.
     prior
-        A `Fit` or an alpha. Unless counts are named, they are picked as that fit picked them, or by alpha's labels.
+        A `Fit`, `GroupedFit`, `Regression` or `Mixture`, or an alpha, which is taken as known. Unless counts are named,
+        they are picked as that model picked them, or by alpha's labels.
     proportions, rho
-        The two parts of the prior, in place of `prior`. Give either or both.
+        The two parts of the prior, in place of `prior`. Give either or both. They are taken as known.
 
     Returns
     -------
@@ -68,20 +75,42 @@ def shrink(
     """
     if prior is not None and (proportions is not None or rho is not None):
         raise TypeError("Give either prior=, or proportions= and rho=, not both.")
+    learned = getattr(prior, "_learned", None)
+    if by is not None and prior is not None and getattr(learned, "keys", None) is None:
+        raise TypeError("by= goes with no prior, or with a GroupedFit from fit_by as prior=.")
     selection = Selection(columns, successes, trials, failures, weights)
-    if isinstance(fitted := getattr(prior, "_fitted", None), TableEstimate):
-        named = {"columns": columns, "successes": successes, "trials": trials, "failures": failures, "weights": weights}
-        counts, categories = read_counts_like(data, fitted.selection, named, weighted=True), fitted.categories
-        shares, theta = _of_fit(fitted)
-    else:
-        counts = read_counts(data, _by_labels(data, selection, proportions if prior is None else prior))
-        categories = counts.selection.categories
-        shares, theta = _prior(counts, prior, proportions, rho)
+    named = {"columns": columns, "successes": successes, "trials": trials, "failures": failures}
+    model: Any = prior
+    if isinstance(learned, LearnedPrior):
+        counts = read_counts_like(
+            data, model._selection, named | ({} if weights is None else {"weights": weights}), weighted=True
+        )
+        group = learned.groups(counts, by)
+        return _means(counts, model._selection.categories, learned.nodes, group, learned.has_seen(counts, group))
+    if not isinstance(prior, pd.Series) and hasattr(prior, "posterior"):
+        return model.posterior(data, **{name: value for name, value in named.items() if value is not None}).mean
 
+    request = TallyRequest(
+        _by_labels(data, selection, proportions if prior is None else prior), grouped=by is not None, by=by
+    )
+    counts = read_counts(data, request.selection, **request.others)
+    categories = counts.selection.categories
+    counts.require_dense()
+    if prior is not None or (proportions is not None and rho is not None):
+        return _means(counts, categories, _known(categories, prior, proportions, rho), None, True)
+    arguments, tallied = FitArguments(proportions=proportions, rho=rho), TalliedTable.of(counts, request).finished()
+    nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
+    return _means(counts, categories, nodes, None if by is None else groups_of(counts.table, by).codes, True)
+
+
+def _means(
+    counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array | None, fitted: bool
+) -> pd.DataFrame:
+    """`Posterior.mean`, a block at a time and with no copy of the counts."""
     counts.require_dense()
     mean = np.empty((len(categories), len(counts.table.index)))
     for rows, block, _ in counts.checked_blocks():
-        posterior_mean(block.dense(), block.totals, shares[:, None], theta, mean[:, rows])
+        RowLaws(prior, None if group is None else group[rows], block.dense(), block.totals, fitted).mean(mean[:, rows])
     return pd.DataFrame(mean.T, index=counts.table.index, columns=categories, copy=False)
 
 
@@ -96,19 +125,10 @@ def _by_labels(data: Any, selection: Selection, saved: Any) -> Selection:
     return Selection(list(saved.keys()), weights=selection.weights)
 
 
-def _prior(counts: Counts, alpha: Any, proportions: Any, rho: Any) -> tuple[Array, float]:
-    categories = counts.selection.categories
-    if alpha is not None:
-        alpha = by_category("prior", alpha, categories)
-        if not (np.isfinite(alpha).all() and alpha.any()):
-            raise ValueError("prior must be a finite alpha, not all 0. For a boundary, give proportions= and rho=.")
-        return checks.pseudocount("prior", alpha) / alpha.sum(), 1 / alpha.sum()
-    if proportions is not None and rho is not None:
-        return fixed_proportions(proportions, categories), fixed_theta(rho)
-    tallied = read_tallies(counts, TallyRequest(counts.selection))
-    return _of_fit(estimate_table(tallied, FitArguments(proportions=proportions, rho=rho)))
-
-
-def _of_fit(fitted: TableEstimate) -> tuple[Array, float]:
-    fitted.require("A posterior", "multinomial", "all-or-none")
-    return fitted.proportions, fitted.theta
+def _known(categories: pd.Index, alpha: Any, proportions: Any, rho: Any) -> Hyperposterior:
+    if alpha is None:
+        return Hyperposterior.known(fixed_proportions(proportions, categories)[:, None], fixed_theta(rho))
+    alpha = by_category("prior", alpha, categories)
+    if not (np.isfinite(alpha).all() and alpha.any()):
+        raise ValueError("prior must be a finite alpha, not all 0. For a boundary, give proportions= and rho=.")
+    return Hyperposterior.known((checks.pseudocount("prior", alpha) / alpha.sum())[:, None], 1 / alpha.sum())

@@ -67,6 +67,13 @@ class Tallies:
         part = slice(self.bounds[cell], self.bounds[cell + 1])
         return self.value[part], self.weight[part]
 
+    def find(self, cell: Array, value: Array) -> Array:
+        """The position of each (cell, value) among the entries, or −1."""
+        # Complex numbers sort by their real part first, and hold every count exactly.
+        keys, wanted = np.append(self.cell + 1j * self.value, np.inf), cell + 1j * value
+        place = keys.searchsorted(wanted)
+        return np.where(keys[place] == wanted, place, -1)
+
     def take(self, groups: Array) -> "Tallies":
         """The given groups, in that order, repeats included."""
         width = self.n_categories + 1

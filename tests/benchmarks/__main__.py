@@ -20,6 +20,7 @@ TOPICS = [
     "calibration",
     "comparisons",
     "coverage",
+    "ranking",
 ]
 
 for topic in sys.argv[1:] or TOPICS:

@@ -6,9 +6,15 @@ import numpy as np
 from scipy import stats
 
 import polya
+from polya._data.counts import TallyRequest
+from polya._data.read import read_tallies
+from polya._data.selection import Selection
+from polya._estimation.arguments import FitArguments
+from polya._estimation.table_estimate import estimate_table
 from tests.benchmarks.fitting import table
 from tests.benchmarks.harness import Race, best_time, duration, figure
 from tests.benchmarks.scale import fit_sites, sites
+from tests.tables import known
 
 LOOPED = 5000
 
@@ -22,6 +28,16 @@ def same_start(ours, theirs):
     np.testing.assert_allclose(np.asarray(ours)[: len(theirs)], theirs, atol=1e-9)
 
 
+def plug_in(frame):
+    """Shrinkage under the maximum-likelihood prior, with no sample of rows kept."""
+    tallied = read_tallies(frame, TallyRequest(Selection()))
+    return frame.polya.shrink(prior=estimate_table(tallied, FitArguments()).alpha)
+
+
+def near(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
 def rows():
     wide = table(1_000_000, 5)
     yield Race(
@@ -32,7 +48,14 @@ def rows():
         1 / 3,
         None,
     )
+    yield Race("The same", wide.polya.shrink, "A fit, then its closed form", partial(plug_in, wide), 1 / 1.2, near)
+    few = table(20, 2)
+    yield Race(
+        "Intervals for 20 rows", lambda: few.polya.fit().posterior(few).interval(), "`fit`", few.polya.fit, 1 / 10, None
+    )
     reads = sites(25_000, 6)
+    ours = partial(reads.polya.shrink, by="site", successes="hits", trials="n")
+    yield Race("`shrink(by=)`, 25,000 sites of 6 rows", ours, "`fit_by`", partial(fit_sites, reads), 1 / 3, None)
     ours = partial(reads.polya.compare_by, "site", "arm", successes="hits", trials="n")
     yield Race("`compare_by`, 25,000 sites of 6 rows", ours, "`fit_by`", partial(fit_sites, reads), 1 / 4, None)
 
@@ -40,7 +63,8 @@ def rows():
     yield figure("`compare`, 26 × 1,000", duration(best_time(partial(taxa.polya.compare, np.arange(26) % 2))[0]))
 
     rates = table(100_000, 2, lambda rng, size: rng.integers(9, 300, size))
-    fit, x, n = rates.polya.fit(), rates["c0"].to_numpy(), rates.sum(axis=1).to_numpy()
+    # The peers take the prior as known, so the races do too.
+    fit, x, n = known(rates), rates["c0"].to_numpy(), rates.sum(axis=1).to_numpy()
     a, b = fit.alpha
 
     def pvalues(alternative):

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 import polya
 from tests.benchmarks.harness import Race, best_time, figure
 from tests.benchmarks.peers import reference_table, rscript_with, run_r
+from tests.tables import draw
 
 
 def topics(rows, width=1000):
@@ -40,7 +42,22 @@ def races(name, table, sizes, goal):
         yield Race(f"{name}, {size} components", ours, "dmn, one start", peer, goal, check, peer_times_itself=True)
 
 
+def picked(count, nobs, width, tables):
+    """The components that each criterion picks, by table. The clusters have n = 500 and a concentration of 100."""
+    rng, picks = np.random.default_rng(0), []
+    for _ in range(tables):
+        x = np.vstack([draw(rng, 100 * rng.dirichlet(np.full(width, 2)), np.full(nobs, 500)) for _ in range(count)])
+        picks.append(
+            polya.select_mixture(x, range(1, count + 2), n_starts=2, rng=0).table.drop(columns="loglik").idxmin()
+        )
+    return pd.DataFrame(picks)
+
+
 def rows():
+    for count, nobs, width in ((3, 20, 6), (1, 12, 30)):
+        right = (picked(count, nobs, width, 30) == count).sum()
+        text = ", ".join(f"{name} {times}" for name, times in right.items())
+        yield figure(f"{count} × {nobs} rows, K = {width}: tables of 30 with the right number", text)
     yield from races("Rodents, 24 × 8", polya.datasets.rodents(), [2, 4], 2)
     twins = reference_table("twins")
     if twins is not None:

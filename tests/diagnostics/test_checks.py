@@ -10,7 +10,7 @@ from scipy import stats
 import polya
 from polya._diagnostics.overdispersion import log_variance_ratio_pvalue
 from tests.benchmarks.calibration import goodness_rate, overdispersion_rate
-from tests.tables import BY_STATUS, SAXONY, SMALL, draw, small
+from tests.tables import BY_STATUS, SAXONY, SMALL, draw, known, small
 
 
 def fixed_fit(table, n, a, b):
@@ -30,7 +30,7 @@ def test_known_p_values():
 @pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
 def test_outliers_against_scipy(alternative):
     table = small().set_axis(list("aabcde"))
-    fit = table.polya.fit()
+    fit = known(table)
     wanted = np.empty((6, 3))
     for (row, k), x in np.ndenumerate(SMALL):
         n, a = sum(SMALL[row]), fit.alpha.iloc[k]

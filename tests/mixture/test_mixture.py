@@ -52,7 +52,13 @@ def test_the_estimate_is_the_peak_of_scipys_likelihood():
 def test_the_true_number_and_the_rows_are_recovered(count):
     table, truth = clusters(count)
     criteria, best = table.polya.select_mixture(range(1, 6), rng=0)
-    assert criteria["laplace"].idxmin() == criteria["bic"].idxmin() == len(best.weights) == count
+    assert (
+        criteria["evidence"].idxmin()
+        == criteria["laplace"].idxmin()
+        == criteria["bic"].idxmin()
+        == len(best.weights)
+        == count
+    )
     assert (best.predict(table) == truth).mean() > 0.98
     assert best.weights.is_monotonic_decreasing
 
@@ -68,6 +74,19 @@ def test_laplace_is_near_the_integral_that_it_approximates():
         integrate.trapezoid(integrate.trapezoid(np.exp(loglik - loglik.max()), grid), grid)
     )
     assert polya.select_mixture(x, [1]).table.loc[1, "laplace"] == pytest.approx(-evidence, abs=0.02)
+
+
+def test_the_evidence_is_near_its_integral():
+    x = draw(0, [2, 5], np.full(150, 20))
+    logit, log_theta = np.linspace(-2, 0, 100)[:, None], np.linspace(-4, 0, 100)
+    p, theta = expit(logit), np.exp(log_theta)
+    values, rows = np.unique(x[:, 0], return_counts=True)
+    joint = sum(
+        m * stats.betabinom.logpmf(v, 20, p / theta, (1 - p) / theta) for v, m in zip(values, rows, strict=True)
+    )
+    joint += stats.beta.logpdf(p, *polya.fit(x, method="map").alpha) + np.log(p * (1 - p))
+    evidence = logsumexp(joint + stats.logistic.logpdf(log_theta, -np.log(20))) + np.log(2 / 99 * 4 / 99)
+    assert polya.select_mixture(x, [1]).table.loc[1, "evidence"] == pytest.approx(-evidence, abs=0.02)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -157,6 +176,15 @@ def test_more_components_never_fit_worse_and_sizes_do_not_share_a_stream():
     assert criteria.loc[4, "loglik"] >= plots.polya.fit_mixture(4, rng=0).loglik - 1e-6
 
 
-def test_tight_clusters_get_a_pointer_to_bic():
+def test_tight_clusters_are_found():
     rows = np.concatenate([draw(0, 500 * np.array(p), np.full(10, 2000)) for p in ([0.3, 0.3, 0.4], [0.5, 0.3, 0.2])])
-    assert "BIC prefers 2" in repr(polya.select_mixture(rows, [1, 2], rng=0))
+    selection = polya.select_mixture(rows, [1, 2, 3], n_starts=2, rng=0)
+    assert (len(selection.best.weights), selection.table["laplace"].idxmin()) == (2, 1)
+    assert "2 components</td>" in selection._repr_html_()
+
+
+def test_laplace_of_rodents():
+    """dmn gives 992.7795 for one component. For two, its own estimates give 979.5 once its Hessian is mended."""
+    table = polya.datasets.rodents().polya.select_mixture([1, 2], rng=0).table
+    assert table.loc[1, "laplace"] == pytest.approx(992.7795, abs=1e-3)
+    assert table.loc[2, "laplace"] == pytest.approx(979.51 - np.log(0.6345) / 2, abs=0.02)

@@ -9,26 +9,24 @@ from scipy import sparse, stats
 
 import polya
 from polya._numerics.beta import prob_greater
-from tests.tables import BY_STATUS, SMALL, SMALL_ALPHA, small
+from tests.tables import BY_STATUS, SMALL, SMALL_ALPHA, known, small
 
 
 def test_shrink_is_the_posterior_mean_by_every_route():
     table = small().set_axis(list("uuvwxy")).assign(note="text")
     alpha = np.add(SMALL, SMALL_ALPHA)
     wanted = pd.DataFrame(alpha / alpha.sum(axis=1, keepdims=True), table.index, ["pine", "fir", "oak"])
-    fit = table.polya.fit()
-    for prior in (
-        {},
-        {"prior": fit},
-        {"prior": SMALL_ALPHA},
-        {"rho": fit.rho},
-        {"proportions": fit.proportions, "rho": fit.rho},
-    ):
+    fit = known(table)
+    for prior in ({"prior": fit}, {"prior": SMALL_ALPHA}, {"proportions": fit.proportions, "rho": fit.rho}):
         pd.testing.assert_frame_equal(table.polya.shrink(**prior), wanted, rtol=1e-9)
     pd.testing.assert_frame_equal(table.iloc[:, ::-1].assign(id=7).polya.shrink(prior=fit.alpha), wanted, rtol=1e-9)
     pd.testing.assert_frame_equal(fit.posterior(table).mean, wanted, rtol=1e-9)
-    assert_allclose(polya.shrink(sparse.csr_array(SMALL)), wanted, rtol=1e-9)
+    assert_allclose(polya.shrink(sparse.csr_array(SMALL), prior=SMALL_ALPHA), wanted, rtol=1e-9)
     assert_allclose(fit.posterior(table).alpha, alpha, rtol=1e-9)
+    for held in ({}, {"rho": 0.2}, {"proportions": "uniform"}):
+        pd.testing.assert_frame_equal(
+            table.polya.shrink(**held), table.polya.fit(**held).posterior(table).mean, rtol=1e-9
+        )
 
 
 def test_new_rows_from_a_saved_prior():
@@ -38,7 +36,7 @@ def test_new_rows_from_a_saved_prior():
 
 
 def test_intervals_scores_and_draws():
-    posterior = pickle.loads(pickle.dumps(small().polya.fit().posterior(small())))
+    posterior = pickle.loads(pickle.dumps(known(small()).posterior(small())))
     alpha = posterior.alpha.to_numpy()
     rest = alpha.sum(axis=1, keepdims=True) - alpha
     assert_allclose(posterior.interval(confidence_level=0.9), stats.beta.interval(0.9, alpha, rest), rtol=1e-10)
@@ -75,22 +73,20 @@ def test_prob_greater_against_the_finite_sum_for_a_whole_a(first, second):
     assert prob_greater(second, first) == pytest.approx(1 - wanted, abs=1e-9)
 
 
-def test_boundaries_give_means_and_refuse_false_certainty():
+def test_known_boundaries_give_means_and_refuse_false_certainty():
     new = [(3, 1, 0), (0, 0, 0)]
     for status, wanted in (("multinomial", [[0.2, 0.3, 0.5]] * 2), ("all-or-none", [[0.75, 0.25, 0], [0.2, 0.6, 0.2]])):
-        fit = polya.fit(BY_STATUS[status])
+        fit = known(BY_STATUS[status])
         posterior = fit.posterior(new)
         assert_allclose(posterior.mean, wanted)
         assert_allclose(polya.shrink(new, prior=fit), wanted)
         for call, arguments in (("interval", ()), ("rvs", ()), ("score", ([1, 2, 3],)), ("prob_greater", (0, 1))):
             with pytest.raises(ValueError, match=r"mislead.*rho="):
                 getattr(posterior, call)(*arguments)
-    with pytest.raises(ValueError, match=r"unidentified.*rho="):
-        polya.shrink(BY_STATUS["unidentified"])
 
 
 def test_a_category_that_cannot_occur_does_not_touch_a_score():
     table = small().assign(elm=0)
-    posterior = table.polya.fit().posterior(table)
+    posterior = known(table).posterior(table)
     assert_allclose(posterior.score([5, 5, 5, 1]), [[5, 0, 5, 5]] * 6)
-    assert_allclose(posterior.score([1, 2, 2, 100]), small().polya.fit().posterior(small()).score([1, 2, 2]))
+    assert_allclose(posterior.score([1, 2, 2, 100]), known(small()).posterior(small()).score([1, 2, 2]))

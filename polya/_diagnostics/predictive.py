@@ -1,0 +1,158 @@
+"""Tail probabilities of each count under the posterior predictive law of its own category.
+
+One category against the rest is beta-binomial, with a proportion and a rho of its own. A fitted row is judged by the
+other rows. The method is our own: see "Outliers" in docs/mathematics.md.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from polya._distributions import tails
+from polya._estimation.priors import FlatInLogVariance, Prior, weak_prior
+from polya._estimation.scales import concentration_of, effective_draws, rho_of
+from polya._estimation.table_estimate import TableEstimate
+from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._numerics.special import sum_of_others
+from polya._numerics.types import TINY, Array
+from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies, add, tally
+
+TAILS = {"two-sided": tails.log_two_sided, "greater": tails.log_at_least, "less": tails.log_at_most}
+_CELLS_AT_ONCE = 2**18
+# Leaving a row out changes its log p-value by a fraction of about its leverage × (1 − log p). Below this it stays in.
+_LEAST_INFLUENCE = 0.01
+
+Tail = Callable[[Array, Array, Array, Array, Array], Array]
+
+
+def predictive_tails(
+    fitted: TableEstimate, block: Block, weights: Array | None, alternative: str
+) -> tuple[Array, Array]:
+    """The log p-values and the expected shares, (K, rows). Two categories have one row of two-sided p-values."""
+    x, n, given, theta = block.dense(), block.totals, fitted.estimator.proportions, fitted.estimator.held_theta
+    if len(x) > 2:
+        rows = _fitted_rows(fitted, block, weights) if given is None or theta is None else None
+        if rows is not None:
+            margins = _margins(rows)
+            prior = _prior(margins, None if given is None else _pairs(given, 0), theta)
+            return _judged(TAILS[alternative], margins, prior, x, n)
+        # Without rows, no category has a spread of its own.
+        whole = hyperposterior(fitted.tallies, _prior(fitted.tallies, given, theta))
+        nodes = whole.take(np.zeros(len(x), np.intp))._replace(proportions=_pairs(whole.proportions[..., 0], 1))
+        return _by_category(TAILS[alternative], nodes, x, n), _expected(nodes)[:, None]
+    margins, prior = fitted.tallies, _prior(fitted.tallies, given, theta)
+    # An outcome of one category is as likely as the matching outcome of the other.
+    sides = {"two-sided": ["two-sided"], "greater": ["greater", "less"], "less": ["less", "greater"]}[alternative]
+    found = [_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]
+    return np.vstack([log_pvalue for log_pvalue, _ in found]), np.vstack([found[0][1], 1 - found[-1][1]])
+
+
+def _prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> Prior:
+    """The weak prior favours a small rho as two more rows would, which is enough to spoil a far tail."""
+    weak = weak_prior(tallies, proportions, theta)
+    return weak._replace(spread=FlatInLogVariance(weak.spread.location))
+
+
+def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> tuple[Array, Array]:
+    """Each category of (K, rows) counts is one group of `margins`."""
+    nodes = hyperposterior(margins, prior)
+    log_pvalue, share = _by_category(tail, nodes, x, n), np.repeat(_expected(nodes)[:, None], len(n), axis=1)
+    if prior.proportions is not None and prior.theta is not None:
+        return log_pvalue, share
+    category, row = np.nonzero((_leverage(margins, nodes, n) * (1 - log_pvalue) > _LEAST_INFLUENCE) & (n > 0))
+    # A row counts as fitted if each of its counts occurs in the tallies.
+    rows, row = np.unique(row, return_inverse=True)
+    values = np.array(np.broadcast_arrays(x[:, rows], n[rows] - x[:, rows], n[rows]))
+    cells = 3 * np.arange(len(x))[:, None] + np.arange(3)[:, None, None]
+    seen = ((margins.find(cells, values) >= 0) | (values == 0)).all(axis=(0, 1))[row]
+    category, row = category[seen], rows[row[seen]]
+    cases, case = np.unique([category, x[category, row], n[row]], axis=1, return_inverse=True)
+    found = np.empty((2, cases.shape[1]))
+    for part in _slices(cases.shape[1], 1 + len(margins.cell) // margins.n_groups):
+        k, count, total = cases[:, part]
+        others = hyperposterior(_without(margins.take(k), count, total), prior.take(k))
+        found[:, part] = _log_tail(tail, others, count[:, None], total[:, None])[:, 0], _expected(others)
+    log_pvalue[category, row], share[category, row] = found[:, case.ravel()]
+    return log_pvalue, share
+
+
+def _by_category(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
+    return np.vstack([_log_tail(tail, nodes.take(part), x[part], n) for part in _slices(len(x), len(n))])
+
+
+def _log_tail(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
+    """(G, rows): the mean over the nodes."""
+    p, q = nodes.proportions[:, 0, :, None], nodes.proportions[:, 1, :, None]
+    logs = tail(x, n, p, q, concentration_of(nodes.predictive_theta)[..., None])
+    if len(logs) == 1:
+        return logs[0] + 0.0
+    return np.where(logs.any(axis=0), np.minimum(logsumexp(logs, axis=0, b=nodes.weight[..., None]), 0), 0.0)
+
+
+def _expected(nodes: Hyperposterior) -> Array:
+    return (nodes.weight * nodes.proportions[:, 0]).sum(axis=0)
+
+
+def _leverage(margins: Tallies, nodes: Hyperposterior, n: Array) -> Array:
+    """(G, rows): a row's share of the information, on the proportion or on rho, whichever is larger."""
+    rho, (totals, rows) = (nodes.weight * rho_of(nodes.theta)).sum(axis=0)[:, None], margins.entries(2)
+    on_mean = effective_draws(np.maximum(n, 1), rho) / (effective_draws(totals, rho) @ rows)[:, None]
+    # Only the rows that hold the rarer side tell much of its spread.
+    return np.maximum(on_mean, 1 / (margins.occurrences.min(axis=1, keepdims=True) + TINY))
+
+
+def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
+    """With one row taken from each group, or as much of one as its weight allows."""
+    entries = margins.find(np.arange(3 * len(count)).reshape(-1, 3), np.column_stack([count, total - count, total]))
+    weight, held = margins.weight.copy(), entries >= 0
+    share = np.where(held, weight[entries], 1).min(axis=1, initial=1, keepdims=True)
+    weight[entries[held]] -= np.broadcast_to(share, held.shape)[held]
+    kept = weight > 0
+    return replace(margins, cell=margins.cell[kept], value=margins.value[kept], weight=weight[kept])
+
+
+def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> list[tuple[Block, Array | None]] | None:
+    """The fitted table in blocks, or a sample of it. None if the fit kept none, and these rows are not it."""
+    sample, mine = fitted.sample, fitted.tallies
+    if sample is None or not sample.whole:
+        own = tally(block, weights)
+        if (
+            np.array_equal(own.value, mine.value)
+            and np.array_equal(own.cell, mine.cell)
+            and np.allclose(own.weight, mine.weight)
+        ):
+            return [(block, weights)]
+    if sample is None:
+        return None
+    # A sample knows only as much as its own rows do.
+    scale = 1.0 if sample.whole else min(sample.n_rows / fitted.nobs, 1.0)
+    return [(part, scale * weight) for part, weight in sample.blocks()]
+
+
+def _margins(rows: list[tuple[Block, Array | None]]) -> Tallies:
+    """One group for each category, with its count and the rest of the row as two categories."""
+
+    def pieces() -> Iterator[Tallies]:
+        for block, weights in rows:
+            width = block.n_categories
+            for part in _slices(len(block.totals), width):
+                chosen = block.take(np.arange(len(block.totals))[part])
+                x, n = chosen.dense().astype(np.int64), np.tile(chosen.totals.astype(np.int64), width)
+                pairs = Block(2, np.array([x.ravel(), n - x.ravel()]), n)
+                group = np.repeat(np.arange(width), x.shape[1])
+                yield tally(pairs, None if weights is None else np.tile(weights[part], width), group, width)
+
+    return add(pieces())
+
+
+def _pairs(proportions: Array, axis: int) -> Array:
+    """Each proportion and the sum of the rest, on a new axis before that of the categories."""
+    return np.stack([proportions, sum_of_others(proportions, axis)], axis)
+
+
+def _slices(count: int, cells_each: int) -> Iterator[slice]:
+    size = _CELLS_AT_ONCE // max(cells_each, 1) + 1
+    return (slice(start, start + size) for start in range(0, count, size))

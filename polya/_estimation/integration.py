@@ -1,0 +1,157 @@
+"""The posterior of theta on a grid, with the proportions integrated out at each point.
+
+The proportions go by Laplace's method (Tierney and Kadane 1986), with a correction of our own that makes it exact at
+rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._estimation.likelihood import Likelihood
+from polya._estimation.loglik import log_likelihood
+from polya._estimation.newton import MAX_ITER, moved
+from polya._estimation.priors import Prior
+from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder, sum_of_others
+from polya._numerics.types import TINY, Array
+from polya._tallies.tallies import Tallies
+
+POINTS = 33
+# The trapezoid rule finds a normal integral to 0.2% when the standard deviation is this many steps.
+_RESOLVED = 0.6
+# A grid is too short if an end has more weight than this.
+_EDGE_WEIGHT = 5e-3
+_MOST_PASSES = 12
+_LOG_THETA_RANGE = (-150.0, 28.0)
+# Newton's step is the last once it gains less than half of this in log density. That gain is then added.
+_GAIN = 0.02
+# With more draws than this, the sums on quadrature nodes lose the differences between values of theta.
+_MOST_DRAWS = 1e11
+_BATCH_VALUES = 2**17
+
+
+class Grid(NamedTuple):
+    """J equally spaced values of log theta for each of G groups. Log densities are up to a constant."""
+
+    log_theta: Array  # (J, G)
+    log_peak: Array  # (J, G): the likelihood times the prior of the proportions, at their mode
+    log_marginal: Array  # (J, G): its integral over the proportions
+    proportions: Array  # (J, K, G): that mode, which stands for their mean
+    uncertainty: Array  # (J, G): their variance, over p (1 − p)
+
+    def weights(self, log_prior: Array) -> Array:
+        log_posterior = self.log_marginal + log_prior
+        weights = np.exp(np.maximum(log_posterior - log_posterior.max(axis=0), -700))
+        return weights / weights.sum(axis=0)
+
+
+def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> Grid:
+    """Start with a grid over the prior, and move or narrow each group's until it resolves the posterior."""
+    likelihood, start = prior.likelihood(tallies), prior.start(tallies)
+    if prior.theta is not None:
+        log_theta = np.clip(np.log(np.full((1, tallies.n_groups), prior.theta + TINY)), *_LOG_THETA_RANGE)
+        return _evaluate(tallies, prior, likelihood, start, log_theta)
+    offsets = np.arange(points)[:, None] - points // 2
+    # The error from the grid's ends and that from its spacing balance when the step goes as 1 / √points.
+    step_per_sd = np.sqrt(2 * np.pi / points)
+    centre, step = prior.spread.location, np.full(tallies.n_groups, 2.1 * prior.spread.scale * step_per_sd)
+    active, result = np.arange(tallies.n_groups), None
+    for _ in range(_MOST_PASSES):
+        step = np.minimum(step, 2.0)
+        centre = np.clip(centre, _LOG_THETA_RANGE[0] + offsets[-1] * step, _LOG_THETA_RANGE[1] - offsets[-1] * step)
+        grid = _evaluate(tallies, prior, likelihood, start, centre + offsets * step)
+        if result is None:
+            result = grid
+        else:
+            for whole, part in zip(result, grid, strict=True):
+                whole[..., active] = part
+        log_prior = prior.spread.log_density(grid.log_theta)
+        weights = grid.weights(log_prior)
+        mean, variance = moments(weights, grid.log_theta)
+        short = np.maximum(weights[0], weights[-1]) > _EDGE_WEIGHT
+        again = np.flatnonzero(short | (variance < (_RESOLVED * step) ** 2))
+        if not len(again):
+            break
+        top = np.clip(weights.argmax(axis=0), 1, points - 2)[again]
+        before, peak, after = (grid.log_marginal + log_prior)[top + np.arange(-1, 2)[:, None], again]
+        # The parabola through the highest three points says where the mode is, and how wide.
+        bend, step, short = np.maximum(2 * peak - before - after, 1.0), step[again], short[again]
+        vertex = grid.log_theta[top, again] + step * np.clip((after - before) / (2 * bend), -1, 1)
+        centre = np.where(short, mean[again], vertex)
+        step = step * np.where(short, 1.5, np.clip(1.3 * step_per_sd / np.sqrt(bend), 0.25 / points, 0.7))
+        active, start = active[again], grid.proportions[top, :, again].T
+        if len(again) < tallies.n_groups:
+            tallies, prior, likelihood = tallies.take(again), prior.take(again), likelihood.take(again)
+    assert result is not None
+    return result
+
+
+def moments(weights: Array, values: Array) -> tuple[Array, Array]:
+    """The mean and the variance along the first axis."""
+    mean = (weights * values).sum(axis=0)
+    return mean, (weights * (values - mean) ** 2).sum(axis=0)
+
+
+def log_volume(proportions: Array, information: Array, stirling: bool = True) -> Array:
+    """The log of the integral over the log ratios, less that of the peak. `information` is each log p's, as (K, G).
+
+    `stirling` adds the remainders of Stirling's formula, which make it exact for a Dirichlet.
+    """
+    sizes = np.vstack([information, 1 / (proportions**2 / information).sum(axis=0)])
+    terms = HALF_LOG_TWO_PI - np.log(sizes) / 2 + stirling * stirling_remainder(sizes)
+    return terms[:-1].sum(axis=0) - terms[-1]
+
+
+def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
+    """Small groups take many points at once. Large ones take them in turn, each started in line with the last two."""
+    (points, groups), parts = log_theta.shape, []
+    size = max(1, _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands))
+    for first in range(0, points, size):
+        theta = np.exp(log_theta[first : first + size]).ravel()
+        copies = np.arange(len(theta)) % groups
+        batch = likelihood if len(theta) == groups else likelihood.take(copies)
+        p, step, information = _near_mode(batch, start.take(copies, 1), theta, prior.proportions is None)
+        if tallies.sums[:, -1].max() <= _MOST_DRAWS:
+            peak = batch.value(p, theta)
+        else:
+            peak = log_likelihood(tallies.take(copies), p.T, theta)
+            peak += (prior.pseudocounts.take(copies, 1) * np.log(p)).sum(axis=0) if prior.proportions is None else 0
+        marginal, uncertainty = peak, np.zeros(len(theta))
+        if prior.proportions is None:
+            peak, p = peak + (information * (step / p) ** 2).sum(axis=0) / 2, moved(p, step)
+            marginal, variance = peak + log_volume(p, information), p**2 / information
+            # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
+            own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
+            uncertainty = own / (1 + own)
+        start = moved(p, p - parts[-1][2]) if parts and size == 1 else p[:, -groups:]
+        parts.append((peak, marginal, p, uncertainty))
+    peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    shape = log_theta.shape
+    p = p.reshape(-1, *shape).swapaxes(0, 1)
+    return Grid(log_theta, peak.reshape(shape), marginal.reshape(shape), p, uncertainty.reshape(shape))
+
+
+def spread_of(values: Array, axis: int = 0) -> Array:
+    """Σ v_k v_l over k ≠ l. For proportions it is Σ p (1 − p), without cancelling."""
+    if values.shape[axis] == 2:
+        return 2 * values.prod(axis=axis)
+    return (values * sum_of_others(values, axis)).sum(axis=axis)
+
+
+def _near_mode(likelihood: Likelihood, proportions: Array, theta: Array, free: bool) -> tuple[Array, Array, Array]:
+    """Proportions one small step from their mode, that step, and the information of each log p there."""
+    if not free:
+        return proportions, proportions, proportions
+    result, active = np.empty((3, *proportions.shape)), np.arange(len(theta))
+    for _ in range(MAX_ITER):
+        step, diagonal = likelihood.step_and_information(proportions, theta)
+        result[:, :, active] = proportions, step, diagonal * proportions**2
+        relative = np.abs(step / proportions).max(axis=0)
+        going = np.flatnonzero((((diagonal * step**2).sum(axis=0) > _GAIN) & (relative > 1e-12)) | (relative > 0.05))
+        if not len(going):
+            break
+        proportions = moved(proportions, step)
+        if 2 * len(going) < len(active):
+            likelihood, active = likelihood.take(going), active[going]
+            proportions, theta = proportions.take(going, 1), theta[going]
+    return result[0], result[1], result[2]

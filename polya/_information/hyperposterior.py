@@ -1,0 +1,112 @@
+"""What the data leave uncertain about the proportions and theta, as a few weighted nodes for each group.
+
+The nodes are the Gauss rule (Golub and Welsch 1969) of the posterior of log theta. The more rows, the fewer nodes,
+down to one. See "The prior's own uncertainty" in docs/mathematics.md.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._estimation.estimators import blocks
+from polya._estimation.integration import POINTS, Grid, integrate, moments
+from polya._estimation.priors import Prior
+from polya._numerics.types import TINY, Array
+from polya._tallies.tallies import Tallies
+
+MOST_NODES = 9
+# The error of a rule of J nodes is of the order of the variance of log theta to the power J. It is kept below this.
+NEGLIGIBLE = 1e-3
+
+
+class Hyperposterior(NamedTuple):
+    """J values of theta for each of G groups, and at each a Dirichlet law for the group's proportions."""
+
+    weight: Array  # (J, G)
+    theta: Array  # (J, G)
+    proportions: Array  # (J, K, G)
+    uncertainty: Array  # (J, G): the variance of the proportions, over p (1 − p)
+
+    @classmethod
+    def known(cls, proportions: Array, theta: Array | float) -> "Hyperposterior":
+        """From (K, G) proportions, and one theta or G of them. Either G may be 1."""
+        (groups,) = shape = np.broadcast_shapes(proportions.shape[1:], np.shape(theta))
+        proportions = np.broadcast_to(proportions, (len(proportions), groups))
+        return cls(np.ones((1, groups)), np.broadcast_to(theta, shape)[None], proportions[None], np.zeros((1, groups)))
+
+    def take(self, groups: Array | slice) -> "Hyperposterior":
+        return Hyperposterior(*(part[..., groups] for part in self))
+
+    @property
+    def predictive_theta(self) -> Array:
+        """(J, G): of the Dirichlet with the variance of a new row's proportions, at each node."""
+        return (self.theta + self.uncertainty) / (1 - self.uncertainty)
+
+    @property
+    def settled(self) -> bool:
+        """Whether a new row could tell nothing of note about the prior."""
+        return len(self.weight) == 1 and bool((self.uncertainty <= NEGLIGIBLE * np.minimum(self.theta, 1)).all())
+
+    def predictive(self) -> tuple[Array, Array]:
+        """The (K, G) proportions and (G,) theta of the one Dirichlet that is nearest to a new row's law."""
+        theta = self.predictive_theta
+        rho, rest = (self.weight * theta / (1 + theta)).sum(axis=0), (self.weight / (1 + theta)).sum(axis=0)
+        return (self.weight[:, None] * self.proportions).sum(axis=0), rho / rest
+
+
+def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hyperposterior:
+    """Of each group. A grid of no more `points` than `MOST_NODES` serves as the nodes itself."""
+    if prior.proportions is not None and prior.theta is not None:
+        return Hyperposterior.known(prior.proportions, prior.theta)
+    if tallies.n_groups == 1:
+        return _of_block(tallies, prior, points)
+    parts = [(groups, _of_block(tallies.take(groups), prior.take(groups), points)) for groups in blocks(tallies)]
+    shape = max(len(part.weight) for _, part in parts), tallies.n_groups
+    proportions = np.empty((shape[0], tallies.n_categories, shape[1]))
+    result = Hyperposterior(np.empty(shape), np.empty(shape), proportions, np.empty(shape))
+    for groups, part in parts:
+        # A block with fewer nodes repeats its last, with no weight.
+        for whole, values in zip(result, part, strict=True):
+            whole[: len(values), ..., groups], whole[len(values) :, ..., groups] = values, values[-1:]
+        result.weight[len(part.weight) :, groups] = 0
+    return result
+
+
+def _of_block(tallies: Tallies, prior: Prior, points: int) -> Hyperposterior:
+    grid = integrate(tallies, prior, points)
+    if prior.theta is not None:
+        ones = np.ones(grid.log_theta.shape)
+        return Hyperposterior(ones, prior.theta * ones, grid.proportions, grid.uncertainty)
+    weights = grid.weights(prior.spread.log_density(grid.log_theta))
+    if points <= MOST_NODES:
+        return Hyperposterior(weights, np.exp(grid.log_theta), grid.proportions, grid.uncertainty)
+    return _at(grid, *_gauss_rule(grid.log_theta, weights))
+
+
+def _gauss_rule(values: Array, weights: Array) -> tuple[Array, Array]:
+    """(J, G) nodes and weights, from the recurrence of each group's orthogonal polynomials."""
+    mean, variance = moments(weights, values)
+    widest = min(max(float(variance.max()), TINY), 0.9)
+    count = min(math.ceil(math.log(NEGLIGIBLE) / math.log(widest)), MOST_NODES)
+    jacobi, centred = np.zeros((len(mean), count + 1, count + 1)), values - mean
+    before, vector, norm = np.zeros(values.shape), np.sqrt(weights), np.zeros(len(mean))
+    for j in range(count):
+        ahead = centred * vector - norm * before
+        jacobi[:, j, j] = diagonal = (ahead * vector).sum(axis=0)
+        ahead -= diagonal * vector
+        jacobi[:, j + 1, j] = norm = np.sqrt((ahead * ahead).sum(axis=0))
+        before, vector = vector, ahead / (norm + 1e-100)
+    nodes, vectors = np.linalg.eigh(jacobi[:, :count, :count])
+    return np.clip(nodes.T + mean, values[0], values[-1]), vectors[:, 0].T ** 2
+
+
+def _at(grid: Grid, log_theta: Array, weights: Array) -> Hyperposterior:
+    """Interpolate between the grid's points."""
+    place = (log_theta - grid.log_theta[0]) / (grid.log_theta[1] - grid.log_theta[0] + TINY)
+    below, groups = np.minimum(place.astype(np.intp), len(grid.log_theta) - 2), np.arange(place.shape[1])
+    part = np.clip(place - below, 0, 1)
+    sides = grid.proportions[below, :, groups], grid.proportions[below + 1, :, groups]
+    proportions = (sides[0] + (sides[1] - sides[0]) * part[..., None]).swapaxes(1, 2)
+    uncertainty = grid.uncertainty[below, groups] ** (1 - part) * grid.uncertainty[below + 1, groups] ** part
+    return Hyperposterior(weights, np.exp(log_theta), proportions, uncertainty)

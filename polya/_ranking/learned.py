@@ -1,0 +1,64 @@
+"""A prior together with the table that it was learned from, and how it meets rows, fitted or new."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polya._data.counts import Counts
+from polya._data.groups import groups_of, unite
+from polya._estimation.estimators import Estimator
+from polya._estimation.priors import weak_prior
+from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._numerics.types import Array
+from polya._ranking.borrowing import grouped_hyperposterior
+from polya._tallies.tallies import Tallies, tally
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedPrior:
+    """With `keys`, the last group of `nodes` is for any key that is not among them."""
+
+    nodes: Hyperposterior
+    tallies: Tallies | None = None  # None if every row counts as new
+    keys: pd.Index | None = None
+
+    @classmethod
+    def of(cls, tallies: Tallies, estimator: Estimator, keys: pd.Index | None = None) -> LearnedPrior:
+        """What the `estimator` held fixed counts as known."""
+        if keys is None:
+            return cls(
+                hyperposterior(tallies, weak_prior(tallies, estimator.proportions, estimator.held_theta)), tallies
+            )
+        tallies = replace(tallies, n_groups=len(keys) + 1, excess=np.append(tallies.excess, 0), squares=None)
+        return cls(grouped_hyperposterior(tallies, estimator.proportions, estimator.held_theta), tallies, keys)
+
+    def groups(self, counts: Counts, by: Any) -> Array | None:
+        """Each row's position in `keys`."""
+        if self.keys is None:
+            return None
+        if by is None and None in self.keys.names:
+            raise ValueError("The fit's groups came from an array. Give each row's group with by=.")
+        codes, keys = groups_of(counts.table, list(self.keys.names) if by is None else by)
+        if keys.nlevels != self.keys.nlevels:
+            raise ValueError(f"The fit's groups have {self.keys.nlevels} keys each, but by= gives {keys.nlevels}.")
+        (known, asked), united = unite([self.keys, keys])
+        position = np.full(len(united), len(self.keys))
+        position[known] = np.arange(len(known))
+        return position[asked][codes]
+
+    def has_seen(self, counts: Counts, group: Array | None) -> bool:
+        """Whether these are fitted rows: whether every count and total occurs in its group's tallies.
+
+        One answer for all the rows keeps their posteriors in the order of their counts.
+        """
+        if self.nodes.settled or self.tallies is None:
+            return self.nodes.settled
+        for rows, block, weights in counts.blocks(16 * self.tallies.n_groups):
+            own = tally(block, weights, None if group is None else group[rows], self.tallies.n_groups)
+            if (self.tallies.find(own.cell, own.value) < 0).any():
+                return False
+        return True

@@ -1,0 +1,128 @@
+"""The posterior of each row's proportions, as a mixture of Dirichlets: one for each node of the prior.
+
+See "A row's posterior" in docs/mathematics.md.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from polya._distributions import mass, sampling
+from polya._estimation.integration import spread_of
+from polya._information.hyperposterior import Hyperposterior
+from polya._numerics.types import TINY, Array
+
+_CELLS_AT_ONCE = 2**20
+# This stands in for rho = 1, where a row without counts must keep the prior's proportions.
+_HUGE_THETA = 2.0**900
+
+
+class Dirichlets(NamedTuple):
+    weight: Array  # (J, rows)
+    mean: Array  # (J, K, rows)
+    theta: Array  # (J, rows): 1 / the sum of alpha
+
+
+class RowLaws(NamedTuple):
+    prior: Hyperposterior
+    group: Array | None  # (rows,): each row's group in the prior; None if there is only one
+    counts: Array  # (K, rows)
+    totals: Array
+    fitted: bool  # the prior has learned from these rows already
+
+    def take(self, rows: Array | slice) -> "RowLaws":
+        group = None if self.group is None else self.group[rows]
+        return RowLaws(self.prior, group, self.counts[:, rows], self.totals[rows], self.fitted)
+
+    def pieces(self) -> Iterator["RowLaws"]:
+        """Consecutive rows, few enough at a time for `dirichlets`."""
+        size = _CELLS_AT_ONCE // (len(self.counts) * len(self.prior.weight)) + 1
+        return (self.take(slice(start, start + size)) for start in range(0, max(len(self.totals), 1), size))
+
+    def merged(self, classes: Array) -> "RowLaws":
+        """With the categories of each class, numbered from 0, added together. Sums of a Dirichlet are Dirichlet."""
+        members = (classes == np.arange(classes.max() + 1)[:, None]).astype(float)
+        prior = self.prior._replace(proportions=members @ self.prior.proportions)
+        return self._replace(prior=prior, counts=members @ self.counts)
+
+    def mean(self, out: Array | None = None) -> Array:
+        """(K, rows)."""
+        mean = np.empty(self.counts.shape) if out is None else out
+        if len(self.prior.weight) == 1:
+            prior = self._by_row()
+            return _shrunk(self.counts, self.totals, prior.proportions[0], self._theta(prior)[0], mean)
+        start = 0
+        for piece in self.pieces():
+            prior = piece._by_row()
+            theta = np.minimum(piece._theta(prior), _HUGE_THETA)
+            pull, part = (
+                piece._weights(prior) / (1 + theta * piece.totals),
+                slice(start, start := start + len(piece.totals)),
+            )
+            mean[:, part] = piece.counts * (pull * theta).sum(axis=0) + np.einsum("jr,jkr->kr", pull, prior.proportions)
+        return mean
+
+    def dirichlets(self, contrast: bool = False) -> Dirichlets:
+        """`contrast` leaves out the error that rows of one group share, which cancels in their difference."""
+        prior = self._by_row()
+        theta = self._theta(prior)
+        mean = _shrunk(self.counts, self.totals, prior.proportions, theta[:, None], None)
+        with np.errstate(divide="ignore"):
+            own = 1 / (1 / theta + self.totals)
+        if self.fitted and prior.uncertainty.any():
+            # The prior's proportions pass on their variance, times the square of their weight in the mean.
+            pull = 1 / (1 + np.minimum(theta, _HUGE_THETA) * self.totals)
+            pull -= pull.min(axis=1, keepdims=True, initial=1) * contrast
+            more = pull**2 * prior.uncertainty * spread_of(prior.proportions, 1) / (spread_of(mean, 1) + TINY)
+            own = (own + more) / (1 - more)
+        return Dirichlets(np.broadcast_to(self._weights(prior), own.shape), mean, own)
+
+    def draws(self, rng: np.random.Generator, size: int) -> Array:
+        """(size, rows, K). Fitted rows of one group share each draw of their prior."""
+        rows = len(self.totals)
+        if self.fitted:
+            groups, unit = np.unique(np.zeros(rows, np.intp) if self.group is None else self.group, return_inverse=True)
+            weights = self.prior.weight[:, groups]
+        else:
+            groups, unit = np.zeros(rows, np.intp) if self.group is None else self.group, np.arange(rows)
+            weights = np.hstack([piece._weights(piece._by_row()) for piece in self.pieces()])
+        node = np.zeros((1, len(groups)), np.intp)
+        if len(weights) > 1:
+            chance = rng.random((size, len(groups)))
+            node = np.add.reduce([chance > below for below in weights.cumsum(axis=0)[:-1]], dtype=np.intp)
+        proportions, theta = self.prior.proportions[node, :, groups], self._theta(self.prior)[node, groups][:, unit]
+        if self.fitted and self.prior.uncertainty.any():
+            strength = 1 / (self.prior.uncertainty[node, groups] + TINY) - 1
+            proportions = sampling.dirichlet(rng, proportions, strength, (size, len(groups)))
+        alpha = proportions[:, unit] / theta[..., None] + self.counts.T
+        return sampling.dirichlet(rng, alpha, 1 / theta + self.totals, (size, rows))
+
+    def _by_row(self) -> Hyperposterior:
+        return self.prior if self.group is None else self.prior.take(self.group)
+
+    def _theta(self, prior: Hyperposterior) -> Array:
+        return prior.theta if self.fitted else prior.predictive_theta
+
+    def _weights(self, prior: Hyperposterior) -> Array:
+        """A new row has its own say in which node is right."""
+        if self.fitted:
+            return prior.weight
+        if len(prior.weight) == 1:
+            return np.ones((1, len(self.totals)))
+        with np.errstate(divide="ignore"):
+            laws = prior.proportions.swapaxes(1, 2), 1 / prior.predictive_theta
+            joint = np.log(prior.weight) + np.maximum(mass.logpmf(self.counts.T, self.totals, *laws), -1e300)
+        return softmax(joint, axis=0)
+
+
+def _shrunk(counts: Array, totals: Array, proportions: Array, theta: Array, out: Array | None) -> Array:
+    """The prior's proportions and each row's own, weighted by A and by its total."""
+    theta = np.minimum(theta, _HUGE_THETA)
+    mean = np.multiply(counts, theta, out=out)
+    mean += proportions
+    mean /= 1 + theta * totals
+    if np.any(theta == _HUGE_THETA):
+        mean[(counts == 0) & (totals > 0) & (theta == _HUGE_THETA)] = 0
+    return mean

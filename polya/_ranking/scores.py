@@ -1,0 +1,78 @@
+"""A row's *score* is the mean of one value for each category, under its own proportions. Its law, and its rank."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._numerics import beta
+from polya._numerics.types import Array
+from polya._ranking.row_laws import Dirichlets, RowLaws
+
+_CELLS_AT_ONCE = 2**20
+# A beta law of this strength stands in for a score that cannot vary.
+_CERTAIN = 1e15
+# Pairs of nodes with less weight than this add nothing to a probability that could show.
+_LEAST_WEIGHT = 1e-10
+
+
+class ScoreLaws(NamedTuple):
+    """Each row's score is `least` + `width` × a mixture of J beta variables, which have the right two moments."""
+
+    least: Array
+    width: Array
+    weight: Array  # (J, rows), as are the rest
+    mean: Array
+    rest: Array  # 1 − mean
+    variance: Array
+
+    @classmethod
+    def of(cls, laws: Dirichlets, values: Array, one_range: bool = False) -> "ScoreLaws":
+        # Only the categories that a row can have set its range.
+        possible = laws.mean.max(axis=0) > 0
+        reached = np.where(possible.any(axis=1, keepdims=True) if one_range else possible, values[:, None], np.nan)
+        least = np.fmin.reduce(reached)
+        width = np.fmax.reduce(reached) - least
+        scaled = np.nan_to_num((reached - least) / np.where(width > 0, width, 1))
+        mean, rest = (scaled * laws.mean).sum(axis=1), ((1 - scaled) * laws.mean).sum(axis=1)
+        variance = ((scaled - mean[:, None]) ** 2 * laws.mean).sum(axis=1) * laws.theta / (1 + laws.theta)
+        return cls(least, width, laws.weight, mean, rest, variance)
+
+    def shapes(self) -> tuple[Array, Array]:
+        ratio = np.divide(
+            self.mean * self.rest, self.variance, out=np.full(self.mean.shape, _CERTAIN), where=self.variance > 0
+        )
+        strength = np.maximum(ratio - 1, 1 / _CERTAIN)
+        return self.mean * strength, self.rest * strength
+
+    def table(self, tail: float) -> Array:
+        """(4, rows): the mean, the standard deviation and the ends of an interval."""
+        mean = (self.weight * self.mean).sum(axis=0)
+        variance = (self.weight * (self.variance + (self.mean - mean) ** 2)).sum(axis=0)
+        low, high = self.least + self.width * np.array(beta.interval(self.weight, *self.shapes(), tail))
+        return np.array([self.least + self.width * mean, self.width * np.sqrt(variance), low, high])
+
+
+def prob_greater(pair: RowLaws, values: Array) -> float:
+    """That the first of two rows has the higher score."""
+    shared = pair.fitted and (pair.group is None or bool(pair.group[0] == pair.group[1]))
+    laws = ScoreLaws.of(pair.dirichlets(contrast=shared), values, one_range=True)
+    (a, b), (first, second) = laws.shapes(), laws.weight.T
+    joint = np.diag(first) if shared else np.outer(first, second)
+    nodes = np.argwhere(joint > _LEAST_WEIGHT)
+    chances = [beta.prob_greater((a[i, 0], b[i, 0]), (a[j, 1], b[j, 1])) for i, j in nodes]
+    return float(np.average(chances, weights=joint[tuple(nodes.T)]))
+
+
+def ranks(laws: RowLaws, values: Array, size: int, tail: float, rng: np.random.Generator) -> Array:
+    """(4, rows), from joint draws: the mean rank, the ends of its interval, and the chance of rank 1."""
+    values, classes = np.unique(values, return_inverse=True)
+    laws, rows = laws.merged(classes), len(laws.totals)
+    found, step = np.empty((size, rows), np.min_scalar_type(rows)), _CELLS_AT_ONCE // (laws.counts.size + 1) + 1
+    for part in np.array_split(found, -(-size // step)):
+        # Scores can tie by rounding, and the order of the rows must not decide those.
+        shuffle = rng.permuted(np.tile(np.arange(rows), (len(part), 1)), axis=1)
+        scores = np.take_along_axis(laws.draws(rng, len(part)) @ values, shuffle, 1)
+        np.put_along_axis(part, np.take_along_axis(shuffle, np.argsort(-scores), 1), np.arange(1, rows + 1), 1)
+    found.sort(axis=0)
+    outside = int(tail * size)
+    return np.array([found.mean(axis=0), found[outside], found[-1 - outside], (found == 1).mean(axis=0)])

@@ -1,0 +1,79 @@
+"""Posteriors and outliers on small tables, and `"map"` fits of text. The races are in `decisions`."""
+
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import gammaln
+
+import polya
+from tests.benchmarks.harness import figure
+
+PROPORTIONS = {2: np.array([0.2, 0.8]), 5: np.array([0.4, 0.3, 0.15, 0.1, 0.05])}
+
+
+def draw(rng, width, rho, totals):
+    """Each row's true proportions, and its counts."""
+    truth = rng.dirichlet(PROPORTIONS[width] * (1 / rho - 1), len(totals))
+    return truth, rng.multinomial(totals, truth)
+
+
+def small_tables(width, nobs, rho, tables, seed=0):
+    """The coverage of 95% intervals, the squared error over that of the plug-in means, and the tables all tied."""
+    rng, covered, errors, tied = np.random.default_rng(seed), [], np.zeros(2), 0
+    for _ in range(tables):
+        truth, x = draw(rng, width, rho, rng.integers(20, 200, nobs))
+        fit = polya.fit(x)
+        posterior = fit.posterior(x)
+        (low, high), mean = posterior.interval(), posterior.mean.to_numpy()
+        plug_in = polya.shrink(x, proportions=fit.proportions.to_numpy(), rho=fit.rho).to_numpy()
+        covered.append((low.to_numpy() <= truth) & (truth <= high.to_numpy()))
+        errors += ((mean - truth) ** 2).sum(), ((plug_in - truth) ** 2).sum()
+        tied += np.ptp(mean[:, 0]) < 1e-9
+    return np.mean(covered), errors[0] / errors[1], tied
+
+
+def false_alarms(width, nobs, runs, seed=0):
+    """The share of runs in which any of 40 clean new rows has q < 0.05."""
+    rng = np.random.default_rng(seed)
+    tables = (draw(rng, width, 0.02, np.full(nobs + 40, 200))[1] for _ in range(runs))
+    return np.mean([(polya.fit(x[:nobs]).outliers(x[nobs:])["qvalue"] < 0.05).any(axis=None) for x in tables])
+
+
+def found(runs, seed=0):
+    """The share of runs in which 120 of 200, fitted with nine rows near 40 of 200, has q < 0.05."""
+    rng = np.random.default_rng(seed)
+    tables = (np.vstack([[120, 80], draw(rng, 2, 0.02, np.full(9, 200))[1]]) for _ in range(runs))
+    return np.mean([polya.fit(x).outliers(x)["qvalue"].iloc[0, 0] < 0.05 for x in tables])
+
+
+def text(folder, seed=0):
+    """Held-out perplexity and accuracy on 30% of reuters, of a fit a topic and of naive Bayes with 0.1 added."""
+    words = sparse.csr_array(sparse.load_npz(folder / "features/reuters.npz"))
+    topic = pd.read_csv(folder / "features/reuters_topics.csv")["topic"].to_numpy()
+    held = np.random.default_rng(seed).random(len(topic)) < 0.3
+    train, test, entries = words[~held], words[held], words[held].tocoo()
+    orders = gammaln(test.sum(axis=1) + 1) - np.bincount(entries.row, gammaln(entries.data + 1.0))
+    ours = polya.fit_by(train, topic[~held], method="map").logpmf(test).to_numpy() - orders[:, None]
+    sums = np.array([train[topic[~held] == each].sum(axis=0) for each in np.unique(topic)]) + 0.1
+    for logs in (ours, test @ np.log(sums / sums.sum(axis=1, keepdims=True)).T):
+        guess = (logs + np.log(np.bincount(topic[~held]))).argmax(axis=1)
+        yield np.exp(-logs[np.arange(len(logs)), topic[held]].sum() / test.sum()), np.mean(guess == topic[held])
+
+
+def rows():
+    settings = itertools.product(PROPORTIONS, (5, 10, 25), (0.003, 0.02, 0.1))
+    coverage, error, tied = np.array([small_tables(*setting, tables=200) for setting in settings]).T
+    yield figure("Coverage of 95% intervals", f"{coverage.min():.1%} to {coverage.max():.1%}", "91 to 98%")
+    yield figure("Tables all tied", f"{tied.sum():.0f}", "0")
+    yield figure("Squared error over the plug-in's", f"{error.min():.3f} to {error.max():.3f}", "1 or less")
+    for width, nobs in itertools.product(PROPORTIONS, (12, 40)):
+        yield figure(f"False alarms, K = {width}, {nobs} rows", f"{false_alarms(width, nobs, 400):.1%}", "8% or less")
+    yield figure("120 of 200 found among ten fitted rows", f"{found(300):.1%}", "90%")
+    if folder := os.environ.get("POLYA_REFERENCE_DATA"):
+        (perplexity, accuracy), (plain, plain_accuracy) = text(Path(folder))
+        yield figure("reuters: perplexity", f"{perplexity:.0f} against {plain:.0f}", "20% less")
+        yield figure("reuters: accuracy", f"{accuracy:.1%} against {plain_accuracy:.1%}", "within 2 points")
