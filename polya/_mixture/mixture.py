@@ -115,10 +115,10 @@ class MixtureSelection(NamedTuple):
     --------
     >>> import polya
     >>> polya.select_mixture(polya.datasets.rodents(), [1, 2], rng=0).table.round()
-                  loglik  laplace     aic     bic
+                  loglik  laplace     aic     bic  evidence
     n_components
-    1             -965.0    993.0  1946.0  1956.0
-    2             -925.0    980.0  1885.0  1905.0
+    1             -965.0    993.0  1946.0  1956.0     985.0
+    2             -925.0    980.0  1885.0  1905.0     964.0
     """
 
     table: pd.DataFrame

@@ -58,7 +58,7 @@ class Posterior(Summarised):
     >>> batters = pd.DataFrame({"hits": [1, 30, 45, 10, 62], "at_bats": [2, 100, 200, 90, 180]})
     >>> posterior = polya.fit(batters, successes="hits", trials="at_bats").posterior(batters)
     >>> round(posterior.prob_greater(4, 0), 2)
-    0.77
+    0.73
     """
 
     _laws: RowLaws

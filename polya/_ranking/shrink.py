@@ -71,7 +71,7 @@ def shrink(
     >>> import polya
     >>> batters = pd.DataFrame({"hits": [1, 30, 45, 10, 62], "at_bats": [2, 100, 200, 90, 180]})
     >>> polya.shrink(batters, successes="hits", trials="at_bats")["success"].round(2).tolist()
-    [0.27, 0.29, 0.23, 0.14, 0.33]
+    [0.28, 0.29, 0.23, 0.15, 0.33]
     """
     if prior is not None and (proportions is not None or rho is not None):
         raise TypeError("Give either prior=, or proportions= and rho=, not both.")
