@@ -104,7 +104,8 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
 
 def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
     """Small groups take many points at once. Large ones take them in turn, each started in line with the last two."""
-    (points, groups), parts = log_theta.shape, []
+    points, groups = log_theta.shape
+    parts: list[tuple[Array, Array, Array, Array]] = []
     size = max(1, _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands))
     for first in range(0, points, size):
         theta = np.exp(log_theta[first : first + size]).ravel()
