@@ -19,5 +19,7 @@ from polya._mixture.mixture import select_mixture as select_mixture
 from polya._ranking.posterior import Posterior as Posterior
 from polya._ranking.shrink import shrink as shrink
 from polya._regression.regress import Regression as Regression, regress as regress
+from polya._sites.grouped_regression import GroupedRegression as GroupedRegression
+from polya._sites.regress_by import regress_by as regress_by, regress_features as regress_features
 
 __version__: str

@@ -24,5 +24,7 @@ class PolyaAccessor:
     compare = _method("compare")
     compare_by = _method("compare_by")
     regress = _method("regress")
+    regress_by = _method("regress_by")
+    regress_features = _method("regress_features")
     fit_mixture = _method("fit_mixture")
     select_mixture = _method("select_mixture")

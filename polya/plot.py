@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-__all__ = ["components", "criteria", "efficiency", "frequencies", "profile", "ranking", "shrinkage"]
+__all__ = ["components", "criteria", "dispersion", "efficiency", "frequencies", "profile", "ranking", "shrinkage"]
 
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
@@ -447,6 +447,47 @@ def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
     share = min(legend.get_window_extent().height / ax.get_window_extent().height + 0.05, 0.8)
     low, high = ax.get_ylim()
     ax.set_ylim(low, low * (high / low) ** (1 / (1 - share)))
+
+
+def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Each site's own and moderated rho against its depth or, where all sites have one depth, its mean proportion.
+
+    Parameters
+    ----------
+    sites
+        A `GroupedRegression`'s `to_frame()`.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> species = polya.regress_features(plots.drop(columns="treatment").T, plots[["treatment"]], "~ treatment")
+    >>> polya.plot.dispersion(species.to_frame()).get_xlabel()
+    'mean proportion'
+    """
+    sites = sites.dropna(subset=["own_rho", "rho"])
+    if sites.empty:
+        raise ValueError("There is nothing to plot: no site has an estimate of rho.")
+    by_depth = np.log(sites["depth"]).std() > 0.1
+    along, many = sites["depth" if by_depth else "mean"], len(sites) > 500
+    ax = _axes(ax)
+    style: dict[str, Any] = {"s": 4 if many else 24, "linewidths": 0, "rasterized": many}
+    ax.scatter(along, sites["own_rho"], color="0.65", label="the site's own", **style)
+    if not sites["rho"].equals(sites["own_rho"]):
+        ax.scatter(along, sites["rho"], color="C0", label="moderated", **style)
+    # A logarithmic axis that still has a place for the sites at 0.
+    least = sites["rho"][sites["rho"] > 0].quantile(0.05) if sites["rho"].any() else 0.01
+    ax.set_yscale("symlog", linthresh=(edge := 10 ** np.floor(np.log10(least))), linscale=0.5)
+    ax.set(xscale="log", xlabel="depth (mean total)" if by_depth else "mean proportion", ylabel="rho")
+    ax.set_ylim(-0.2 * edge, 1.5 * max(sites[["own_rho", "rho"]].max(axis=None), edge))
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=3 if many else 1)
+    return ax
 
 
 def _label_points(ax: Axes, x: Array, y: Array, names: pd.Index) -> None:

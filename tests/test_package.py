@@ -13,7 +13,7 @@ from tests.tables import small
 ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_numerics _tallies _data _distributions _estimation _information _diagnostics _ranking plot _fit".split()  # noqa: SIM905
-LAYERS += ["_comparison", "_regression", "_mixture"]
+LAYERS += ["_comparison", "_regression", "_sites", "_mixture"]
 SHARED = ["_aliases", "_errors", "_extras", "_report"]
 # Array kernels stay free of pandas: in a layer, only these modules may import it.
 WITH_PANDAS = {
@@ -25,6 +25,7 @@ WITH_PANDAS = {
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare frames grouped_rows summary",
     "_regression": "covariates formula regress summary",
+    "_sites": "features grouped_regression regress_by summary",
     "_mixture": "mixture summary",
 }
 
@@ -103,7 +104,9 @@ def test_a_missing_extra_is_named(monkeypatch, module, extra, call):
 
 def test_every_function_of_a_table_is_on_the_accessor():
     functions = {name for name in dir(polya) if inspect.isfunction(getattr(polya, name))}
-    of_tables = {name for name in functions if "data" in inspect.signature(getattr(polya, name)).parameters}
+    of_tables = {
+        name for name in functions if {"data", "counts"} & set(inspect.signature(getattr(polya, name)).parameters)
+    }
     assert of_tables == {name for name in dir(small().polya) if not name.startswith("_")}
 
 

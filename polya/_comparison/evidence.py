@@ -51,6 +51,7 @@ class Evidence(NamedTuple):
     df_numerator: Array
     df_denominator: Array
     draws: Array  # the mean total of a row
+    mean: Array  # the first category's pooled mean
     spread: Array  # 1 − Σ p² at the pooled means
     rho: Array  # the moment estimate
     status: Array  # positions in TEST_STATUSES
@@ -78,6 +79,7 @@ class _Sums(NamedTuple):
     sandwich: Array
     working: Array  # contrasts × (categories − 1)
     within: Array  # `working` at the full model's means
+    own: Array  # the same, with each unit at its own mean and not at the typical one
     df: Array  # the sandwich's degrees of freedom, times `working`
     even: Array  # over `uneven`: the share of the contrasts that the variance effectively falls on
     uneven: Array
@@ -93,7 +95,7 @@ class _Sums(NamedTuple):
 
     def correlation(self, sampling: Array, slope: Array) -> Array:
         """The moment estimate of rho."""
-        excess = self.sandwich * self.working / (self.within + TINY) - sampling
+        excess = self.sandwich * self.working / np.maximum(self.within, _NEGLIGIBLE) - sampling
         return np.minimum(excess, slope).clip(0) / (slope + TINY)
 
     @property
@@ -144,7 +146,7 @@ def gather(sites: Sites, hypothesis: Hypothesis, rho: float | None = None) -> tu
     categories = effective_categories(residuals, contrasts, dimension) if dimension.max() > 1 else 1.0
     df = np.maximum(contrasts * evenness, 1), np.maximum(sums.mean_df * evenness, np.minimum(sums.mean_df, 1))
     # Rows that agree exactly still have the error of rounding a count: 1/12, over at most 1/4 for p (1 − p).
-    sandwich = np.maximum(sums.sandwich, sums.expected(weights / (3 * totals**2)))
+    sandwich = np.maximum(sums.sandwich, sums.expected(weights / (3 * np.maximum(totals, 1) ** 2)))
     pooled = pooled_means(table.shares, weights * frequency)[..., 0]
     spread = dot(pooled, 1 - pooled) * (2 if width else 1)
     variances = sums.explained, sandwich, sampling, slope, within
@@ -154,6 +156,7 @@ def gather(sites: Sites, hypothesis: Hypothesis, rho: float | None = None) -> tu
         categories * df[0],
         categories * df[1],
         pooled_means(totals, frequency).ravel(),
+        pooled[:, 0],
         spread,
     )
     return Evidence(*variances, *shape, estimate, status, separated, frequency.sum(axis=(1, 2)), *effects), weights
@@ -199,8 +202,10 @@ def _fit(table: _Table, weights: Array, clusters: Labels | None, start: Array | 
             residuals += [NullResiduals.of(solution, importance[:, part])] if width > 1 else []
         parts = [_Sums(*map(np.add, parts[0], sums)) if parts else sums]
     average = pooled_means(variance, weights)[:, 0, 0] * table.occurs[:, 0] if final else 0
+    # An interval needs the variance at the estimate, so the correction for skew is undone.
+    skew = np.sqrt(np.divide(parts[0].own, parts[0].within, out=np.ones(count), where=parts[0].within > _NEGLIGIBLE))
     coefficient, error = (np.broadcast_to(values[:, 0], count) for values in solution.coefficient)
-    return _Fit(parts[0], units, predictor, residuals, separated, (coefficient * average, error * average))
+    return _Fit(parts[0], units, predictor, residuals, separated, (coefficient * average, error * average * skew))
 
 
 def _is_separated(shares: Array, change: Array, frequency: Array) -> Array:
@@ -218,7 +223,7 @@ def _without_separated(
     variance = mean * (1 - mean) + np.abs(shares - mean)
     telling = frequency * (variance > _SEPARATED * pooled_means(variance, frequency))
     copies = telling if clusters is None else solution.units.copies * (clusters.sums(telling) > 0)
-    return solution._replace(units=solution.units._replace(copies=copies))
+    return solution._replace(units=solution.units._replace(copies=copies), row_share=solution.row_share * (telling > 0))
 
 
 def _weigh(solution: Solution, level: Array, clusters: Labels | None, importance: Array, final: bool) -> _Sums:
@@ -237,9 +242,9 @@ def _weigh(solution: Solution, level: Array, clusters: Labels | None, importance
         # A unit without a residual takes the others' dispersion, at the null's variance function.
         borrowed = dot(units.copies * lone, units.share)
         dispersion = dot(units.copies * freedom, variances) / residual_df / np.maximum(typical, _NEGLIGIBLE)
-        sandwich, within = sandwich + borrowed * dispersion, within + borrowed
+        sandwich, within, own = sandwich + borrowed * dispersion, within + borrowed, own + borrowed
     products = contrast_products(solution, variances) if final and contrasts.max() > 1.5 else np.zeros((2, 1))
-    sums = solution.explained, sandwich, contrasts, within, units.degrees_of_freedom() * contrasts
+    sums = solution.explained, sandwich, contrasts, within, own, units.degrees_of_freedom() * contrasts
     totals = [dot(importance, values) for values in sums] + [dot(importance**2, values) for values in products]
     return _Sums._make([*totals, dot(importance[:, None], solution.row_share.swapaxes(1, 2))])
 

@@ -28,12 +28,14 @@ def checked_rho(rho: Any, cluster: Any) -> Rho:
     return float(rho_of(np.array(theta)))
 
 
-def effects_of(evidence: Evidence, test: MeanTest, confidence_level: float) -> dict[str, Array]:
-    """For sites of two categories and one tested column: the first category's effect, and an interval that agrees."""
+def effects_of(evidence: Evidence, test: MeanTest, column: Array, confidence_level: float) -> dict[str, Array]:
+    """For sites of two categories and one tested `column`: the first one's effect, and an interval that agrees."""
     margin = t_quantile(test.df_denominator, confidence_level) * np.sqrt(test.variance) * evidence.effect_unit
     low, high = agreeing_interval(evidence.effect, margin, np.sign(evidence.effect) * test.reach(confidence_level))
     # A category that never occurs has an effect of 0, and no spread to judge that by.
     low, high = np.where(test.df > 0, [low, high], np.nan)
+    if np.allclose(column * (1 - column), 0):
+        low, high = low.clip(-1, np.maximum(evidence.effect, 1)), high.clip(np.minimum(evidence.effect, -1), 1)
     return {"effect": evidence.effect, "conf_low": low, "conf_high": high}
 
 

@@ -46,6 +46,8 @@ class ZeroCoefficients(NamedTuple):
     columns: Array  # (sites or 1, columns, rows)
     n_null: int
     constant: bool  # whether the null model is one mean for all rows
+    # Take the residuals at the full model's fit. That leaves nothing to test, but gives the spread under any effect.
+    at_full: bool = False
 
     @classmethod
     def of(cls, matrix: Array, tested: list[int]) -> "ZeroCoefficients":
@@ -53,9 +55,7 @@ class ZeroCoefficients(NamedTuple):
         null, columns = np.delete(matrix, tested, axis=1).T, matrix[:, tested].T
         # Without an intercept, a factor's columns hold the constant, and it must outlive them.
         if _spans_constant(matrix.T if len(tested) > 1 else null):
-            null, columns = (
-                part - part.mean(axis=1, keepdims=True) for part in (null[np.ptp(null, axis=1) > 0], columns)
-            )
+            null, columns = (part - part.mean(axis=1, keepdims=True) for part in (null[~_is_constant(null)], columns))
             return cls(np.vstack([np.ones(len(matrix)), null, columns])[None], len(null) + 1, not len(null))
         return cls(np.vstack([null, columns])[None], len(null), False)
 
@@ -68,13 +68,15 @@ class ZeroCoefficients(NamedTuple):
         return self.columns.shape[1]
 
     def null_means(self, shares: Array, weights: Array, start: Array | None) -> Means:
+        if self.at_full:
+            return fit_logit(self.columns, shares, weights, start)
         if self.constant:
             return Means(pooled_means(shares, weights))
         return fit_logit(self.columns[:, : self.n_null], shares, weights, start)
 
     def solve(self, weights: Array, variance: Array, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
         # A variance that is the same in every row only scales a category, so all can share one basis.
-        shared = self.constant and variance.shape[1] > 1
+        shared = variance.shape[1] > 1 and variance.shape[2] == 1
         columns = self.columns[:, None] * np.sqrt(weights if shared else weights * variance)[:, :, None]
         return general(columns, self.n_null, frequency, clusters, z)
 
@@ -115,8 +117,13 @@ def fit_logit(columns: Array, shares: Array, weights: Array, start: Array | None
     return Means(means, predictor)
 
 
+def _is_constant(columns: Array) -> Array:
+    """But for rounding."""
+    return np.ptp(columns, axis=1) <= 1e-13 * np.abs(columns[:, 0])
+
+
 def _spans_constant(columns: Array) -> bool:
-    if ((np.ptp(columns, axis=1) == 0) & (columns[:, 0] != 0)).any():
+    if (_is_constant(columns) & (columns[:, 0] != 0)).any():
         return True
     ones = np.ones(columns.shape[1])
     return bool(np.abs(ones - project(orthonormal(columns), ones)).max() < 1e-8)

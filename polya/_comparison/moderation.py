@@ -23,10 +23,14 @@ _COMPONENT_DF = 16.0
 _SPACING = 2 * np.sqrt(2 / _COMPONENT_DF)
 # The site's own test has the prior weight of this many other sites.
 _OWN_WEIGHT = 5.0
+# Its prior on the log dispersion is flat, with the density that a thousandfold range would have.
+_OWN_RANGE = np.log(1000)
+# The trend is constant over the shallowest and the deepest sites, so that no odd one can stretch it.
+_ENDS = (0.02, 0.98)
 # The prior's variance follows the groups' means down to this share of the null's, so that separation leaves some.
 _LEAST_WITHIN = 0.5
-# Depths whose logs have a smaller standard deviation are the same at every site, and can explain nothing.
-_SAME_DEPTH = 0.1
+# Depths whose logs span less than this are the same at every site, and can explain nothing.
+_SAME_DEPTH = 0.4
 # EM's weights creep on long after the mixture that they make has settled.
 _EM_STEPS = 60
 _MOST_FITTED = 2**15
@@ -56,7 +60,7 @@ class _Dispersions(NamedTuple):
         count = evidence.draws * evidence.spread / evidence.dimension
         df = rows * categories * (count * rows) / (count * rows + 2)
         depth = np.log(evidence.draws)
-        depth = depth if depth.std() > _SAME_DEPTH else np.log(count + TINY)
+        depth = depth if np.ptp(np.quantile(depth, _ENDS)) > _SAME_DEPTH else np.log(count + TINY)
         return cls(unit, evidence.sandwich / unit, df, categories * evidence.contrasts, depth)
 
     def take(self, sites: Array | slice) -> "_Dispersions":
@@ -76,7 +80,7 @@ class _Prior(NamedTuple):
             order = np.argsort(sites.depth.round(1) + 0.05 * sites.estimate / (1 + sites.estimate))
             sites = sites.take(order[np.linspace(0, len(order), _MOST_FITTED + 2)[1:-1].astype(np.intp)])
         # The cube root balances the bias and the variance of the trend, as for the bins of a histogram.
-        knots = np.unique(np.quantile(sites.depth, np.linspace(0, 1, 1 + int(np.cbrt(len(sites.depth)) / 2))))
+        knots = np.unique(np.quantile(sites.depth, np.linspace(*_ENDS, 1 + int(np.cbrt(len(sites.depth)) / 2))))
         prior = cls(scales, knots, np.zeros(0))
         nearness, likelihood = prior._nearness(sites), prior._likelihood(sites)
         others = np.maximum(nearness.sum(axis=1) - 1, 0)
@@ -97,11 +101,11 @@ class _Prior(NamedTuple):
         return np.array([np.interp(sites.depth, self.knots, unit) for unit in np.eye(len(self.knots))])
 
     def _likelihood(self, sites: _Dispersions) -> Array:
-        """Up to a factor for each site. The own test has a flat prior on the log dispersion: all components alike."""
+        """Up to a factor for each site. The own test has a flat prior on the log dispersion."""
         total = _COMPONENT_DF * self.scales[:, None] + sites.df * sites.estimate
         logs = _COMPONENT_DF * np.log(self.scales)[:, None] - (_COMPONENT_DF + sites.df) * np.log(total)
         likelihood = np.exp((logs - logs.max(axis=0)) / 2)
-        return np.vstack([likelihood, likelihood.mean(axis=0)])
+        return np.vstack([likelihood, likelihood.sum(axis=0) * _SPACING / _OWN_RANGE])
 
 
 def site_tests(evidence: Evidence, rho: Rho) -> MeanTest:
@@ -115,7 +119,7 @@ def known(rho: Rho) -> float | None:
 def _moderate(evidence: Evidence) -> MeanTest:
     """Each site's test, with a prior learned from all of them."""
     own = MeanTest.of(evidence)
-    tested = np.flatnonzero(np.isfinite(own.statistic) & (own.df > 0))
+    tested = np.flatnonzero(np.isfinite(own.statistic) & (own.df > 0) & (evidence.sampling > 0))
     if len(tested) < 2:
         return own
     sites, test = _Dispersions.of(evidence.take(tested)), MeanTest(*(values.copy() for values in own))
@@ -153,4 +157,5 @@ def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array)
     variance = (posterior * ((precision - mean) ** 2 + 2 * precision**2 / df)).sum(axis=0)
     excess = ((1 / mean - 1) * evidence.sampling).clip(0, evidence.slope)
     rho = excess / np.where(evidence.slope > 0, evidence.slope, np.nan)
-    return ratio * mean, sites.df_numerator, 2 * mean**2 / variance, log_pvalue, rho, sites.unit / mean
+    nearest = np.maximum(2 * mean**2 / variance, df[-1])
+    return ratio * mean, sites.df_numerator, nearest, log_pvalue, rho, sites.unit / mean

@@ -35,7 +35,9 @@ def labels_of(table: RawTable, argument: Any, keyword: str, rows: Array | slice)
     codes, levels = codes[rows], map(keys.get_level_values, range(keys.nlevels))
     if (missing := np.any([level.isna() for level in levels], axis=0)[codes]).any():
         row = shown(table.index[rows][missing.argmax()])
-        raise CountsError(f"Row {row} has no {keyword}. Give it a label, or drop it with dropna().")
+        raise CountsError(
+            f"Row {row} has no {'site' if keyword == 'by' else keyword}. Give it a label, or drop it with dropna()."
+        )
     used = np.bincount(codes, minlength=len(keys)) > 0
     return Groups((used.cumsum() - 1)[codes], keys[used])
 

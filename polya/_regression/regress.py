@@ -316,7 +316,9 @@ class Regression(Scored):
         columns = self._mean.formula.columns_of(term)
         test = MeanTest.of(evidence := self._tests.each_category(columns))
         frame = frame_of(test, "own").assign(
-            **effects_of(evidence, test, confidence_level) if len(columns) == 1 else {}
+            **effects_of(evidence, test, self._mean.matrix[:, columns[0]], confidence_level)
+            if len(columns) == 1
+            else {}
         )
         return frame.set_axis(self._order).reindex(range(len(names := self._selection.categories))).set_axis(names)
 

@@ -21,6 +21,7 @@ TOPICS = [
     "comparisons",
     "coverage",
     "ranking",
+    "sites",
 ]
 
 for topic in sys.argv[1:] or TOPICS:

@@ -55,12 +55,15 @@ def transcripts(size, change, seed):
     return Experiment(table[chosen], _samples(chosen, size), "~ arm", {"by": "gene"}, changed)
 
 
-def taxa(name, size, change, seed):
-    """`change` is None, or the share of its reads that a changed taxon keeps. A taxon needs three samples."""
+def taxa(name, size, change, seed, largest=1.0):
+    """`change` is None, or the share of its reads that a changed taxon keeps. A taxon needs three samples.
+
+    Only taxa with at most the `largest` share are changed. Thinning a larger one raises the shares of all the others.
+    """
     rng, table = np.random.default_rng(seed), reference_table(name).select_dtypes("number")
     x = table.to_numpy(copy=True)[rng.permutation(len(table))[: 2 * size]].T
     x = x[np.count_nonzero(x, axis=1) >= 3]
-    changed = (rng.random(len(x)) < CHANGED) & (change is not None)
+    changed = (rng.random(len(x)) < CHANGED) & (change is not None) & (x.sum(axis=1) <= largest * x.sum())
     thinned = changed[:, None] & ((np.arange(2 * size) < size) == (rng.random((len(x), 1)) < 0.5))
     counts = pd.DataFrame(np.where(thinned, rng.binomial(x, change or 1), x)).add_prefix("s")
     return Experiment(counts, _samples(counts.columns, size), "~ arm", {}, changed)

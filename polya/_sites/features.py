@@ -1,0 +1,276 @@
+"""A table of features by samples, matched to the samples by label and checked. Its counts may be estimates."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polya._data import values
+from polya._data.arguments import columns_used, is_array
+from polya._data.groups import labels_of, unite
+from polya._data.selection import OUTCOMES
+from polya._data.tables import RawTable, as_table, is_dask
+from polya._errors import CountsError
+from polya._extras import require
+from polya._numerics.least_squares import Labels
+from polya._numerics.types import Array
+from polya._report import listed, shown
+from polya._sites.sources import Features, Partitions
+
+# Fractional samples whose sums agree this well were scaled to one total. A filter may since have cut a tenth from TPM.
+_SAME_SUM, _FILTERED = 1e-3, 0.9
+
+
+class Layout(NamedTuple):
+    """A table's sites, and what the checks of the whole need of it."""
+
+    sites: pd.Index
+    features: pd.Index
+    key: Array | None  # each feature's site
+    sums: Array  # by sample
+    largest: float
+    fractional: bool
+
+
+def read_features(
+    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None
+) -> tuple[Features | Partitions, Layout]:
+    if trials is not None and by is not None:
+        raise CountsError("Give trials= for successes out of trials, or by= for shares within a gene, but not both.")
+    if not samples.is_unique:
+        raise CountsError(f"The index of samples holds {shown(samples[samples.duplicated()][0])} twice.")
+    if trials is not None and not hasattr(trials, "columns") and np.ndim(trials) != 2:
+        raise CountsError("trials= takes a table like counts, with a total for each feature and sample.")
+    if trials is not None and getattr(trials, "npartitions", None) != getattr(counts, "npartitions", None):
+        raise CountsError("With Dask, counts and trials must both be Dask frames, with the same partitions.")
+    if is_dask(counts):
+        return _read_partitions(counts, samples, trials, by, clusters)
+    features, layout = _read(counts, samples, trials, by, clusters)
+    _check_whole(layout, trials is not None)
+    return _out_of(features, layout.sums), layout
+
+
+def category_labels(layout: Layout) -> tuple[Array, Array, pd.Index]:
+    """For each category of each site: its site, and its position among the labels, which are given last."""
+    if layout.key is None:
+        return np.arange(len(layout.sites)).repeat(2), np.tile([0, 1], len(layout.sites)), OUTCOMES
+    features = layout.features
+    shared = [name for name in layout.sites.names if name is not None and name in features.names]
+    labels = features.droplevel(shared) if len(shared) < features.nlevels else features
+    return layout.key, np.arange(len(labels)), labels
+
+
+def _read(counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None) -> tuple[Features, Layout]:
+    table = as_table(counts)
+    own, features = _matrix(table, samples, "counts", by), _labels(table, by)
+    key, sites = (None, features) if by is None else labels_of(table, by, "by", slice(None))
+    if trials is not None:
+        trials = _aligned(as_table(trials), features, samples)
+    _fill_missing(own, trials, key, features, samples)
+    if trials is not None and (place := _first(own - trials, lambda excess: excess > 0)):
+        raise CountsError(
+            f"{_name(place, features, samples)} has {own[place]:g} successes but only {trials[place]:g} trials. "
+            "trials= takes each feature's total, and counts= takes counts, not percentages."
+        )
+    stored = _stored(own)
+    scale = np.asarray(own.sum(axis=0)).ravel(), stored.max(initial=0), bool((stored != np.floor(stored)).any())
+    return Features(own, trials, key, clusters), Layout(sites, features, key, *scale)
+
+
+def sample_labels(samples: RawTable, counts: Any) -> pd.Index:
+    """The index or, where that only numbers the rows, the column that holds the labels of the columns of counts."""
+    columns = getattr(counts, "columns", []) if is_dask(counts) else as_table(counts).columns
+    if _is_numbered(samples) and not samples.index.isin(columns).all():
+        for column in map(samples.column, range(len(samples.columns))):
+            if column.is_unique and column.isin(columns).all():
+                return pd.Index(column)
+    return samples.index
+
+
+def _labels(table: RawTable, by: Any = None) -> pd.Index:
+    """The index or, where that only numbers the rows, the first column of text that tells them apart."""
+    if table.labelled and _is_numbered(table):
+        used = columns_used(table, {"by": by})
+        for k, (label, dtype) in enumerate(table.data.dtypes.items()):
+            if (
+                dtype.kind in "OU"
+                and label not in used
+                and values.content(column := table.column(k)) != values.NUMBERS
+                and column.is_unique
+            ):
+                return pd.Index(column)
+    return table.index
+
+
+def _is_numbered(table: RawTable) -> bool:
+    return table.index.names == [None] and table.index.dtype.kind == "i"
+
+
+def _out_of(features: Features, sums: Array) -> Features:
+    """With neither trials nor keys, a feature is a part of its sample."""
+    return replace(features, trials=sums[None]) if features.trials is None and features.key is None else features
+
+
+def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> Any:
+    """A copy in floats, with the samples in their order. A sparse table stays sparse."""
+    if not table.labelled:
+        if len(table.columns) != len(samples):
+            raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
+        frame, positions = table.data, list(range(len(samples)))
+    else:
+        frame = table.data.iloc[:, positions := _match(table, samples, name, by)]
+    if not isinstance(frame, pd.DataFrame):
+        matrix = frame.astype(float)
+    elif all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
+        matrix = as_table(frame.sparse.to_coo()).data.astype(float)
+    elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
+        matrix = np.array(frame, float, order="C")
+    else:
+        matrix = np.empty(frame.shape)
+        for k, column in enumerate(map(table.column, positions)):
+            matrix[:, k] = values.to_numpy(values.numeric(column, f"Column {shown(column.name)} of {name}"))
+    if place := _first(matrix, lambda stored: (stored < 0) | (stored > values.MAX_TOTAL)):
+        raise CountsError(
+            f"{_name(place, table.index, samples)} holds {matrix[place]:g} in {name}, which is no count. Pass raw or "
+            "estimated counts, not logs or centred values."
+        )
+    return matrix
+
+
+def _match(table: RawTable, samples: pd.Index, name: str, by: Any) -> list[int]:
+    if len(absent := samples[~samples.isin(table.columns)]):
+        hint = "The index of samples must hold the labels of those columns: see set_index."
+        if absent.astype(str).isin(table.columns.astype(str)).all():
+            hint = "The labels are numbers in one table and text in the other. Convert them with astype(str)."
+        elif (
+            not _is_numbered(table)
+            and table.index.nlevels == 1
+            and len(absent) == len(samples)
+            and absent.isin(table.index).all()
+        ):
+            hint = f"The samples are its rows, so pass {name}.T."
+        raise CountsError(
+            f"{name} has no column for the samples {listed(absent)}. Its columns are {listed(table.columns)}. {hint}"
+        )
+    used = columns_used(table, {"by": by})
+    others = [k for k in np.flatnonzero(~table.columns.isin(samples)).tolist() if table.columns[k] not in used]
+    if extra := [table.columns[k] for k in others if values.content(table.column(k)) == values.NUMBERS]:
+        raise CountsError(
+            f"samples has no row for {listed(extra)}, which {name} has as columns of numbers. Add them to samples, "
+            f"move them to the index if they describe the features, or pass {name}[samples.index]."
+        )
+    return (
+        [table.position(label) for label in samples]
+        if not table.columns.is_unique
+        else table.columns.get_indexer(samples).tolist()
+    )
+
+
+def _aligned(trials: RawTable, features: pd.Index, samples: pd.Index) -> Any:
+    matrix, labels = _matrix(trials, samples, "trials"), _labels(trials)
+    if labels.equals(features) or (not trials.labelled and len(labels) == len(features)):
+        return matrix
+    same = trials.labelled and labels.is_unique and len(labels) == len(features)
+    if not same or (rows := labels.get_indexer(features)).min() < 0:
+        raise CountsError(
+            f"trials must have the features of counts, by label: it has {len(labels):,} rows "
+            f"({listed(labels, 3)}), and counts has {len(features):,} ({listed(features, 3)})."
+        )
+    return matrix[rows]
+
+
+def _fill_missing(counts: Any, trials: Any, key: Array | None, features: pd.Index, samples: pd.Index) -> None:
+    """A site may lack a sample altogether, which then counts as 0 of 0. Any other gap is an error."""
+    rows, columns = _find(counts, np.isnan)
+    if trials is not None:
+        _stored(trials)[np.isnan(_stored(trials))] = 0
+        lacking = np.ravel(trials[rows, columns] == 0) if len(rows) else np.zeros(0, bool)
+    elif key is not None:
+        cell = np.unique(key[rows] * len(samples) + columns, return_inverse=True)[1]
+        lacking = np.bincount(cell)[cell] == np.bincount(key)[key[rows]]
+    else:
+        lacking = np.zeros(len(rows), bool)
+    if not lacking.all():
+        place = rows[lacking.argmin()], columns[lacking.argmin()]
+        raise CountsError(
+            f"{_name(place, features, samples)} is missing, though the sample has other counts there. If missing means "
+            "none, use fillna(0)."
+        )
+    _stored(counts)[np.isnan(_stored(counts))] = 0
+
+
+def _check_whole(layout: Layout, has_trials: bool) -> None:
+    if not layout.sums.any() and not (has_trials and len(layout.sites)):
+        raise CountsError("There are no counts: the table has no features, or all are zero.")
+    sums, found = layout.sums[layout.sums > 0], ""
+    if layout.fractional and layout.largest <= 1:
+        found = "no value is above 1, so these look like shares"
+    elif layout.fractional and not has_trials:
+        for total, kind in ((100, "percentages"), (1e6, "TPM or CPM")):
+            if _FILTERED * total < sums.min() and sums.max() < total * (1 + _SAME_SUM):
+                found = f"every sample sums to about {total:,.0f}, so these look like {kind}"
+        if not found and len(sums) > 2 and np.ptp(sums) < _SAME_SUM * sums.max() / np.sqrt(len(layout.features)):
+            found = f"every sample sums to {sums[0]:,.0f}, so these look like normalised values"
+    if found:
+        raise CountsError(
+            f"In counts, {found}. The test needs the number of reads behind each value. Pass raw or estimated counts, "
+            "such as Salmon's NumReads."
+        )
+
+
+def _read_partitions(
+    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None
+) -> tuple[Partitions, Layout]:
+    """One pass finds the labels and the samples' sums. The counts stay on the workers."""
+    dask = require("dask", "dask")
+    if not hasattr(counts, "columns") or (is_array(by) and not isinstance(by, list)) or is_dask(by):
+        raise CountsError("With Dask, counts must be a frame with the features in its rows, and by= a column's label.")
+    pieces = zip(
+        counts.to_delayed(), [None] * counts.npartitions if trials is None else trials.to_delayed(), strict=True
+    )
+    whole = [dask.delayed(part, traverse=False) for part in (samples, by, clusters)]
+    # Kept, because a shuffled frame gives its rows in another order each time that it is computed.
+    parts = dask.persist(*(dask.delayed(_read)(own, whole[0], out_of, *whole[1:]) for own, out_of in pieces))
+    layouts = dask.compute(*(part[1] for part in parts))
+    parts = [part for part, layout in zip(parts, layouts, strict=True) if len(layout.sites)]
+    layouts = [layout for layout in layouts if len(layout.sites)] or layouts[:1]
+
+    features = layouts[0].features.append([each.features for each in layouts[1:]])
+    sites, key, order = features, None, np.arange(len(features))
+    if by is not None:
+        places, sites = unite([each.sites for each in layouts])
+        if (spans := np.bincount(np.concatenate(places)) > 1).any():
+            raise CountsError(
+                f"The features of {shown(sites[spans.argmax()])} lie in several partitions. Keep each site in one, "
+                f"as with counts.shuffle({shown(by)})."
+            )
+        key = np.concatenate([place[each.key] for place, each in zip(places, layouts, strict=True)])
+        order = np.argsort(np.concatenate(places))
+    sums, largest, fractional = zip(*(each[3:] for each in layouts), strict=True)
+    layout = Layout(sites, features, key, np.sum(sums, axis=0), max(largest), any(fractional))
+    _check_whole(layout, trials is not None)
+    return Partitions([dask.delayed(_out_of)(part[0], layout.sums) for part in parts], order), layout
+
+
+def _stored(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def _find(matrix: Any, condition: Any) -> tuple[Array, Array]:
+    """The rows and columns of the values that meet a condition which 0 does not."""
+    if not hasattr(matrix, "tocoo"):
+        rows, columns = np.nonzero(condition(np.asarray(matrix)))
+        return rows, columns
+    entries = matrix.tocoo()
+    found = condition(entries.data)
+    return entries.row[found], entries.col[found]
+
+
+def _first(matrix: Any, condition: Any) -> tuple[int, int] | None:
+    rows, columns = _find(matrix, condition)
+    return (int(rows[0]), int(columns[0])) if len(rows) else None
+
+
+def _name(place: tuple[Any, Any], features: pd.Index, samples: pd.Index) -> str:
+    return f"Feature {shown(features[place[0]])} of sample {shown(samples[place[1]])}"

@@ -1,0 +1,197 @@
+"""The result of a regression at each of many sites."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polya import plot
+from polya._comparison.effects import agreeing_interval
+from polya._comparison.evidence import Evidence
+from polya._comparison.frames import effects_of, frame_of
+from polya._comparison.hypotheses import ZeroCoefficients
+from polya._comparison.mean_test import MeanTest
+from polya._comparison.moderation import Rho, known, site_tests
+from polya._extras import progress_bar
+from polya._information.intervals import tail_probability
+from polya._numerics.f_law import t_quantile
+from polya._numerics.least_squares import require_room_for_clusters
+from polya._numerics.types import TINY, Array
+from polya._regression.design import Design
+from polya._regression.formula import Formula
+from polya._report import Summarised, Summary
+from polya._sites import work
+from polya._sites.sources import InMemory, Partitions
+from polya._sites.summary import summarise
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Cells(NamedTuple):
+    """Each category of each site."""
+
+    site: Array
+    label: Array  # its position in `labels`
+    labels: pd.Index
+    paired: bool  # every site has the same two, so that one test serves both
+
+
+class Study(NamedTuple):
+    source: InMemory | Partitions
+    sites: pd.Index
+    cells: Cells
+    formula: Formula
+    matrix: Array  # (rows, terms)
+    rho: Rho
+    clustered_rows: int  # the most in one site, or 0 without clusters
+    facts: dict[str, str]
+    progress: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedRegression(Summarised):
+    """The result of `polya.regress_by` and `polya.regress_features`. It keeps the counts, for further tests.
+
+    Attributes
+    ----------
+    rho, status
+        By site, under the whole formula. rho is moderated, unless the call said otherwise.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> species = polya.regress_features(plots.drop(columns="treatment").T, plots[["treatment"]], "~ treatment")
+    >>> bool(species.test("treatment").loc["Dipodomys merriami", "qvalue"] < 0.05)
+    True
+    """
+
+    _study: Study
+    _found: dict[tuple, tuple[Evidence, MeanTest]] = field(default_factory=dict)  # by the columns tested
+
+    def __post_init__(self) -> None:
+        self._test(self._all_terms)
+
+    @property
+    def rho(self) -> pd.Series:
+        """The correlation of two draws in one row, about the means that the formula gives."""
+        return self.to_frame()["rho"]
+
+    @property
+    def status(self) -> pd.Series:
+        """As in `test`, for all terms together."""
+        return self._frame(*self._test(self._all_terms))["status"].set_axis(self._study.sites.view())
+
+    def to_frame(self) -> pd.DataFrame:
+        """By site: `status`, `nobs`, the mean total `depth`, the first category's `mean`, `own_rho` and `rho`."""
+        evidence, test = self._test(self._all_terms)
+        spread, moderated = self._test(list(range(len(self._study.formula.names))), at_full=True)
+        columns = {"nobs": evidence.nobs, "depth": evidence.draws, "mean": evidence.mean, "own_rho": spread.rho}
+        # Where every row is fitted exactly, only the prior says anything of rho.
+        columns["rho"] = np.where(np.isnan(moderated.rho), test.rho, moderated.rho)
+        return self.status.to_frame().assign(**{name: values.copy() for name, values in columns.items()})
+
+    def test(self, term: str) -> pd.DataFrame:
+        """Test at each site that a term has no effect on any mean proportion, with q-values over the sites.
+
+        Interactions that contain the term go with it. Where sites have two categories and the term has one column,
+        `effect` is the mean change in the first's proportion for a unit of it.
+        """
+        columns = self._study.formula.columns_of(term)
+        evidence, test = self._test(columns)
+        frame = self._frame(evidence, test).set_axis(self._study.sites.view())
+        return frame.assign(effect=evidence.effect.copy()) if self._study.cells.paired and len(columns) == 1 else frame
+
+    def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Test a term for each category of each site against the rest, with q-values over them all.
+
+        For a term of one column, `effect` is the mean change in the proportion for a unit of it, with its interval.
+        """
+        tail_probability(confidence_level)
+        columns, cells = self._study.formula.columns_of(term), self._study.cells
+        evidence, test = self._test(columns, by_cell=not cells.paired)
+        effects = {} if columns[1:] else effects_of(evidence, test, self._study.matrix[:, columns[0]], confidence_level)
+        frame = self._frame(evidence, test).assign(**effects)
+        if cells.paired:
+            frame, second = frame.take(cells.site), cells.label == 1
+            for name, mirror in zip(effects, ("effect", "conf_high", "conf_low"), strict=False):
+                frame[name] = np.where(second, 0 - effects[mirror][cells.site], effects[name][cells.site])
+        return frame.set_axis(self._index_of(np.arange(len(cells.site))))
+
+    def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """A row for each site, category and coefficient, on the scale of the log odds of that category to the rest.
+
+        Of two categories, only the first has rows. A coefficient with no finite estimate is inf or -inf, or NaN where
+        the site's rows leave it open.
+        """
+        tail_probability(confidence_level)
+        study, by_cell, rho = self._study, not self._study.cells.paired, known(self._study.rho)
+        design, names = Design.of(study.matrix, None), study.formula.names
+        job = partial(work.coefficients, design.basis, design.to_terms, self._hypothesis(self._all_terms), rho, by_cell)
+        estimate, variance = self._collect(job, by_cell)
+        error, low, high = np.empty((3, *estimate.shape))
+        alone = [columns for columns in map(study.formula.columns_of, study.formula.terms) if len(columns) == 1]
+        for k in range(len(names)):
+            evidence, at_fit = self._test([k], by_cell, at_full=True)
+            error[:, k] = np.sqrt(variance[:, k] * np.maximum(at_fit.variance / (evidence.sampling + TINY), 1))
+            margin = t_quantile(at_fit.df_denominator, confidence_level) * error[:, k]
+            low[:, k], high[:, k] = estimate[:, k] - margin, estimate[:, k] + margin
+            if [k] in alone:
+                evidence, test = self._test([k], by_cell)
+                reach = np.sign(evidence.effect) * test.reach(confidence_level)
+                low[:, k], high[:, k] = agreeing_interval(estimate[:, k], margin, reach)
+        cells = np.arange(len(estimate)) * (1 if by_cell else 2)
+        columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+        frame = pd.DataFrame({"term": np.tile(names, len(cells)), **{name: x.ravel() for name, x in columns.items()}})
+        return frame.set_axis(self._index_of(cells.repeat(len(names))))
+
+    def summary(self) -> Summary:
+        """The sites by status, and each term's discoveries."""
+        tests = {term: self.test(term) for term in self._study.formula.terms}
+        return summarise(self._study.facts, self._study.rho, self.to_frame(), tests)
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Each site's own and moderated rho against its depth or mean. See `polya.plot.dispersion`."""
+        return plot.dispersion(self.to_frame(), ax=ax)
+
+    @property
+    def _all_terms(self) -> list[int]:
+        return sorted(column for columns in self._study.formula.terms.values() for column in columns) or [0]
+
+    def _hypothesis(self, columns: list[int]) -> ZeroCoefficients:
+        require_room_for_clusters(self._study.matrix.shape[1], len(columns), self._study.clustered_rows)
+        return ZeroCoefficients.of(self._study.matrix, columns)
+
+    def _test(self, columns: list[int], by_cell: bool = False, at_full: bool = False) -> tuple[Evidence, MeanTest]:
+        if (key := (by_cell, at_full, *sorted(columns))) not in self._found:
+            job = partial(
+                work.evidence, self._hypothesis(columns)._replace(at_full=at_full), known(self._study.rho), by_cell
+            )
+            evidence = Evidence(*self._collect(job, by_cell))
+            self._found[key] = evidence, site_tests(evidence, self._study.rho)
+        return self._found[key]
+
+    def _collect(self, job: partial, by_cell: bool) -> list[Array]:
+        with progress_bar(self._study.progress, len(self._study.sites), "sites") as advance:
+            return self._study.source.collect(job, by_cell, advance)
+
+    def _frame(self, evidence: Evidence, test: MeanTest) -> pd.DataFrame:
+        frame, tested = frame_of(test, self._study.rho), np.isfinite(test.statistic)
+        status = (
+            frame["status"].mask(tested & evidence.separated, "separated").mask(tested & (test.df == 0), "constant")
+        )
+        return frame.assign(status=status, nobs=evidence.nobs.copy())
+
+    def _index_of(self, positions: Array) -> pd.MultiIndex:
+        cells = self._study.cells
+        parts = self._study.sites[cells.site[positions]], cells.labels[cells.label[positions]]
+        names = [*parts[0].names, *(["category"] if parts[1].names == [None] else parts[1].names)]
+        return pd.MultiIndex.from_arrays(
+            [part.get_level_values(k) for part in parts for k in range(part.nlevels)], names=names
+        )
