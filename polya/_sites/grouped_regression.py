@@ -76,7 +76,9 @@ class GroupedRegression(Summarised):
     _found: dict[tuple, tuple[Evidence, MeanTest]] = field(default_factory=dict)  # by the columns tested
 
     def __post_init__(self) -> None:
-        self._test(self._all_terms)
+        # Each test is made on first use, but a caller who asks for a bar expects the work to start.
+        if self._study.progress:
+            self._test(self._all_terms)
 
     @property
     def rho(self) -> pd.Series:
