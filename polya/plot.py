@@ -471,6 +471,7 @@ def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     >>> polya.plot.dispersion(species.to_frame()).get_xlabel()
     'mean proportion'
     """
+    _expect(sites, "the frame of a GroupedRegression's to_frame()", "own_rho", "depth")
     sites = sites.dropna(subset=["own_rho", "rho"])
     if sites.empty:
         raise ValueError("There is nothing to plot: no site has an estimate of rho.")

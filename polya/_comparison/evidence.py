@@ -237,7 +237,8 @@ def _weigh(solution: Solution, level: Array, clusters: Labels | None, importance
     # A small group whose mean is low by chance also looks quiet. Under the null it has the others' variance function.
     typical, own = dot(units.copies * freedom, level) / residual_df, dot(share, level)
     within = typical * share.sum(axis=-1)
-    sandwich = dot(share, variances) * np.divide(within, own, out=np.ones(own.shape), where=own > _NEGLIGIBLE)
+    shown = dot(share, solution.shown(level))
+    sandwich = dot(share, variances) * np.divide(within, shown, out=np.ones(own.shape), where=shown > _NEGLIGIBLE)
     if lone.any():
         # A unit without a residual takes the others' dispersion, at the null's variance function.
         borrowed = dot(units.copies * lone, units.share)

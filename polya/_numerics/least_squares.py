@@ -86,6 +86,8 @@ class Solution(NamedTuple):
     score_squares: Callable[[Array], Array]
     # Of the last column: its estimate, and its standard error under the working variance.
     coefficient: tuple[Array, Array] = (np.full((1, 1), np.nan),) * 2
+    # For units of the given variances, the variance that each one's residual shows. It is theirs within groups.
+    shown: Callable[[Array], Array] = np.asarray
 
 
 def one_way(groups: Labels, weights: Array, frequency: Array, z: Array) -> Solution:
@@ -131,7 +133,14 @@ def general(columns: Array, n_null: int, frequency: Array, clusters: Labels | No
     parts = z - residual, _norm(contrasts), row_share, units, squares, null_residual, null_hat
     length = dot(basis[:, :, -1], columns[:, :, -1])
     error = 1 / np.where(length > 0, length, np.nan)
-    return Solution(*parts, lambda factor: _gram_squares(scores, factor), (contrasts[..., -1] * error, error))
+
+    def shown(variance: Array) -> Array:
+        mixed = _product(_product(basis * variance[:, :, None], basis.swapaxes(-1, -2)), basis)
+        others = np.einsum("...pn,...pn->...n", basis, mixed) / (frequency + (frequency == 0))
+        return (variance * (1 - 2 * units.leverage) + others).clip(0) / np.maximum(1 - units.leverage, _NO_RESIDUAL)
+
+    solution = Solution(*parts, lambda factor: _gram_squares(scores, factor), (contrasts[..., -1] * error, error))
+    return solution._replace(shown=shown) if clusters is None else solution
 
 
 def units_of(basis: Array, contrasts: Array, frequency: Array, clusters: Labels | None) -> Units:
