@@ -190,22 +190,38 @@ def _fit(table: _Table, weights: Array, clusters: Labels | None, start: Array | 
         occurs = table.occurs[:, part, None]
         mean = np.where(occurs, means[:, part], 0.5)
         variance = np.maximum(mean * (1 - mean), TINY)
-        scale = np.sqrt(weights / variance)
+        working = _working_variance(variance, weights)
+        scale = np.sqrt(weights / working)
         z = (table.shares[:, part] - mean) * (scale * occurs)
-        solution = table.hypothesis.solve(weights, variance, table.frequency, clusters, z)
-        units, full = solution.units, (mean + solution.fitted / (scale + (scale == 0))).clip(0, 1)
+        solution = table.hypothesis.solve(weights, working, table.frequency, clusters, z)
+        units, full = (
+            solution.units,
+            (mean + solution.fitted * (variance / working) / (scale + (scale == 0))).clip(0, 1),
+        )
         if mean.shape[2] > 1:
+            solution = solution._replace(row_share=solution.row_share * variance / working)
             solution = _without_separated(solution, table.shares[:, part], mean, table.frequency, clusters)
         sums = _weigh(solution, full * (1 - full) / variance, clusters, importance[:, part], final)
         if final:
             separated |= _is_separated(table.shares[:, part], solution.fitted, table.frequency).any(axis=1)
             residuals += [NullResiduals.of(solution, importance[:, part])] if width > 1 else []
         parts = [_Sums(*map(np.add, parts[0], sums)) if parts else sums]
-    average = pooled_means(variance, weights)[:, 0, 0] * table.occurs[:, 0] if final else 0
+    average = pooled_means(working, weights)[:, 0, 0] * table.occurs[:, 0] if final else 0
     # An interval needs the variance at the estimate, so the correction for skew is undone.
     skew = np.sqrt(np.divide(parts[0].own, parts[0].within, out=np.ones(count), where=parts[0].within > _NEGLIGIBLE))
     coefficient, error = (np.broadcast_to(values[:, 0], count) for values in solution.coefficient)
     return _Fit(parts[0], units, predictor, residuals, separated, (coefficient * average, error * average * skew))
+
+
+def _working_variance(variance: Array, weights: Array) -> Array:
+    """Halfway to the mean variance, in logs, as on the arcsine scale.
+
+    With the variance itself, one odd sample would give its pair nearly all the leverage, and leave no residual.
+    """
+    if variance.shape[2] == 1:
+        return variance
+    mean = pooled_means(variance, weights)
+    return np.where(variance > _SEPARATED * mean, np.sqrt(variance * np.maximum(mean, TINY**0.5)), variance)
 
 
 def _is_separated(shares: Array, change: Array, frequency: Array) -> Array:

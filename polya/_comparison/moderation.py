@@ -151,11 +151,12 @@ def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array)
     # As in the site's own test, none is more significant than the multinomial's.
     log_pvalue = np.maximum(log_pvalue, MeanTest.of(evidence, 0.0).log_pvalue)
 
+    dispersion = (posterior * np.vstack([df / (df - 2) / precision, sites.estimate])).sum(axis=0)
     precision = np.vstack([precision, 1 / np.maximum(sites.estimate, 1)])
     df = np.vstack([df, np.maximum(evidence.df_denominator, 1)])
     mean = (posterior * precision).sum(axis=0)
     variance = (posterior * ((precision - mean) ** 2 + 2 * precision**2 / df)).sum(axis=0)
-    excess = ((1 / mean - 1) * evidence.sampling).clip(0, evidence.slope)
+    excess = ((dispersion - 1) * evidence.sampling).clip(0, evidence.slope)
     rho = excess / np.where(evidence.slope > 0, evidence.slope, np.nan)
     nearest = np.maximum(2 * mean**2 / variance, df[-1])
     return ratio * mean, sites.df_numerator, nearest, log_pvalue, rho, sites.unit / mean

@@ -25,7 +25,7 @@ def test_with_many_rows_the_test_is_the_generalised_score_test():
     table = table_of(4000).assign(z=lambda t: t["x"] + t["arm"])
     null, share = np.c_[np.ones(4000), table["x"]], table["y"].to_numpy() / 60
     mean = expit(null @ optimize.root(lambda b: null.T @ (share - expit(null @ b)), [0, 0]).x)
-    root = np.sqrt(mean * (1 - mean))
+    root = (mean * (1 - mean)) ** 0.25
     added = table["z"].to_numpy() - null @ np.linalg.lstsq(null * root[:, None], table["z"] * root, rcond=None)[0]
     scores = added * (share - mean)
     test = table.polya.regress("~ x + z", **OUT_OF).test("z")
