@@ -1,13 +1,12 @@
 """The summary of a comparison."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from polya._diagnostics.test_result import TestResult
-from polya._report import MOST_ROWS, Grid, Summary, label, number, p_value, span
+from polya._diagnostics.test_result import TestResult, describe_test
+from polya._report import MOST_ROWS, Grid, Summary, label, number, span
 
 SINGLE_DRAWS = (
     "Every row is a single draw, and single draws show no overdispersion, so the rows were taken as independent. If "
@@ -30,7 +29,7 @@ class About(NamedTuple):
 def summarise(
     about: About, test: TestResult, status: str, rho: float, proportions: pd.DataFrame, categories: pd.DataFrame
 ) -> Summary:
-    facts = {**about.facts, "rho within groups": number(rho, 3), **_describe_test(test)}
+    facts = {**about.facts, "rho within groups": number(rho, 3), **describe_test(test)}
     order = np.lexsort((-categories["effect"].abs().round(12), categories["log_pvalue"].round(6)))[: MOST_ROWS - 2]
     shown = proportions.iloc[:_MOST_GROUPS, order]
     rows = [
@@ -48,18 +47,6 @@ def summarise(
     header = "category", *map(label, shown.index), "effect", f"{100 * about.confidence_level:g}% interval", "q-value"
     notes = [_verdict(about, test, status), *[SINGLE_DRAWS] * about.single_draws]
     return Summary.of("Comparison of mean proportions", facts, [Grid(header, rows, caption)], notes)
-
-
-def _describe_test(test: TestResult) -> dict[str, str]:
-    if math.isnan(test.statistic):
-        return {"p-value": "none"}
-    assert test.df_numerator is not None
-    assert test.df_denominator is not None
-    if math.isinf(test.df_denominator):
-        statistic = f"chi-square = {number(test.statistic * test.df_numerator)} on {test.df_numerator:,.0f}"
-    else:
-        statistic = f"F = {number(test.statistic)} on {test.df_numerator:,.1f} and {test.df_denominator:,.1f}"
-    return {"Statistic": f"{statistic} degrees of freedom", "p-value": f"{p_value(test.log_pvalue)} ({test.method})"}
 
 
 def _verdict(about: About, test: TestResult, status: str) -> str:

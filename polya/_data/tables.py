@@ -105,7 +105,9 @@ def as_table(data: Any) -> RawTable:
         matrix = _canonical(data)
         return RawTable(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
     if isinstance(data, Iterator) or is_dask(data):
-        raise TypeError("Only fit and fit_by take chunks and Dask data. Pass one chunk at a time, or the whole table.")
+        raise TypeError(
+            "Only fit and fit_by take chunks, and only they and regress_features take Dask data. Pass one chunk at a time, or the whole table."
+        )
     if arrow.is_arrow_table(data):
         frame = arrow.frame_of(data)
         return RawTable(frame, frame.columns, frame.index, True, from_arrow=True)

@@ -250,6 +250,15 @@ def test_other_mistakes_are_named():
         long(hits, trials, samples).polya.regress_by("site", "~ arm")
 
 
+def test_polars_tables_give_the_same():
+    pl = pytest.importorskip("polars")
+    table, samples = genes()
+    wanted = table.polya.regress_features(samples, "~ arm", by="gene").test_categories("arm")
+    tables = (pl.from_pandas(frame.reset_index()) for frame in (table, samples))
+    found = polya.regress_features(*tables, "~ arm", by="gene").test_categories("arm")
+    pd.testing.assert_frame_equal(found, wanted, check_index_type=False)
+
+
 def test_results_do_not_follow_later_changes_to_the_data():
     hits, trials, samples = reads(20, 4)
     hits = hits.to_numpy(float, copy=True)
