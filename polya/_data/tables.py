@@ -106,7 +106,8 @@ def as_table(data: Any) -> RawTable:
         return RawTable(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
     if isinstance(data, Iterator) or is_dask(data):
         raise TypeError(
-            "Only fit and fit_by take chunks, and only they and regress_features take Dask data. Pass one chunk at a time, or the whole table."
+            "Only fit and fit_by take chunks, and only they and regress_features take Dask data. "
+            "Pass one chunk at a time, or the whole table."
         )
     if arrow.is_arrow_table(data):
         frame = arrow.frame_of(data)
