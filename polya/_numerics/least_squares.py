@@ -45,6 +45,33 @@ class Labels(NamedTuple):
         return self.codes + self.size * np.arange(sites * width).reshape(sites, width, 1)
 
 
+class Absorbed(NamedTuple):
+    """The indicators of a factor's levels, as orthonormal columns that are never formed (Frisch and Waugh 1933)."""
+
+    levels: Labels
+    unit: Array  # (sites, k, rows): each row's entry in its own level's column
+
+    @classmethod
+    def of(cls, levels: Labels | None, root: Array) -> "Absorbed | None":
+        """`root` is the root of each row's weight."""
+        return levels and cls(levels, root / np.sqrt(levels.of_rows(levels.sums(root * root)) + TINY))
+
+    def project(self, z: Array) -> Array:
+        return self.unit * self.levels.of_rows(self.levels.sums(self.unit * z))
+
+    def within(self, columns: Array) -> Array:
+        """What the levels leave of (sites, k, columns, rows)."""
+        left = np.empty(np.broadcast_shapes(columns.shape, self.unit[:, :, None].shape))
+        for j in range(columns.shape[2]):
+            left[:, :, j] = columns[:, :, j] - self.project(columns[:, :, j])
+        return left
+
+    def cells(self, clusters: Labels) -> tuple[Labels, Array, Array]:
+        """For one site: the rows that share a cluster and a level, and each such cell's cluster and level."""
+        keys, codes = np.unique(clusters.codes * self.levels.size + self.levels.codes, return_inverse=True)
+        return Labels(codes.reshape(1, 1, -1), len(keys)), *np.divmod(keys, self.levels.size)
+
+
 class Units(NamedTuple):
     """How the independent units bear on the tested contrasts, whatever the data are."""
 
@@ -111,23 +138,27 @@ def one_way(groups: Labels, weights: Array, frequency: Array, z: Array) -> Solut
     return Solution(fitted, explained, hat - null_hat, units, squares, null_residual, null_hat / copies, score_squares)
 
 
-def general(columns: Array, n_null: int, frequency: Array, clusters: Labels | None, z: Array) -> Solution:
-    """`columns` are (sites, k, columns, rows), and the first `n_null` are the null model."""
-    basis = orthonormal(columns)
+def general(
+    columns: Array, n_null: int, frequency: Array, clusters: Labels | None, z: Array, absorbed: Absorbed | None = None
+) -> Solution:
+    """`columns` are (sites, k, columns, rows). The first `n_null` are the null model, with any `absorbed` levels."""
+    basis = orthonormal(columns, absorbed)
     null, tested = basis[:, :, :n_null], basis[:, :, n_null:]
     null_residual, contrasts = z - project(null, z), dot(tested, z[:, :, None])
+    if absorbed is not None:
+        null_residual -= absorbed.project(z)
     residual = null_residual - project(tested, z)
-    row_share, units = _row_sums(tested), units_of(basis, tested, frequency, clusters)
+    row_share, units = _row_sums(tested), units_of(basis, tested, frequency, clusters, absorbed)
     if clusters is None:
         copies = frequency + (frequency == 0)
-        squares, null_hat = residual**2 / copies, _row_sums(null) / copies
+        squares, null_hat = residual**2 / copies, leverages(null, absorbed) / copies
         scores, null_residual = tested * np.sqrt(squares)[:, :, None], null_residual / np.sqrt(copies)
     else:
         scores = _cluster_sums(clusters, tested * residual[:, :, None])
         squares = _row_sums(scores) / (units.share + TINY)
         # One combination of the contrasts will do to see how the categories move together.
         direction = tested.sum(axis=2, keepdims=True)
-        along = units_of(null, direction, frequency, clusters)
+        along = units_of(null, direction, frequency, clusters, absorbed)
         null_residual = clusters.sums(direction[:, :, 0] * null_residual) / np.sqrt(along.share + TINY)
         null_residual, null_hat = null_residual * (along.leverage < 1), along.leverage
     parts = z - residual, _norm(contrasts), row_share, units, squares, null_residual, null_hat
@@ -136,29 +167,74 @@ def general(columns: Array, n_null: int, frequency: Array, clusters: Labels | No
 
     def shown(variance: Array) -> Array:
         mixed = _product(_product(basis * variance[:, :, None], basis.swapaxes(-1, -2)), basis)
-        others = np.einsum("...pn,...pn->...n", basis, mixed) / (frequency + (frequency == 0))
+        others = np.einsum("...pn,...pn->...n", basis, mixed)
+        if absorbed is not None:
+            levels, unit = absorbed
+            own = levels.of_rows(levels.sums(unit**2 * variance)) * unit**2
+            shared = basis * variance[:, :, None] - absorbed.within(basis * variance[:, :, None])
+            others = others + own + 2 * np.einsum("...pn,...pn->...n", basis, shared)
+        others = others / (frequency + (frequency == 0))
         return (variance * (1 - 2 * units.leverage) + others).clip(0) / np.maximum(1 - units.leverage, _NO_RESIDUAL)
 
     solution = Solution(*parts, lambda factor: _gram_squares(scores, factor), (contrasts[..., -1] * error, error))
     return solution._replace(shown=shown) if clusters is None else solution
 
 
-def units_of(basis: Array, contrasts: Array, frequency: Array, clusters: Labels | None) -> Units:
+def units_of(
+    basis: Array, contrasts: Array, frequency: Array, clusters: Labels | None, absorbed: Absorbed | None = None
+) -> Units:
     """For a model's orthonormal `basis` and the tested `contrasts`, both (sites, k, columns, rows)."""
     if clusters is None:
         copies = frequency + (frequency == 0)
         share = _row_sums(contrasts) / copies
-        return Units(frequency, share, _row_sums(basis) / copies, lambda factor: _gram_squares(basis, share * factor))
+        hat = leverages(basis, absorbed) / copies
+        return Units(frequency, share, hat, lambda factor: _hat_squares(basis, absorbed, share * factor))
     share = clusters.sums(_row_sums(contrasts))
     loadings = [_cluster_sums(clusters, basis * contrasts[:, :, [j]]) for j in range(contrasts.shape[2])]
     bearing = share > _DEPENDENT
-    leverage = np.where(bearing, sum(map(_row_sums, loadings)) / (share + TINY), 1)
+    on_levels = None if absorbed is None else _LevelLoadings.of(absorbed, clusters, contrasts)
+    squares = sum(map(_row_sums, loadings)) + (0 if on_levels is None else on_levels.squares())
+    leverage = np.where(bearing, squares / (share + TINY), 1)
 
     def hat_squares(factor: Array) -> Array:
-        return _gram_squares(np.concatenate(loadings, axis=-1), np.tile(factor, len(loadings)))
+        dense, factor = np.concatenate(loadings, axis=-1), np.tile(factor, len(loadings))
+        return _gram_squares(dense, factor) + (0 if on_levels is None else on_levels.gram_squares(dense, factor))
 
     blocks = sum(_row_sums(_cluster_sums(clusters, contrasts * contrasts[:, :, [j]])) for j in range(len(loadings)))
     return Units(bearing * 1.0, share, leverage, hat_squares, np.maximum(share**2 / (blocks + TINY), 1))
+
+
+class _LevelLoadings(NamedTuple):
+    """The part of the clusters' loadings that lies on absorbed levels. It is sparse: a value a contrast and cell."""
+
+    values: Array  # (sites, k, contrasts, cells)
+    clusters: Labels  # of the cells
+    levels: Array
+
+    @classmethod
+    def of(cls, absorbed: Absorbed, clusters: Labels, contrasts: Array) -> "_LevelLoadings":
+        cells, cluster, level = absorbed.cells(clusters)
+        values = _cluster_sums(cells, contrasts * absorbed.unit[:, :, None])
+        return cls(values, Labels(cluster[None, None], clusters.size), level)
+
+    def squares(self) -> Array:
+        return self.clusters.sums(_row_sums(self.values))
+
+    def gram_squares(self, dense: Array, factor: Array) -> Array:
+        """What they add to `_gram_squares` of the `dense` loadings."""
+        from scipy.sparse import csr_array
+
+        count, roots, total = self.values.shape[2], np.sqrt(factor), np.empty(factor.shape[:2])
+        units = (self.clusters.codes[0] + self.clusters.size * np.arange(count)[:, None]).ravel()
+        levels = np.tile(self.levels, count)
+        # Of the two Gram matrices, which have one norm, take that with fewer products.
+        by_level = _norm(np.bincount(units)) < _norm(np.bincount(levels))
+        for at in np.ndindex(total.shape):
+            entries = self.values[at].ravel() * roots[at][units]
+            own = csr_array((entries, (levels, units)), shape=(levels.max() + 1, factor.shape[2]))
+            gram = own @ own.T if by_level else own.T @ own
+            total[at] = _norm(gram.data) + 2 * ((own @ (dense[at] * roots[at]).T) ** 2).sum()
+        return total
 
 
 def require_room_for_clusters(columns: int, contrasts: int, rows: int) -> None:
@@ -169,9 +245,9 @@ def require_room_for_clusters(columns: int, contrasts: int, rows: int) -> None:
         )
 
 
-def orthonormal(columns: Array) -> Array:
+def orthonormal(columns: Array, absorbed: Absorbed | None = None) -> Array:
     """Gram-Schmidt, by halves. A column that depends on the earlier ones becomes 0, so sites may differ in rank."""
-    basis, lengths = columns.copy(), _norm(columns)
+    basis, lengths = columns.copy() if absorbed is None else absorbed.within(columns), _norm(columns)
 
     def finish(start: int, stop: int) -> None:
         if stop - start == 1:
@@ -189,6 +265,16 @@ def orthonormal(columns: Array) -> Array:
 
 def project(basis: Array, z: Array) -> Array:
     return np.einsum("...p,...pn->...n", dot(basis, z[..., None, :]), basis)
+
+
+def fitted_by(columns: Array, absorbed: Absorbed | None, z: Array) -> Array:
+    """The least squares fit of z to any columns and levels."""
+    fitted = project(orthonormal(columns, absorbed), z)
+    return fitted if absorbed is None else fitted + absorbed.project(z)
+
+
+def leverages(basis: Array, absorbed: Absorbed | None) -> Array:
+    return _row_sums(basis) if absorbed is None else _row_sums(basis) + absorbed.unit**2
 
 
 def dot(left: Array, right: Array) -> Array:
@@ -213,6 +299,15 @@ def _product(left: Array, right: Array) -> Array:
 def _gram_squares(columns: Array, factor: Array) -> Array:
     gram = _product(columns * factor[:, :, None], columns.swapaxes(-1, -2))
     return np.einsum("...ij,...ij->...", gram, gram)
+
+
+def _hat_squares(basis: Array, absorbed: Absorbed | None, factor: Array) -> Array:
+    """`Units.hat_squares` of rows. Two rows of one level have the product of their `unit` added to their hat value."""
+    if absorbed is None:
+        return _gram_squares(basis, factor)
+    mixed = _cluster_sums(absorbed.levels, basis * (absorbed.unit * factor)[:, :, None])
+    own = absorbed.levels.sums(absorbed.unit**2 * factor)
+    return _gram_squares(basis, factor) + 2 * _norm(mixed).sum(axis=-1) + _norm(own)
 
 
 def _cluster_sums(clusters: Labels, columns: Array) -> Array:
