@@ -3,6 +3,7 @@
 
 from polya import datasets as datasets, plot as plot
 from polya._comparison.compare import Comparison as Comparison, compare as compare, compare_by as compare_by
+from polya._comparison.power import power as power
 from polya._diagnostics.goodness_of_fit import GoodnessOfFit as GoodnessOfFit
 from polya._diagnostics.test_result import TestResult as TestResult
 from polya._distributions.beta_binomial import BetaBinomial as BetaBinomial

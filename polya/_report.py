@@ -21,6 +21,7 @@ class Grid(NamedTuple):
     rows: Sequence[Sequence[str]]
     caption: str = ""
     labels: int = 1
+    title: str = ""  # above the table, where the caption is below
 
 
 class Summary(str):
@@ -131,7 +132,7 @@ def _grid_text(grid: Grid) -> str:
         ).rstrip()
         for row in rows
     ]
-    return "\n".join(lines + [_wrapped(grid.caption)] * bool(grid.caption))
+    return "\n".join([_wrapped(grid.title)] * bool(grid.title) + lines + [_wrapped(grid.caption)] * bool(grid.caption))
 
 
 def _as_html(title: str, facts: dict[str, str], grids: Sequence[Grid], notes: Sequence[str]) -> str:
@@ -148,7 +149,8 @@ def _grid_html(grid: Grid) -> str:
 
     body = "".join(line("td", row) for row in grid.rows)
     table = f'<table style="margin-top:1em"><thead>{line("th", grid.header)}</thead><tbody>{body}</tbody></table>'
-    return table + (f"<p><small>{html.escape(grid.caption)}</small></p>" if grid.caption else "")
+    title = f"<p><b>{html.escape(grid.title)}</b></p>" if grid.title else ""
+    return title + table + (f"<p><small>{html.escape(grid.caption)}</small></p>" if grid.caption else "")
 
 
 def _cell(tag: str, text: str, is_label: bool) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 import numpy as np
 import pandas as pd
 
-from polya._aliases import ByCategory, Category, Table, WeightedArgs
+from polya._aliases import ByCategory, Category, CountArgs, Seed, Table, WeightedArgs
 from polya._data.counts import require_counts
 from polya._distributions.labels import Labels
 from polya._estimation.arguments import by_category
@@ -21,7 +21,17 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-__all__ = ["components", "criteria", "dispersion", "efficiency", "frequencies", "profile", "ranking", "shrinkage"]
+__all__ = [
+    "components",
+    "criteria",
+    "dispersion",
+    "efficiency",
+    "frequencies",
+    "profile",
+    "ranking",
+    "residuals",
+    "shrinkage",
+]
 
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
@@ -44,6 +54,25 @@ class RhoProfile(NamedTuple):
     curves: pd.DataFrame
     drop: float
     interval: tuple[float, float] | None
+
+
+class ResidualView(NamedTuple):
+    """One category's quantile residuals, in the rows that hold counts."""
+
+    category: Hashable
+    against: Hashable | None  # the column that `along` is; None for the predicted proportion
+    along: pd.Series  # floats, or a categorical
+    residuals: Array
+    is_zero: Array  # whether the category's count is 0
+    expected_zeros: float
+
+
+class RegressionLike(Protocol):
+    """What the plots need of a `Regression`."""
+
+    def residual_view(
+        self, data: pd.DataFrame, category: Category, against: Hashable, rng: Seed, **counts: Unpack[CountArgs]
+    ) -> ResidualView: ...
 
 
 class FitLike(Protocol):
@@ -430,6 +459,81 @@ def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = 
     ax.set_yticks(places, [_text(name) for name in proportions.columns[shown]])
     ax.set(xlabel="proportion", ylim=(len(shown) - 0.5, -0.5))
     ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+def residuals(
+    model: RegressionLike,
+    data: pd.DataFrame,
+    category: Category = None,
+    *,
+    against: Hashable | None = None,
+    rng: Seed = None,
+    ax: Axes | None = None,
+    **counts: Unpack[CountArgs],
+) -> Axes:
+    """A regression's quantile residuals. Under the model they are standard normal wherever they are drawn.
+
+    A missed covariate shows as means that leave 0. Counts of 0 are marked, and the legend has the number expected.
+
+    Parameters
+    ----------
+    model
+        A `Regression`.
+    data
+        Rows with counts and covariates.
+    category
+        The category to draw. The default is the first of two, or else the largest.
+    against
+        The column for the horizontal axis. The default is the column of `data` with which the residuals change most
+        clearly or, if they change with none, the predicted proportion.
+    rng
+        The seed of the residuals.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+    **counts
+        The count arguments of `polya.fit`, to pick other counts than the fit did.
+
+    Returns
+    -------
+    Axes
+        Those drawn on.
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> model = polya.regress(plots, "~ 1", plots.select_dtypes("number").columns)
+    >>> polya.plot.residuals(model, plots, "other", against="treatment", rng=0).get_xlabel()
+    'treatment'
+    """
+    _expect(model, "a Regression", "residual_view")
+    name, against, along, values, is_zero, expected = model.residual_view(data, category, against, rng, **counts)
+    ax, many, levels = _axes(ax), len(values) > 500, isinstance(along.dtype, pd.CategoricalDtype)
+    x = along.cat.codes.to_numpy(float) if levels else along.to_numpy()
+    # An infinite residual is of a count that the model rules out. It is drawn at the edge.
+    edge = max(np.abs(values[np.isfinite(values)]).max(initial=0), 3) * 1.05
+    frame = pd.DataFrame({"x": x, "value": values.clip(-edge, edge)})
+    count = min(max(len(x) // 15, 2), 10)
+    bins = x if levels or frame["x"].nunique() <= 10 else np.ceil(frame["x"].rank(pct=True).to_numpy() * count)
+    means, sizes = frame.groupby(bins).mean(), frame.groupby(bins).size()
+    if levels:
+        x = x + 0.5 * (np.arange(len(x)) * 0.618 % 1 - 0.5)
+        ticks = np.arange(0, len(along.cat.categories), len(along.cat.categories) // 30 + 1)
+        ax.set_xticks(ticks, [_text(level) for level in along.cat.categories[ticks]])
+        if sum(len(tick.get_text()) + 2 for tick in ax.get_xticklabels()) > 70:
+            ax.tick_params(axis="x", labelrotation=90)
+    ax.axhspan(-1.96, 1.96, color="0.93", zorder=0, label="95% of rows, under the model")
+    ax.axhline(0, color="0.5", linestyle=":")
+    dots: dict[str, Any] = {"s": 6 if many else 22, "linewidths": 0, "rasterized": many}
+    ax.scatter(x[~is_zero], frame["value"][~is_zero], color="C0", alpha=0.6, **dots)
+    zeros = f"counts of 0: {is_zero.sum():,} seen, {expected:,.1f} expected"
+    ax.scatter(x[is_zero], frame["value"][is_zero], color="C3", marker="v", label=zeros, **dots)
+    style, text = "ko" if levels else "ko-", "mean, with its 95% interval"
+    ax.errorbar(means["x"], means["value"], 1.96 / np.sqrt(sizes), fmt=style, markersize=4, lw=1.2, label=text)
+    ax.set_xlabel(f"{_text(name)}: predicted proportion" if against is None else _text(against))
+    ax.set(ylabel=f"{_text(name)}: quantile residual", ylim=(-1.05 * edge, 1.05 * edge))
+    ax.legend(frameon=False, fontsize="small", ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
     return ax
 
 

@@ -24,7 +24,7 @@ WITH_PANDAS = {
     "_information": "cramer_rao efficiency fit_matrices intervals",
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare frames grouped_rows summary",
-    "_regression": "covariates formula regress summary",
+    "_regression": "checks covariates factors offsets plain regress state summary tables terms",
     "_sites": "features grouped_regression regress_by summary",
     "_mixture": "mixture summary",
 }
@@ -46,7 +46,7 @@ def imports(file):
 @pytest.mark.parametrize("layer", LAYERS + SHARED)
 def test_layers_import_only_from_those_before(layer):
     allowed = {layer, *SHARED, *(LAYERS[: LAYERS.index(layer)] if layer in LAYERS else [])}
-    files = list((ROOT / layer).glob("*.py")) or [ROOT / f"{layer}.py"]
+    files = list((ROOT / layer).rglob("*.py")) or [ROOT / f"{layer}.py"]
     names = {name for file in files for name in imports(file)}
     assert {name.split(".")[1] for name in names if name.startswith("polya.")} <= allowed
 
@@ -67,7 +67,7 @@ def test_there_is_no_import_circle():
 
 @pytest.mark.parametrize("layer", WITH_PANDAS)
 def test_array_kernels_are_free_of_pandas(layer):
-    files = (ROOT / layer).glob("*.py")
+    files = (ROOT / layer).rglob("*.py")
     found = {file.stem for file in files if any(name.startswith("pandas") for name in imports(file))}
     assert found <= set(WITH_PANDAS[layer].split())
 

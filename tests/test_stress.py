@@ -1,6 +1,7 @@
 """Every call on a table, against every kind of input and every boundary: one answer, or one clear error."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,11 +29,25 @@ def sorted_tidy(tidy, data):
     return tidy.iloc[[*data.order, *(width + data.order), -2, -1], 2:]
 
 
-def regression(data):
+def regressed(data):
     table = data.table.to_pandas() if hasattr(data.table, "to_pandas") else data.table
     frame = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     frame = frame.set_axis([f"c{k}" for k in range(frame.shape[1])], axis=1).assign(arm=data.arm)
-    model = frame.polya.regress("~ C(arm)", list(frame)[:-1], weights=data.weights)
+    return frame, partial(polya.regress, frame, "~ C(arm)", list(frame)[:-1], weights=data.weights)
+
+
+def after_regression(data):
+    frame, regress = regressed(data)
+    model, arms = regress(rho=0.1), pd.DataFrame({"arm": [0, 1]})
+    bands = np.sort([end.to_numpy() for end in model.predict_interval(arms)])
+    effects = np.sort(np.abs(model.contrast(arms[:1], arms[1:])["effect"]))
+    assert model.residuals(frame, rng=0).shape == model.distribution(frame).rvs(rng=0).shape
+    total = np.average(model.logpmf(frame), weights=data.weights)
+    return np.round([*bands.ravel(), *effects, total, len(model.cov())], 4) + 1
+
+
+def regression(data):
+    model = regressed(data)[1]()
     # A supremum is reached only to within a tolerance.
     return np.round([model.loglik, model.converged], 5) + 1
 
@@ -65,6 +80,7 @@ CALLS = {
     "compare": lambda data: quantities(polya.compare(data.table, data.arm, **weighted(data)), "statistic", "pvalue"),
     "compare_by": lambda data: polya.compare_by(data.table, 0 * data.arm, data.arm, **weighted(data))["pvalue"],
     "regress": regression,
+    "after regress": after_regression,
     "mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data)).loglik,
 }
 

@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import ChainMap
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
-from polya._aliases import Columns, CountArgs, PerRow, Seed, documents_counts
-from polya._comparison.frames import effects_of, frame_of
-from polya._comparison.mean_test import MeanTest
+from polya._aliases import Category, Columns, CountArgs, PerRow, Seed, documents_counts
 from polya._data.groups import labels_of
 from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._data.tables import RawTable, as_table
 from polya._diagnostics.test_result import TestResult, resamples
+from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import Labels
 from polya._errors import CountsError, warn_unconverged
+from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._fit.criteria import Scored
-from polya._information.intervals import TIDY_COLUMNS, tail_probability
+from polya._information.intervals import tail_probability
 from polya._numerics.least_squares import Labels as RowLabels
 from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
-from polya._regression.coefficients import Coefficients, coefficients
-from polya._regression.design import Design
+from polya._regression import offsets, tables
+from polya._regression.checks import Observed, RowLaws, totals_of
+from polya._regression.fitting import design
+from polya._regression.fitting.coefficients import Coefficients, best_fit
+from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.formula import Formula, checked_design
-from polya._regression.intervals import RobustErrors
-from polya._regression.likelihood import RegressionModel
-from polya._regression.newton import NewtonResult, maximise
-from polya._regression.summary import Checks, summarise
-from polya._regression.term_tests import TermTests
+from polya._regression.inference.rows import Rows
+from polya._regression.state import Estimates, Kept, Training
+from polya._regression.summary import summarise
 from polya._report import Summary, shown
+from polya.plot import ResidualView
+from polya.plot import residuals as plot_residuals
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @documents_counts
@@ -50,7 +56,9 @@ def regress(
     failures: PerRow | None = None,
     weights: PerRow | None = None,
     cluster: PerRow | None = None,
+    offset: PerRow | Mapping[Hashable, PerRow] | None = None,
     concentration: str = "~ 1",
+    rho: float | None = None,
     reference: Hashable | None = None,
 ) -> Regression:
     """Dirichlet-multinomial or beta-binomial regression, by maximum likelihood. It needs the `formula` extra.
@@ -68,8 +76,14 @@ def regress(
     {counts}
     cluster
         Marks rows that belong together, such as one animal's samples, for the tests and intervals.
+    offset
+        A known amount that is added to the log odds of the first of two categories. For more categories, a dict from
+        category to what is added to the log of its proportion. Name a column, so that predictions can find it.
     concentration
         A right-hand side in which the log of the concentration is linear.
+    rho
+        Fixes rho, in place of `concentration`. 0 is the binomial or multinomial model. Unless `cluster` is given, the
+        tests and intervals then take the model as true.
     reference
         The category that the others are compared with. The default is "failure", or else the most abundant.
 
@@ -96,6 +110,10 @@ def regress(
             "regress needs its counts named, so that no covariate is taken for one. "
             "Pass columns=[...], or successes= with trials= or failures=."
         )
+    if rho is not None and concentration.replace(" ", "") != "~1":
+        raise ValueError("rho= fixes the concentration. Give either rho= or concentration=, not both.")
+    if rho is not None and fixed_theta(rho) == np.inf:
+        raise ValueError("rho must be below 1 in a regression.")
     counts = read_counts(table, selection, cluster=cluster)
     counts.require_dense()
     block, row_weights, rows = counts.filled()
@@ -105,34 +123,37 @@ def regress(
         clusters = RowLabels(codes[None, None], len(keys))
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
 
-    scope = ChainMap(dict(caller.f_locals), caller.f_globals)
-    mean, mean_design = checked_design(formula, table, rows, scope, len(order) - 1, row_weights)
-    spread, spread_design = checked_design(concentration, table, rows, scope, 1, row_weights)
-    if not spread.names:
-        raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
-    problem = RegressionModel(x[order], block.totals.copy(), row_weights, mean_design.basis, spread_design.basis)
-    optimum = maximise(problem)
+    scope, rho = ChainMap(dict(caller.f_locals), caller.f_globals), None if rho is None else abs(float(rho))
+    mean, terms = Formula.fit(formula, table, rows, scope, len(order) - 1, absorb=True)
+    mean_design, fixed = mean.design(terms, row_weights), 0.0
+    if rho is None:
+        spread, spread_design = checked_design(concentration, table, rows, scope, 1, row_weights)
+        if not spread.names:
+            raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
+    else:
+        spread, spread_design = None, design.Design.of(design.Columns(np.zeros((0, x.shape[1]))), row_weights)
+        fixed = math.log((1 - rho) / max(rho, 1e-300))
+    given = offsets.by_position(offset, counts.selection.categories)
+    parts = mean_design.columns, spread_design.basis, offsets.of_ratios(given, table, rows, order), fixed
+    model = RegressionModel(x[order], block.totals.copy(), row_weights, *parts)
+    model.require_room()
+    model, mean_design, optimum = best_fit(model, mean_design, spread_design)
     if not optimum.converged:
         warn_unconverged(f"The regression stopped at iteration {optimum.n_iter}, short of the maximum.")
-    found = coefficients(problem, optimum, mean_design.to_terms, spread_design.to_terms)
-    parts = _Part(mean, mean_design), _Part(spread, spread_design)
-    return Regression(counts.selection.without_rows(), order, *parts, problem, optimum, found, clusters)
-
-
-class _Part(NamedTuple):
-    """One of a regression's two formulas."""
-
-    formula: Formula
-    design: Design
-
-    @property
-    def matrix(self) -> Array:
-        """(rows, terms) of the fitted rows."""
-        return self.design.basis.T @ self.design.triangle
-
-    def basis(self, table: RawTable) -> Array:
-        """(rows, terms) for new rows, in the design's orthonormal basis."""
-        return self.formula.matrix(table) @ self.design.to_terms
+    estimates = Estimates(
+        selection=counts.selection.without_rows(),
+        order=order,
+        mean=mean,
+        spread=spread,
+        rho=rho,
+        offsets=offsets.labels_only(given),
+        found=Coefficients.of(model, optimum, mean_design.scaling, spread_design.scaling),
+        nobs=x.shape[1] if row_weights is None else float(row_weights.sum()),
+        converged=bool(optimum.converged),
+        n_iter=optimum.n_iter,
+    )
+    fitted = Rows(model, mean_design, spread_design, clusters, rho if clusters is None else None)
+    return Regression(estimates, Training(fitted, estimates))
 
 
 def _frame(data: Any) -> RawTable:
@@ -185,86 +206,84 @@ class Regression(Scored):
     1     0.67     0.33
     """
 
-    _selection: Selection
-    _order: Array
-    _mean: _Part
-    _spread: _Part
-    _problem: RegressionModel
-    _optimum: NewtonResult
-    _found: Coefficients
-    _clusters: RowLabels | None
+    _estimates: Estimates
+    _of_rows: Training | Kept
 
     @property
     def coef(self) -> pd.DataFrame:
         """Terms by categories, on the scale of the log ratio to the `reference`."""
-        frame = self._by_category(self._found.estimate)
-        if "Intercept" in frame.index:
-            frame.loc["Intercept", ~frame.columns.isin(self._selection.categories[self._order])] = -np.inf
-        return frame
+        return tables.coef(self._estimates)
 
     @property
     def std_error(self) -> pd.DataFrame:
         """Of `coef`, from the observed information."""
-        return self._by_category(self._found.std_error)
+        return self._estimates.by_category(self._estimates.found.std_error)
 
     @property
     def concentration_coef(self) -> pd.Series:
-        """By term, on the scale of log A. Higher means less overdispersed."""
-        return self._by_term(self._found.estimate, "coef")
+        """By term, on the scale of log A. Higher means less overdispersed. Empty if rho was given."""
+        return self._estimates.by_term(self._estimates.found.estimate, "coef")
 
     @property
     def concentration_std_error(self) -> pd.Series:
         """Of `concentration_coef`."""
-        return self._by_term(self._found.std_error, "std_error")
+        return self._estimates.by_term(self._estimates.found.std_error, "std_error")
 
     @property
     def reference(self) -> Hashable:
         """The category that the others are compared with."""
-        return self._selection.categories[self._order[-1]]
+        return self._estimates.reference
 
     @property
     def unbounded(self) -> pd.DataFrame:
         """The rows of `tidy()` that have no finite estimate."""
-        tidy = self._estimates()
+        tidy = tables.tidy(self._estimates)
         return tidy.loc[~np.isfinite(tidy["estimate"]), ["parameter", "category", "term", "estimate"]]
 
-    @cached_property
+    @property
     def loglik(self) -> float:
         """Multinomial coefficient included. With unbounded coefficients it is the supremum."""
-        return self._problem.loglik(self._optimum.parameters)
+        return self._of_rows.loglik
 
     @property
     def nobs(self) -> float:
         """The rows that hold counts, weights included."""
-        return len(self._problem.totals) if self._problem.weights is None else float(self._problem.weights.sum())
+        return self._estimates.nobs
 
     @property
     def converged(self) -> bool:
         """False only if the iterations ran out. A supremum is converged."""
-        return self._optimum.converged
+        return self._estimates.converged
 
     @property
     def n_iter(self) -> int:
         """Newton steps."""
-        return self._optimum.n_iter
+        return self._estimates.n_iter
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """A row for each coefficient, with a robust interval and standard error. `std_error` is the model's."""
         tail_probability(confidence_level)
-        low, high = self._robust.intervals(confidence_level, self._tests_of_one_column)
-        columns = {"conf_low": low, "conf_high": high, "robust_std_error": self._robust.std_error}
-        return self._estimates().assign(**{name: self._in_tidy_order(values) for name, values in columns.items()})
+        if confidence_level == 0.95:
+            return tables.tidy(self._estimates, self._of_rows.report.intervals)
+        return tables.tidy(self._estimates, self._training("An interval other than 95%").intervals(confidence_level))
+
+    def cov(self, kind: Literal["observed", "robust"] = "observed") -> pd.DataFrame:
+        """The covariance of all coefficients, in the order of `tidy()`, so with those of the concentration last.
+
+        "observed" is the inverse of the observed information. "robust" has the squares of `tidy()`'s
+        `robust_std_error` on its diagonal, and the correlations of the sandwich.
+        """
+        if kind not in ("observed", "robust"):
+            raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
+        found = self._estimates.found
+        if kind == "observed":
+            return tables.cov(self._estimates, found.covariance, found.std_error)
+        sandwich = self._of_rows.bands.sandwich or found.covariance
+        return tables.cov(self._estimates, sandwich, self._of_rows.report.intervals.std_error)
 
     def summary(self) -> Summary:
-        """The model, its coefficients, and any that are unbounded."""
-        facts = {"Formula": self._mean.formula.text, "Concentration": self._spread.formula.text}
-        if self._clusters is not None:
-            facts["Clusters"] = f"{self._clusters.size:,}"
-        facts["Log-likelihood"] = self._scores()
-        spreading = self._robust.terms_of_spread(self._mean.matrix, self._mean.formula.terms)
-        single_draws = self._clusters is None and self._problem.totals.max() == 1
-        checks = Checks(self.converged, single_draws, self._robust.adjusted_rho, spreading)
-        return summarise(self._selection, self.nobs, self.reference, facts, self.tidy(), checks)
+        """The model, its coefficients with their p-values, and any that are unbounded."""
+        return summarise(self._estimates, self._of_rows.report, self._scores())
 
     @overload
     def predict(self, data: pd.DataFrame, kind: Literal["proportions", "alpha"] = ...) -> pd.DataFrame: ...
@@ -279,33 +298,159 @@ class Regression(Scored):
         """
         if kind not in ("proportions", "rho", "concentration", "alpha"):
             raise ValueError(f"kind must be 'proportions', 'rho', 'concentration' or 'alpha'; got {kind!r}.")
-        table = _frame(data)
+        table, estimates = _frame(data), self._estimates
         if kind == "proportions":
-            return pd.DataFrame(self._proportions(table).T, table.index, self._selection.categories)
-        theta = self._theta(table)
+            return self._by_row(estimates.proportions(table), table)
+        theta = estimates.theta(table)
         if kind == "alpha":
-            return pd.DataFrame(alpha_of(self._proportions(table).T, theta), table.index, self._selection.categories)
+            return self._by_row(alpha_of(estimates.proportions(table).T, theta).T, table)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
+
+    def predict_interval(
+        self, data: pd.DataFrame, *, confidence_level: float = 0.95
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """A robust confidence interval for each mean proportion that `predict` gives.
+
+        Parameters
+        ----------
+        data
+            Rows of covariates.
+        confidence_level
+            The coverage of each interval by itself.
+
+        Returns
+        -------
+        low, high : DataFrame
+            Each like `predict(data)`. Where a prediction is a limit of 0 or 1, both are that limit.
+        """
+        tail_probability(confidence_level)
+        table, estimates = _frame(data), self._estimates
+        low, high = self._of_rows.bands.of_predictions(estimates.found, *estimates.covariates(table), confidence_level)
+        return self._by_row(estimates.of_all(low), table), self._by_row(estimates.of_all(high), table)
+
+    def contrast(self, baseline: pd.DataFrame, other: pd.DataFrame, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """The change in each mean proportion from one set of covariates to another, averaged over their rows.
+
+        Parameters
+        ----------
+        baseline, other
+            Frames of covariates with equally many rows. With `df.assign(arm=...)` twice, the result is an average
+            marginal effect.
+        confidence_level
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            By category: the mean proportions `baseline` and `other`, their difference `effect` and their `ratio`, each
+            with a robust interval, and the p-value of no change.
+        """
+        tail_probability(confidence_level)
+        first, second, estimates = _frame(baseline), _frame(other), self._estimates
+        if len(first.index) != len(second.index) or not len(first.index):
+            raise ValueError(
+                "A contrast needs two frames with equally many rows, and at least one; "
+                f"got {len(first.index):,} and {len(second.index):,}."
+            )
+        sides = [estimates.covariates(first), estimates.covariates(second)]
+        return tables.contrast(estimates, self._of_rows.bands.contrast(estimates.found, sides, confidence_level))
 
     def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArgs]) -> Posterior:
         """Each row's proportions, shrunk toward what its covariates predict. The rows may be new."""
-        table = _frame(data)
-        proportions, theta = self._proportions(table), self._theta(table)
-        # Where only one category is possible, rho makes no difference to the mean.
-        theta[np.isnan(theta) & (proportions.max(axis=0) == 1)] = 0
-        if (open_rows := np.isnan(theta + proportions.sum(axis=0))).any():
-            row = shown(table.index[open_rows.argmax()])
-            raise ValueError(f"There is no posterior for row {row}: the fitted data leave its proportions or rho open.")
+        table, selection = _frame(data), self._estimates.selection
+        laws = self._laws("posterior", table, None)
         remedy = "That holds for some or all of these rows. Leave them out, or simplify concentration=."
-        picked = read_counts_like(table, self._selection, counts)
-        return Posterior.of(picked, self._selection.categories, proportions, theta, remedy)
+        remedy = remedy if self._estimates.rho is None else "Fit without rho=, or with one above 0."
+        return Posterior.of(read_counts_like(table, selection, counts), selection.categories, *laws, remedy)
 
-    def test(self, term: str, *, n_resamples: int | None = None, rng: Seed = None) -> TestResult:
-        """Test that a term of `formula` has no effect on any mean proportion, as `polya.compare` does for groups.
+    def logpmf(self, data: pd.DataFrame, **counts: Unpack[CountArgs]) -> pd.Series:
+        """The log probability of each row's counts, given its total and covariates. The rows may be new."""
+        observed = self._observed("probability", data, counts)
+        return pd.Series(observed.logpmf(), observed.picked.table.index, name="logpmf")
 
-        Interactions that contain the term go with it. `n_resamples` asks for a p-value from that many permutations.
+    def distribution(self, data: pd.DataFrame, n: PerRow | None = None) -> DirichletMultinomial:
+        """The fitted law of each row, to simulate from. `n` is its total: by default, that of its counts in `data`."""
+        table = _frame(data)
+        totals = totals_of(table, self._estimates.selection, n)
+        proportions, theta = self._laws("distribution", table, totals)
+        shares = self._by_row(proportions, table)
+        return DirichletMultinomial(totals, proportions=shares, concentration=concentration_of(theta))
+
+    def residuals(self, data: pd.DataFrame, *, rng: Seed = None, **counts: Unpack[CountArgs]) -> pd.DataFrame:
+        """Randomised quantile residuals (Dunn and Smyth 1996). Under the model, each column is standard normal.
+
+        Parameters
+        ----------
+        data
+            Rows with counts and covariates. They may be new.
+        rng
+            The seed of the draws that make a count's residual continuous.
+        **counts
+            The count arguments of `polya.fit`, to pick other counts than the fit did.
+
+        Returns
+        -------
+        DataFrame
+            Rows by categories, each category against the rest. A row without counts has NaN.
         """
-        return self._tests.test(self._mean.formula.columns_of(term), resamples(n_resamples), np.random.default_rng(rng))
+        observed = self._observed("residual", data, counts)
+        return self._by_row(observed.residuals(np.random.default_rng(rng)), observed.picked.table)
+
+    def residual_view(
+        self, data: pd.DataFrame, category: Category, against: Hashable, rng: Seed, **counts: Unpack[CountArgs]
+    ) -> ResidualView:
+        """The numbers behind `plot`."""
+        names, observed = self._estimates.selection.categories, self._observed("residual", data, counts)
+        return observed.view(names, category, against, np.random.default_rng(rng))
+
+    def plot(
+        self,
+        data: pd.DataFrame,
+        category: Category = None,
+        *,
+        against: Hashable | None = None,
+        rng: Seed = None,
+        ax: Axes | None = None,
+        **counts: Unpack[CountArgs],
+    ) -> Axes:
+        """One category's residuals, against a column or the prediction. See `polya.plot.residuals`."""
+        return plot_residuals(self, data, category, against=against, rng=rng, ax=ax, **counts)
+
+    def test(
+        self,
+        term: str,
+        *,
+        part: Literal["proportions", "concentration"] = "proportions",
+        n_resamples: int | None = None,
+        rng: Seed = None,
+    ) -> TestResult:
+        """Test that a term has no effect. Interactions that contain it go with it.
+
+        Parameters
+        ----------
+        term
+            A term, or a variable's name.
+        part
+            "proportions" tests a term of `formula`, as `polya.compare` tests groups. "concentration" tests a term of
+            that formula, by its likelihood ratio.
+        n_resamples, rng
+            For the proportions: ask for a p-value from that many permutations, with that seed.
+
+        Returns
+        -------
+        TestResult
+            The statistic, its p-value, and how that was found.
+        """
+        if part not in ("proportions", "concentration"):
+            raise ValueError(f"part must be 'proportions' or 'concentration'; got {part!r}.")
+        training, spread, n_resamples = self._training("A test"), self._estimates.spread, resamples(n_resamples)
+        if part == "proportions":
+            return training.tests.test(training.places_of(term), n_resamples, np.random.default_rng(rng))
+        if spread is None:
+            raise ValueError("rho was given, so the concentration has no term to test.")
+        if n_resamples:
+            raise ValueError("A term of the concentration has no permutation test. Drop n_resamples=.")
+        return training.tests.of_spread(spread.columns_of(term), self.loglik, training.robust.errors)
 
     def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """Test a term for each category against the rest, with q-values over the categories that occur.
@@ -313,64 +458,30 @@ class Regression(Scored):
         For a term of one column, `effect` is the mean change in the proportion for a unit of it, with its interval.
         """
         tail_probability(confidence_level)
-        columns = self._mean.formula.columns_of(term)
-        test = MeanTest.of(evidence := self._tests.each_category(columns))
-        frame = frame_of(test, "own").assign(
-            **effects_of(evidence, test, self._mean.matrix[:, columns[0]], confidence_level)
-            if len(columns) == 1
-            else {}
-        )
-        return frame.set_axis(self._order).reindex(range(len(names := self._selection.categories))).set_axis(names)
+        return tables.category_tests(self._training("A test"), term, confidence_level)
 
-    @property
-    def _tests(self) -> TermTests:
-        return TermTests(self._problem, self._mean.matrix, self._clusters)
+    def _without_rows(self) -> Regression:
+        return Regression(self._estimates, Kept(self.loglik, self._of_rows.bands, self._of_rows.report))
 
-    @cached_property
-    def _robust(self) -> RobustErrors:
-        to_terms = self._mean.design.to_terms, self._spread.design.to_terms
-        return RobustErrors(self._problem, self._optimum.parameters, self._found, *to_terms, self._clusters)
-
-    @cached_property
-    def _tests_of_one_column(self) -> dict[int, MeanTest]:
-        """The tests that are each of a single coefficient, by its position."""
-        formula = self._mean.formula
-        tested = [formula.columns_of(term) for term in formula.terms] if len(self._order) == 2 else []
-        return {columns[0]: self._tests.by_formula(columns) for columns in tested if len(columns) == 1}
-
-    def _estimates(self) -> pd.DataFrame:
-        coef, spread = self.coef, self.concentration_coef
-        columns = (
-            ["coef"] * coef.size + ["concentration_coef"] * len(spread),
-            pd.Series([*coef.columns.repeat(len(coef)), *[None] * len(spread)], dtype=object),
-            np.append(coef.to_numpy().T, spread),
-            self._in_tidy_order(self._found.std_error),
-        )
-        frame = pd.DataFrame(dict(zip(TIDY_COLUMNS, columns, strict=False)))
-        frame.insert(2, "term", list(coef.index) * coef.shape[1] + list(spread.index))
-        return frame
-
-    def _in_tidy_order(self, values: Array) -> Array:
-        return np.append(self._by_category(values).to_numpy().T, self._problem.split(values)[1])
+    def _training(self, what: str) -> Training:
+        if isinstance(self._of_rows, Kept):
+            raise ValueError(f"{what} needs the fitted rows, and this model was kept without them. Fit it again.")
+        return self._of_rows
 
     @property
     def _n_parameters(self) -> int:
         """As in a `Fit`, a rho that the data say nothing about is not counted."""
-        return len(self._found.estimate) - int(self.concentration_coef.isna().all()) * len(self.concentration_coef)
+        spread = self.concentration_coef
+        return len(self._estimates.found.estimate) - int(spread.isna().all()) * len(spread)
 
-    def _proportions(self, table: RawTable) -> Array:
-        proportions = np.zeros((len(self._selection.categories), len(table.index)))
-        proportions[self._order] = self._found.separation.proportions(self._mean.basis(table))
-        return proportions
+    def _laws(self, what: str, table: RawTable, totals: Array | None) -> RowLaws:
+        return RowLaws.of(what, self._estimates.proportions(table), self._estimates.theta(table), table.index, totals)
 
-    def _theta(self, table: RawTable) -> Array:
-        return self._found.separation.theta(self._spread.basis(table))
+    def _observed(self, what: str, data: Any, counts: Mapping[str, Any]) -> Observed:
+        picked = read_counts_like(_frame(data), self._estimates.selection, counts)
+        picked.require_dense()
+        block = picked.whole()[0]
+        return Observed(picked, block.dense(), block.totals, self._laws(what, picked.table, block.totals))
 
-    def _by_term(self, values: Array, name: str) -> pd.Series:
-        return pd.Series(self._problem.split(values)[1], self._spread.formula.names, name=name, copy=True)
-
-    def _by_category(self, values: Array) -> pd.DataFrame:
-        full = np.full((len(self._mean.formula.names), len(self._selection.categories)), np.nan)
-        full[:, self._order[:-1]] = self._problem.split(values)[0].T
-        others = np.arange(full.shape[1]) != self._order[-1]
-        return pd.DataFrame(full[:, others], self._mean.formula.names, self._selection.categories[others])
+    def _by_row(self, values: Array, table: RawTable) -> pd.DataFrame:
+        return pd.DataFrame(values.T, table.index, self._estimates.selection.categories)

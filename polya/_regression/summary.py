@@ -1,42 +1,40 @@
 """The summary of a regression."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from polya._comparison.summary import SINGLE_DRAWS
-from polya._data.selection import Selection
 from polya._fit.summary import describe_counts, model_name
-from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
-
-_HEADER = ("estimate", "robust error", "95% interval")
-
-
-class Checks(NamedTuple):
-    converged: bool
-    single_draws: bool  # and no clusters
-    adjusted_rho: float
-    terms_of_spread: list[str]
+from polya._regression import tables
+from polya._regression.state import Estimates, Report
+from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, p_value, span
 
 
-def summarise(
-    selection: Selection, nobs: float, reference: Hashable, model: dict[str, str], tidy: pd.DataFrame, checks: Checks
-) -> Summary:
-    facts = {"Rows": amount(nobs), **describe_counts(selection), "Reference": label(reference), **model}
+def summarise(estimates: Estimates, report: Report, scores: str) -> Summary:
+    selection, reference = estimates.selection, label(estimates.reference)
+    tidy = tables.tidy(estimates, report.intervals)
+    tidy["log_pvalue"] = estimates.in_tidy_order(report.intervals.log_pvalue)
     mean, spread = tidy[tidy["parameter"] == "coef"], tidy[tidy["parameter"] != "coef"]
-    grids = [
-        _grid(mean, len(selection.categories) > 2, f"The log of each proportion over that of {label(reference)}."),
-        _grid(spread, False, "The log of the concentration. Higher means less overdispersion."),
-    ]
-    notes = [] if checks.converged else ["NOT CONVERGED: the iterations ran out short of the maximum."]
+    # A concentration of 1 is no hypothesis of interest.
+    spread = spread.assign(log_pvalue=spread["log_pvalue"].where(spread["term"] != "Intercept"))
+    known = estimates.rho is not None and report.n_clusters is None
+    error, wide = "std error" if known else "robust error", len(selection.categories) > 2
+    what = "each proportion" if wide else label(selection.categories[1 - estimates.order[-1]])
+    absorbed = [estimates.mean.names[k] for k in np.flatnonzero(estimates.mean.places >= estimates.found.layout.dense)]
+    grids = (
+        [_grid(mean, wide, error, f"Proportions: the log of {what} over {reference}", absorbed)] if len(mean) else []
+    )
+    if len(spread):
+        grids.append(_grid(spread, False, error, "Concentration: its log, which is higher for less overdispersion", []))
+    notes = [] if estimates.converged else ["NOT CONVERGED: the iterations ran out short of the maximum."]
+    if known:
+        notes.append("The errors, intervals and p-values take the model and its rho as true.")
     if list(spread["term"]) == ["Intercept"] and not np.isnan(level := spread["estimate"].iloc[0]):
-        notes += _describe_rho(float(expit(-level)), checks.adjusted_rho)
-    if checks.single_draws:
+        notes += _describe_rho(float(expit(-level)), report.adjusted_rho)
+    if report.single_draws:
         notes.append(SINGLE_DRAWS)
-    if terms := checks.terms_of_spread:
+    if terms := report.terms_of_spread:
         notes.append(
             f"The spread depends on {labels(terms, len(terms))}, which concentration= lacks. That can bias the "
             f"estimates, so add {'them' if terms[1:] else 'it'} there. The tests and intervals allow for it."
@@ -53,7 +51,21 @@ def summarise(
             "group, or a group shows no overdispersion or has only totals of 1. The log-likelihood is the limit that "
             "they approach, and the other estimates hold."
         )
-    return Summary.of(f"{model_name(len(selection.categories))} regression", facts, grids, notes)
+    return Summary.of(
+        f"{model_name(len(selection.categories))} regression", _facts(estimates, report, scores), grids, notes
+    )
+
+
+def _facts(estimates: Estimates, report: Report, scores: str) -> dict[str, str]:
+    facts = {"Rows": amount(estimates.nobs), **describe_counts(estimates.selection)}
+    facts |= {"Reference": label(estimates.reference), "Formula": estimates.mean.text}
+    if estimates.offsets:
+        sources = ("an array" if name is None else name for _, name in estimates.offsets)
+        facts["Offset"] = labels(sources, len(estimates.offsets))
+    facts |= {"Concentration": estimates.spread.text} if estimates.spread else {"Rho": f"fixed at {estimates.rho:g}"}
+    if report.n_clusters is not None:
+        facts["Clusters"] = f"{report.n_clusters:,}"
+    return facts | {"Log-likelihood": scores}
 
 
 def _describe_rho(rho: float, adjusted: float) -> list[str]:
@@ -63,13 +75,22 @@ def _describe_rho(rho: float, adjusted: float) -> list[str]:
     return [text] * (0 < rho < 1)
 
 
-def _grid(tidy: pd.DataFrame, by_category: bool, caption: str) -> Grid:
+def _grid(tidy: pd.DataFrame, by_category: bool, error: str, title: str, absorbed: list[str]) -> Grid:
+    caption, total = "", len(tidy)
+    if absorbed and len(others := tidy[~tidy["term"].isin(absorbed)]):
+        tidy, caption = (
+            others,
+            f"Not shown: {len(absorbed):,} levels, such as {label(absorbed[0])}. tidy() has them all.",
+        )
     if len(tidy) > 2 * MOST_ROWS:
         clearness = (tidy["estimate"] / tidy["robust_std_error"]).abs().where(tidy["term"] != "Intercept").fillna(0)
-        caption += f" The {MOST_ROWS} clearest of {len(tidy):,} coefficients; tidy() has them all."
+        caption = (
+            f"The {MOST_ROWS} clearest of {total:,} coefficients; tidy() has them all. The p-values ignore that choice."
+        )
         tidy = tidy.loc[clearness.nlargest(MOST_ROWS).index]
     rows = []
     for row in tidy.itertuples():
         numbers = number(row.estimate), number(row.robust_std_error), span(row.conf_low, row.conf_high)
-        rows.append((*[label(row.category)] * by_category, label(row.term), *numbers))
-    return Grid((*["category"] * by_category, "term", *_HEADER), rows, caption, 1 + by_category)
+        rows.append((*[label(row.category)] * by_category, label(row.term), *numbers, p_value(row.log_pvalue)))
+    header = *["category"] * by_category, "term", "estimate", error, "95% interval", "p-value"
+    return Grid(header, rows, caption, 1 + by_category, title)

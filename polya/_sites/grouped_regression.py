@@ -21,7 +21,7 @@ from polya._information.intervals import tail_probability
 from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import require_room_for_clusters
 from polya._numerics.types import TINY, Array
-from polya._regression.design import Design
+from polya._regression.fitting.design import Columns, Design
 from polya._regression.formula import Formula
 from polya._report import Summarised, Summary
 from polya._sites import work
@@ -134,7 +134,7 @@ class GroupedRegression(Summarised):
         """
         tail_probability(confidence_level)
         study, by_cell, rho = self._study, not self._study.cells.paired, known(self._study.rho)
-        design, names = Design.of(study.matrix, None), study.formula.names
+        design, names = Design.of(Columns(study.matrix.T), None), study.formula.names
         job = partial(work.coefficients, design.basis, design.to_terms, self._hypothesis(self._all_terms), rho, by_cell)
         estimate, variance = self._collect(job, by_cell)
         error, low, high = np.empty((3, *estimate.shape))

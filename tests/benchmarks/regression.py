@@ -1,15 +1,16 @@
-"""`regress`, formula included, against L-BFGS-B, glmmTMB and MGLM."""
+"""`regress`, formula included, against L-BFGS-B, glmmTMB and MGLM; and the calibration of what follows it."""
 
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from scipy.special import digamma, expit, gammaln
+from scipy.special import digamma, expit, gammaln, softmax
+from scipy.stats import kstest
 
-import polya  # noqa: F401
-from tests.benchmarks.harness import Race, best_time, figure, peak_memory
-from tests.benchmarks.peers import rscript_with, run_r
+import polya
+from tests.benchmarks.harness import Race, best_time, duration, figure, peak_memory
+from tests.benchmarks.peers import reference_table, rscript_with, run_r
 
 COVARIATES = [f"x{k}" for k in range(8)]
 FORMULA = "~ " + " + ".join(COVARIATES)
@@ -52,7 +53,130 @@ def regress_compositions(table):
     return table.polya.regress("~ C(level)", table.columns[:10], concentration="~ C(level)").loglik
 
 
+def wide(rows, width):
+    rng, arm = np.random.default_rng(0), np.arange(rows) % 2
+    shares = softmax(rng.normal(0, 1, width) + rng.normal(0, 0.3, (2, width)), axis=1)[arm]
+    counts = polya.DirichletMultinomial(20 * width, proportions=shares, concentration=width).rvs(rng=rng)
+    return pd.DataFrame(counts).assign(arm=np.array(["a", "b"])[arm])
+
+
+def subjects(levels, each=4, width=2):
+    rng, (subject, place) = np.random.default_rng(0), np.divmod(np.arange(levels * each), each)
+    ratios = rng.normal(0, 0.7, (levels, width))[subject] + np.outer(place % 2 * 0.3 - 1, np.arange(width) == 0)
+    counts = polya.DirichletMultinomial(30, proportions=softmax(ratios, axis=1), rho=0.05).rvs(rng=rng)
+    return pd.DataFrame(counts).assign(arm=np.array(["a", "b"])[place % 2], subject=subject)
+
+
+def regress_by_arm(table):
+    counts = [name for name in table if isinstance(name, int)]
+    return table.polya.regress("~ arm" + " + C(subject)" * ("subject" in table), counts).std_error
+
+
+def band_coverage(size, width, rho, paired=False, tables=400):
+    """Of the first category: the band at three doses, the effect and the ratio of the least to the greatest dose."""
+    rng, held, doses = np.random.default_rng(0), [], pd.DataFrame({"dose": [0.0, 1.5, 3.0]})
+
+    def truth(dose):
+        return softmax(np.outer(0.5 * dose - 1.2, np.arange(width) == 0), axis=1)
+
+    dose, wanted = np.arange(size) % 4, truth(doses["dose"])[:, 0]
+    for _ in range(tables):
+        law = polya.DirichletMultinomial(rng.integers(8, 60, size), proportions=truth(dose), rho=rho)
+        table = pd.DataFrame(law.rvs(rng=rng)).assign(dose=dose, animal=np.arange(size))
+        table = pd.concat([table] * (1 + paired))
+        model = table.polya.regress("~ dose", range(width), cluster="animal" if paired else None)
+        low, high = (end[0] for end in model.predict_interval(doses))
+        found = model.contrast(doses[:1], doses[2:]).iloc[0]
+        effect = found["conf_low"] <= wanted[2] - wanted[0] <= found["conf_high"]
+        ratio = found["ratio_low"] <= wanted[2] / wanted[0] <= found["ratio_high"]
+        held.append([((low <= wanted) & (wanted <= high)).mean(), effect, ratio])
+    return np.mean(held, axis=0)
+
+
+def simulated_power(first, second, totals, size, rho, tables=2000):
+    """By `compare_by`, on tables that NumPy draws."""
+    rng, site, arm = np.random.default_rng(1), np.arange(tables).repeat(2 * size), np.arange(2 * size * tables) % 2
+    shares = np.array([first, second])[arm]
+    shares = rng.gamma(shares * (1 / rho - 1)) + 1e-300 if rho else shares
+    counts = rng.multinomial(rng.choice(totals, len(arm)), shares / shares.sum(axis=1, keepdims=True))
+    return (polya.compare_by(counts, site, arm, rho="own")["pvalue"] < 0.05).mean()
+
+
+POWER_CASES = [
+    ([0.3, 0.7], [0.5, 0.5], [30], 3, 0),
+    ([0.3, 0.7], [0.5, 0.5], [8, 30, 100], 6, 0.05),
+    ([0.1, 0.2, 0.3, 0.4], [0.2, 0.2, 0.25, 0.35], [50], 10, 0.1),
+    ([0.01, 0.99], [0.035, 0.965], [1, 3, 40], 101, 0.2),
+    ([0.1, 0.2, 0.7], [0.13, 0.2, 0.67], [2, 20, 500], 101, 0.05),
+    ([0.1, 0.9], [0.12, 0.88], [5, 20, 60], 400, 0.1),
+]
+# The table, its successes and trials, and a covariate for both formulas.
+REAL = [("cbpp", "incidence", "size", "period"), ("lirat", "R", "N", "hb"), ("orob2", "y", "n", "seed")]
+
+
+def differences_from_glmmtmb(name, successes, trials, covariate):
+    """With an offset: the greatest in a coefficient, in a covariance over its errors, and in the likelihood ratio."""
+    table = reference_table(name)
+    table = pd.DataFrame({"y": table[successes], "n": table[trials], "x": table[covariate]})
+    table["o"] = 0.3 * np.log(table["n"])
+    model = table.polya.regress("~ x", successes="y", trials="n", offset="o", concentration="~ x")
+    call = "glmmTMB(cbind(y, n - y) ~ x + offset(o), dispformula = ~ {}, data = d, family = betabinomial())"
+    result = f"fit$fit$par, vcov(fit, full = TRUE), 2 * (logLik(fit) - logLik({call.format(1)}))"
+    found, cov = run_r("glmmTMB", call.format("x"), result, table)[1], model.cov().to_numpy()
+    errors = np.sqrt(np.diag(cov))
+    return (
+        np.abs(found[: len(cov)] - model.tidy()["estimate"]).max(),
+        np.abs((found[len(cov) : -1].reshape(cov.shape) - cov) / np.outer(errors, errors)).max(),
+        abs(found[-1] - model.test("x", part="concentration").statistic),
+    )
+
+
+def percents(values):
+    return ", ".join(f"{value:.1%}" for value in values)
+
+
+def calibration():
+    for size, width, rho, paired in (
+        (20, 2, 0.1, 0),
+        (20, 2, 0.02, 0),
+        (20, 4, 0.1, 0),
+        (100, 2, 0.1, 0),
+        (20, 2, 0.1, 1),
+    ):
+        units = "clusters" if paired else "rows"
+        name = f"Coverage of a band, an effect and a ratio: {size} {units}, K = {width}, rho {rho}"
+        yield figure(name, percents(band_coverage(size, width, rho, paired)), "92 to 98%")
+    table = rates(20_000)
+    found = table.polya.regress(FORMULA, successes="y", trials="n").residuals(table, rng=0)["success"]
+    moments = f"{found.mean():.3f}, {found.std():.3f}, {kstest(found, 'norm').statistic:.3f}"
+    yield figure("Residuals of 20,000 rows: mean, standard deviation, Kolmogorov distance", moments, "0, 1, under 0.01")
+    ours = [polya.power(first, second, n=n, nobs=size, rho=rho) for first, second, n, size, rho in POWER_CASES]
+    yield figure("`power` in six designs of 3 to 400 rows a group", percents(ours))
+    yield figure(
+        "The same, by simulating `compare`", percents(simulated_power(*c) for c in POWER_CASES), "within 5 points"
+    )
+    if rscript_with("glmmTMB") and reference_table("cbpp") is not None:
+        worst = np.max([differences_from_glmmtmb(*case) for case in REAL], axis=0)
+        name = "Greatest difference from glmmTMB on cbpp, lirat and orob2: coefficients, `cov()`, likelihood ratio"
+        yield figure(name, ", ".join(f"{value:.0e}" for value in worst))
+
+
+def widths():
+    for name, tables in (
+        ("70 rows, `~ arm`: 1,200 and 12,000 categories", (wide(70, 1200), wide(70, 12_000))),
+        ("`~ arm + C(subject)`, 4 rows a level: 1,500, 10,000 and 100,000 levels", map(subjects, (1500, 10**4, 10**5))),
+    ):
+        times = [duration(best_time(partial(regress_by_arm, table))[0]) for table in tables]
+        yield figure(name, ", ".join(times), "linear")
+
+
 def rows():
+    yield from races()
+    yield from widths()
+    yield from calibration()
+
+
+def races():
     same = partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-4)
     table, name = rates(100_000), "K = 2, 100,000 rows, 8 covariates"
     yield Race(name, partial(regress_rates, table), "L-BFGS-B", partial(lbfgs, table), 2, same)

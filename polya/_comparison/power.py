@@ -1,0 +1,105 @@
+"""The power of `compare` for two groups, to plan a study."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtri, chndtr
+
+from polya._aliases import ByCategory
+from polya._comparison.evidence import Sites
+from polya._comparison.hypotheses import EqualGroups
+from polya._comparison.mean_test import compare_means
+from polya._distributions import checks
+from polya._distributions.dirichlet_multinomial import DirichletMultinomial
+from polya._distributions.labels import split
+from polya._estimation.arguments import fixed_theta
+from polya._estimation.scales import effective_draws
+from polya._numerics.least_squares import Labels
+from polya._numerics.types import Array
+
+# With more rows a group, the test has its large-sample law.
+_MOST_SIMULATED_ROWS = 100
+# As many tables are simulated as have this many counts, within these bounds.
+_CELLS, _FEWEST_TABLES, _MOST_TABLES = 4 * 10**6, 1000, 10_000
+_CELLS_AT_ONCE = 2**18
+
+
+def power(
+    proportions: ByCategory, other: ByCategory, *, n: ArrayLike, nobs: int, rho: float, level: float = 0.05
+) -> float:
+    """The chance that `polya.compare` finds a difference between two groups of `nobs` rows each.
+
+    Up to 100 rows a group, the test is run on 1,000 to 10,000 tables that are simulated with a fixed seed, so the
+    answer is the same every time and is right to a point or two. With more it is a noncentral chi-square's.
+
+    Parameters
+    ----------
+    proportions, other
+        The two groups' true mean proportions. For two categories, each may be one number: the rate of the first.
+    n
+        The total of a row, or a list of pilot totals, from which each row's is drawn.
+    nobs
+        The rows in each group.
+    rho
+        The true correlation of two draws in one row, as a fit of pilot data gives it.
+    level
+        The test rejects at p-values below this.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+
+    References
+    ----------
+    Williams, D. A. (1982). Extra-binomial variation in logistic linear models. Applied Statistics 31, 144-148.
+
+    Examples
+    --------
+    >>> import polya
+    >>> round(polya.power(0.10, 0.12, n=[5, 20, 60], nobs=800, rho=0.1), 2)
+    0.9
+    """
+    shares, totals = _two_groups(proportions, other), np.ravel(checks.whole("n", n))
+    nobs, level = checks.one_whole("nobs", nobs), float(checks.probability("level", level))
+    if nobs < 2 or not totals.any():
+        raise ValueError("A comparison needs nobs of 2 or more, and a total n above 0.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.05; got {level}.")
+    if fixed_theta(rho) == np.inf:
+        raise ValueError("rho must be below 1 in a comparison.")
+    if (shares := shares[:, shares.any(axis=0)]).shape[1] < 2:
+        return 0.0
+    if nobs * np.count_nonzero(totals) <= _MOST_SIMULATED_ROWS * len(totals):
+        return _simulated(shares, totals, nobs, float(rho), level)
+    draws = nobs * effective_draws(totals[totals > 0], float(rho)).sum() / len(totals)
+    noncentrality, df = draws / 2 * ((shares[1] - shares[0]) ** 2 / shares.mean(axis=0)).sum(), shares.shape[1] - 1
+    return float(1 - chndtr(chdtri(df, level), df, min(noncentrality, 1e9)))
+
+
+def _two_groups(proportions: ByCategory, other: ByCategory) -> Array:
+    """(2, K), matched by label."""
+    first, labels = split("proportions", _as_list("proportions", proportions))
+    second = labels.match("other", _as_list("other", other))[0]
+    first, second = (checks.shares(checks.numbers(*pair)) for pair in (("proportions", first), ("other", second)))
+    if first.ndim != 1 or first.shape != second.shape:
+        raise ValueError(
+            f"proportions and other need one value a category; got shapes {first.shape} and {second.shape}."
+        )
+    return np.array([first / first.sum(), second / second.sum()])
+
+
+def _as_list(name: str, value: ByCategory) -> ByCategory:
+    return [rate := float(checks.proportion(name, value)), 1 - rate] if np.isscalar(value) else value
+
+
+def _simulated(shares: Array, totals: Array, nobs: int, rho: float, level: float) -> float:
+    rng, arm, cells = np.random.default_rng(0), np.repeat([0, 1], nobs), 2 * nobs * shares.shape[1]
+    tables, step, found = min(max(_CELLS // cells, _FEWEST_TABLES), _MOST_TABLES), _CELLS_AT_ONCE // cells + 1, 0
+    for start in range(0, tables, step):
+        n = rng.choice(totals, (min(step, tables - start), 2 * nobs))
+        counts = np.asarray(DirichletMultinomial(n, proportions=shares[arm], rho=rho).rvs(rng=rng))
+        sites = Sites(np.ascontiguousarray(counts.swapaxes(1, 2)), (n[:, None] > 0) * 1.0)
+        found += int((compare_means(sites, EqualGroups(Labels(arm[None, None], 2))).log_pvalue < np.log(level)).sum())
+    return found / tables

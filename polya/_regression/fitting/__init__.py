@@ -1,0 +1,1 @@
+"""From counts and designs to estimates, on arrays alone."""

@@ -1,0 +1,101 @@
+"""The fit of a regression, and its coefficients and predictions, with their limits where they are unbounded."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._numerics.types import Array
+from polya._regression.fitting.design import Columns, Design, Scaling
+from polya._regression.fitting.information import Covariance, Layout
+from polya._regression.fitting.likelihood import RegressionModel, predictions
+from polya._regression.fitting.newton import TOLERANCE, Flat, NewtonResult, flat_directions, maximise, newton_raphson
+from polya._regression.fitting.separation import Separation
+
+# A row is fitted with certainty if its other categories have less than this proportion.
+_CERTAIN = 1e-6
+# Such a row is scaled down if a covariate of it is this many times the largest of the other rows.
+_FAR_OUT = 1e3
+
+
+class Coefficients(NamedTuple):
+    """Plain arrays, of which none has an entry for each row."""
+
+    parameters: Array  # in the bases of the designs, and finite
+    mean: Scaling
+    spread: Scaling
+    covariance: Covariance  # the inverse of the observed information
+    separation: Separation
+    estimate: Array  # of the terms: ±inf where unbounded, and NaN where the data do not determine even the sign
+    std_error: Array
+
+    @classmethod
+    def of(cls, model: RegressionModel, optimum: NewtonResult, mean: Scaling, spread: Scaling) -> "Coefficients":
+        covariance, flat = flat_directions(model, optimum)
+        separation, x, z = Separation.of(model, optimum.parameters, flat), mean.terms, spread.to_terms.T
+        reference = np.full(x.width, model.layout.free)
+        limit = np.append(-separation.of_leads(x, reference)[:-1], separation.of_spread(z))
+        variance = np.append(covariance.of_ratios(x), np.diag(covariance.of_spread(z)))
+        std_error = np.where(limit == 0, np.sqrt(np.abs(variance)), np.nan)
+        if not optimum.converged:
+            # Short of convergence, little information is no proof of a limit.
+            limit, separation = (
+                0 * variance,
+                Separation.of(model, optimum.parameters, Flat(0 * flat.own, flat.shared[:0])),
+            )
+        found = cls(optimum.parameters, mean, spread, covariance, separation, limit, std_error)
+        return found._replace(estimate=found.to_terms(optimum.parameters) + limit)
+
+    @property
+    def layout(self) -> Layout:
+        return self.covariance.layout
+
+    def to_terms(self, parameters: Array) -> Array:
+        """For (..., parameters)."""
+        mean, spread = self.layout.split(parameters)
+        mean = self.mean.terms.times(mean).reshape(*spread.shape[:-1], self.layout.size - self.layout.spread)
+        return np.concatenate([mean, spread @ self.spread.to_terms.T], axis=-1)
+
+    def proportions(self, x: Columns, offset: Array | None, parameters: Array | None = None) -> Array:
+        """(K, rows), for covariates in the basis. A row is NaN where the fitted data do not determine its limit."""
+        ratios = x.times(self.layout.split(self.parameters if parameters is None else parameters)[0])
+        p = predictions(ratios if offset is None else ratios + offset, np.zeros(1))[0]
+        if not self.separation.exists:
+            return p
+        limit = self.separation.of_leads(x, p.argmax(axis=0))
+        p = np.where(limit == 0, p, np.where(limit == np.inf, 0, np.nan))
+        return p / p.sum(axis=0)
+
+    def theta(self, z: Array) -> Array:
+        """(rows,), for (Q, rows) covariates in the basis."""
+        with np.errstate(over="ignore"):
+            return np.exp(-(self.layout.split(self.parameters)[1] @ z + self.separation.of_spread(z)))
+
+
+def best_fit(model: RegressionModel, mean: Design, spread: Design) -> tuple[RegressionModel, Design, NewtonResult]:
+    """The maximum, with the model and the design in whose basis it is given.
+
+    A row far out on a covariate sets that covariate's scale. If it is then fitted with certainty, the slope rests on
+    the other rows, and rounding hides their information. So they are fitted alone, in a basis that suits them, and
+    the search goes on from there if that is no worse for the whole table.
+    """
+    optimum = maximise(model, mean, spread)
+    ratios = model.predictors(optimum.parameters)[0]
+    if np.abs(ratios).max(initial=0) < -np.log(_CERTAIN):
+        return model, mean, optimum
+    certain, terms = predictions(ratios, np.zeros(1))[0].max(axis=0) > 1 - _CERTAIN, mean.terms
+    sizes = np.abs(terms.dense)
+    usual = sizes[:, ~certain].max(axis=1, initial=0)
+    # A column that is 0 in the other rows, to rounding, has no scale to go by.
+    scaled = usual > 1e-14 * sizes.max(axis=1)
+    excess = (sizes[scaled] / usual[scaled, None]).max(axis=0, initial=1)
+    if excess.max() < _FAR_OUT:
+        return model, mean, optimum
+    design = Design.of(terms, mean.fractions / excess**2)
+    rescaled = replace(model, mean=design.columns)
+    start = np.append(np.zeros(model.layout.size - model.layout.spread), model.layout.split(optimum.parameters)[1])
+    start = newton_raphson(rescaled.rows(np.flatnonzero(excess < _FAR_OUT)), start, TOLERANCE).parameters
+    if not rescaled.derivatives(start).value > optimum.value - 1e-6:
+        return model, mean, optimum
+    further = newton_raphson(rescaled, start, TOLERANCE)
+    return rescaled, design, further._replace(n_iter=optimum.n_iter + further.n_iter)

@@ -1,0 +1,206 @@
+"""The likelihood when the proportions' log ratios and log A are linear in covariates, with exact derivatives.
+
+The last category is the reference. `Layout` gives the order of the parameters.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._distributions import mass
+from polya._numerics.least_squares import Labels
+from polya._numerics.rising import rising_terms
+from polya._numerics.types import Array
+from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
+from polya._regression.fitting.information import Information, Layout
+
+MOST_INFORMATION_CELLS = 10**8
+_CELLS_AT_ONCE = 2**14
+_FEWEST_ROWS = 256
+# Up to this many coefficients, a dense solve costs less than the likelihood does.
+_FEW_COEFFICIENTS = 100
+# Beyond these the law is at its limit to rounding error, and within them no term overflows.
+_LEAST_LOG_RATIO = -200.0
+_LOG_CONCENTRATION_LIMIT = 65.0
+
+
+class Derivatives(NamedTuple):
+    value: float  # without the multinomial coefficient
+    gradient: Array
+    information: Information
+
+
+class _RowTerms(NamedTuple):
+    """Each row's derivatives, weights included. In its log ratios, its Hessian is diag(own) + p·vᵀ + v·pᵀ."""
+
+    value: Array
+    score: Array  # (K − 1, rows), as are the next four
+    p: Array
+    v: Array
+    own: Array
+    mixed: Array  # in a log ratio and log A
+    spread_score: Array
+    spread_second: Array
+
+
+def predictions(mean: Array, log_concentration: Array) -> tuple[Array, Array]:
+    """(K, rows) proportions and (rows,) A, from (K − 1, rows) log ratios and log A."""
+    ratios = np.zeros((len(mean) + 1, mean.shape[1]))
+    ratios[:-1] = mean
+    ratios -= ratios.max(axis=0)
+    proportions = np.exp(np.maximum(ratios, _LEAST_LOG_RATIO))
+    proportions /= proportions.sum(axis=0)
+    return proportions, np.exp(np.clip(log_concentration, -_LOG_CONCENTRATION_LIMIT, _LOG_CONCENTRATION_LIMIT))
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionModel:
+    counts: Array  # (K, rows)
+    totals: Array
+    weights: Array | None
+    mean: Columns
+    concentration: Array  # (Q, rows)
+    offset: Array | None  # (K − 1, rows), of the log ratios
+    fixed: float  # log A, where Q is 0
+
+    @cached_property
+    def layout(self) -> Layout:
+        layout = Layout(len(self.counts) - 1, len(self.mean.dense), self.mean.n_levels, len(self.concentration))
+        size = layout.free * layout.dense
+        wide = not layout.levels and size > _FEW_COEFFICIENTS and layout.free > layout.dense
+        return layout._replace(by_category=wide and 4 * len(self._patterns[0]) + 2 * layout.spread < size)
+
+    def require_room(self) -> None:
+        free, dense, levels, spread, by_category = self.layout
+        border = spread + (2 * len(self._patterns[0]) if by_category else free * dense)
+        cells = free * dense * (dense + border) if by_category else free * levels * (free + border)
+        if border > MOST_DENSE_COLUMNS or cells > MOST_INFORMATION_CELLS:
+            raise ValueError(
+                f"The model is too large: it has {free + 1:,} categories, {dense + levels:,} columns and "
+                f"{len(self.totals):,} rows, so a step would solve for {border:,} numbers at once and hold {cells:,}. "
+                f"The limits are {MOST_DENSE_COLUMNS:,} and {MOST_INFORMATION_CELLS:,}. Merge rare levels or "
+                "categories, or round a covariate so that more rows share its values."
+            )
+
+    @property
+    def frequency(self) -> Array:
+        return np.ones(len(self.totals)) if self.weights is None else self.weights
+
+    def rows(self, rows: slice | Array) -> "RegressionModel":
+        weights, offset = (None if part is None else part[..., rows] for part in (self.weights, self.offset))
+        designs = self.mean.rows(rows), self.concentration[:, rows]
+        return RegressionModel(self.counts[:, rows], self.totals[rows], weights, *designs, offset, self.fixed)
+
+    def blocks(self) -> list["RegressionModel"]:
+        step = max(_CELLS_AT_ONCE // len(self.counts), 1 if self.layout.by_category else _FEWEST_ROWS)
+        return [self.rows(slice(start, start + step)) for start in range(0, len(self.totals), step)]
+
+    def changes(self, step: Array) -> tuple[Array, Array]:
+        """What a step in the parameters adds to the (K − 1, rows) log ratios and to log A."""
+        size = len(step) - len(self.concentration)
+        mean = step[:size].reshape(len(self.counts) - 1, self.mean.width)
+        return self.mean.times(mean), step[size:].dot(self.concentration)
+
+    def predictors(self, parameters: Array) -> tuple[Array, Array]:
+        mean, spread = self.changes(parameters)
+        return mean if self.offset is None else mean + self.offset, spread + self.fixed if self.fixed else spread
+
+    def loglik(self, parameters: Array) -> float:
+        """Multinomial coefficient included, and exact for any totals."""
+        total = 0.0
+        for block in self.blocks():
+            proportions, concentration = predictions(*block.predictors(parameters))
+            total += block.frequency @ mass.logpmf(block.counts.T, block.totals, proportions.T, concentration)
+        return float(total)
+
+    def derivatives(self, parameters: Array) -> Derivatives:
+        layout = self.layout
+        if layout.levels or layout.by_category:
+            parts = zip(*(block._row_terms(parameters, block.weights) for block in self.blocks()), strict=True)
+            terms = _RowTerms(*(np.concatenate(part, axis=-1) for part in parts))
+            information = self._by_level(terms) if layout.levels else self._by_category(terms)
+            return Derivatives(float(terms.value.sum()), self._gradient(terms), information)
+        value, gradient, hessian = 0.0, np.zeros(layout.size), np.zeros((layout.size, layout.size))
+        for block in self.blocks():
+            terms = block._row_terms(parameters, block.weights)
+            value += float(terms.value.sum())
+            gradient += block._gradient(terms)
+            block._add_half_hessian(terms, hessian)
+        return Derivatives(value, gradient, Information(layout, -(hessian + hessian.T)))
+
+    def row_scores(self, parameters: Array) -> tuple[Array, Array]:
+        """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
+        terms = self._row_terms(parameters, None)
+        return terms.score, terms.spread_score
+
+    def _row_terms(self, parameters: Array, weights: Array | None) -> _RowTerms:
+        p, concentration = predictions(*self.predictors(parameters))
+        cells, own = _cell_terms(p * concentration, self.counts), rising_terms(concentration, self.totals.astype(float))
+        parts = cells[0].sum(axis=0) - own[0], *cells[1:], *own[1:]
+        if p.max() == 1:
+            # A row that is fitted with certainty has only rounding errors to add, which a far covariate would magnify.
+            weights = ((p * self.counts).sum(axis=0) < self.totals) * (1.0 if weights is None else weights)
+        value, first, second, own_first, own_second = parts if weights is None else (part * weights for part in parts)
+        firsts, seconds, p, second = first.sum(axis=0), second.sum(axis=0), p[:-1], second[:-1]
+        expected, v = p * firsts, p * ((seconds + firsts) / 2) - second
+        of_ratios = first[:-1] - expected, p, v, second - expected, second - p * seconds
+        return _RowTerms(value, *of_ratios, firsts - own_first, seconds - own_second)
+
+    def _gradient(self, terms: _RowTerms) -> Array:
+        return np.concatenate([self.mean.sums(terms.score).ravel(), self.concentration.dot(terms.spread_score)])
+
+    def _add_half_hessian(self, terms: _RowTerms, half: Array) -> None:
+        """Of the dense columns and log A. The Hessian is `half` plus its transpose."""
+        x, z, free = self.mean.dense, self.concentration, len(terms.p)
+        size, places = free * len(x), np.arange(free * len(x)).reshape(free, len(x))
+        half[:size, :size] += by_parameter(terms.p, x).dot(by_parameter(terms.v, x).T)
+        within = by_parameter(terms.own, x).dot(x.T).reshape(free, len(x), len(x))
+        half[places[:, :, None], places[:, None, :]] += within / 2
+        half[:size, size:] += by_parameter(terms.mixed, x).dot(z.T)
+        half[size:, size:] += (z * (terms.spread_second / 2)).dot(z.T)
+
+    def _by_level(self, terms: _RowTerms) -> Information:
+        (free, dense, levels, spread, _), x = self.layout, self.mean
+        half = np.zeros((free * dense + spread,) * 2)
+        self._add_half_hessian(terms, half)
+        blocks, cross = np.empty((levels, free, free)), np.empty((levels, free, len(half)))
+        for k in range(free):
+            second = terms.p[k] * terms.v + terms.v[k] * terms.p
+            second[k] += terms.own[k]
+            with_border = np.vstack([by_parameter(second, x.dense), terms.mixed[k] * self.concentration])
+            blocks[:, k], cross[:, k] = -x.level_sums(second).T, -x.level_sums(with_border).T
+        return Information(self.layout, -(half + half.T), blocks, cross)
+
+    def _by_category(self, terms: _RowTerms) -> Information:
+        """Rows with the same covariates have the same p, so together they add only 2 to the rank."""
+        (first, patterns), x, z = self._patterns, self.mean.dense, self.concentration
+        own, v = (patterns.sums(part[None])[0] for part in (terms.own, terms.v))
+        pair = np.array([terms.p[:, first], -v])[:, :, None] * x[:, first]
+        cross = (terms.mixed @ by_parameter(x, z).T).reshape(len(v), len(x), len(z))
+        blocks = (own[:, None] * x[:, first]) @ x[:, first].T
+        return Information(self.layout, -(z * terms.spread_second) @ z.T, -blocks, -cross, pair)
+
+    @cached_property
+    def _patterns(self) -> tuple[Array, Labels]:
+        """The first row with each distinct set of covariates, and each row's set."""
+        keys = self.mean.dense if self.offset is None else np.vstack([self.mean.dense, self.offset])
+        # A product of matrices may round equal rows differently.
+        _, first, codes = np.unique(keys.round(12) + 0.0, return_index=True, return_inverse=True, axis=1)
+        return first, Labels(codes.reshape(1, 1, -1), len(first))
+
+
+def _cell_terms(alpha: Array, counts: Array) -> tuple[Array, ...]:
+    """`rising_terms`, which are 0 where the count is."""
+    if len(counts) == 2 or 4 * np.count_nonzero(counts) > 3 * counts.size:
+        return rising_terms(alpha, counts.astype(float))
+    filled, terms = np.flatnonzero(counts), np.zeros((3, counts.size))
+    for whole, part in zip(terms, rising_terms(alpha.take(filled), counts.take(filled).astype(float)), strict=True):
+        whole[filled] = part
+    return tuple(terms.reshape(3, *counts.shape))
+
+
+def by_parameter(by_category: Array, by_term: Array) -> Array:
+    """Every product of a row of each, in the order of the parameters."""
+    return (by_category[:, None] * by_term).reshape(-1, by_term.shape[1])

@@ -1,0 +1,190 @@
+"""The factors of a formula, which are the pieces that its terms multiply: their names, and their values.
+
+formulaic runs each factor's code once. Its columns first get names of our own, since formulaic would give `A+` and
+`A-` one name, and would let a column hide a function.
+"""
+
+import ast
+import builtins
+import copy
+import importlib
+import re
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polya._extras import require
+from polya._numerics.types import Array
+from polya._regression.formula.covariates import codes_among
+from polya._report import shown
+
+_TEXT_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+
+
+def formulaic(part: str = "") -> Any:
+    return require(f"formulaic.{part}".rstrip("."), "formula")
+
+
+class Module(NamedTuple):
+    """A module cannot be pickled, but its name can."""
+
+    name: str
+
+
+class Factor(NamedTuple):
+    text: str
+    code: str | None  # with each of `columns` as _column0 and so on; None for a bare name
+    columns: list[str]
+    values: list[str]  # the other names that it reads
+    functions: list[str]  # and those that it calls, which `code` has as _function0 and so on
+    declared: str | None  # the column, if this is C(column, ...)
+    own_coding: bool  # whether it may choose its contrasts or the order of its levels
+
+    @classmethod
+    def of(cls, text: str, is_code: bool, is_column: Callable[[str], bool]) -> "Factor":
+        if not is_code:
+            return cls(text, None, [text] * is_column(text), [text] * (not is_column(text)), [], None, False)
+        source = _TEXT_OR_BACKTICKS.sub(lambda found: found[1] or f" Q({found[2]!r}) ", text)
+        tree = ast.parse(source.strip(), mode="eval").body
+        names = _Names(tree, is_column)
+        code = ast.unparse(tree := names.visit(tree))
+        declared = names.columns[0] if re.match(r"_function0\(_column0[,)]", code) and text[:2] == "C(" else None
+        plain = text[:2] == "C(" and isinstance(tree, ast.Call) and len(tree.args) + len(tree.keywords) == 1
+        return cls(text, code, names.columns, names.values, names.functions, declared, not plain)
+
+    def evaluate(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any]) -> Any:
+        """Transforms such as center() fill an empty `state`, and obey a filled one."""
+        if self.code is None:
+            return frame[self.text] if self.columns else context[self.text]
+        found: list[Any] = []
+
+        def keep(value: Any) -> Array:
+            found.append(value)
+            return np.zeros(1)
+
+        scope = {name: _unpacked(context[name]) for name in self.values if name in context}
+        scope |= {f"_column{k}": frame[name] for k, name in enumerate(self.columns)}
+        scope |= {f"_function{k}": function(name, context) for k, name in enumerate(self.functions)}
+        types = formulaic("parser.types")
+        term = types.Term([types.Factor(f"_keep({self.code})", eval_method="python")])
+        spec = formulaic().ModelSpec(formula=[term], output="numpy", na_action="ignore", transform_state=state)
+        try:
+            with np.errstate(all="ignore"):
+                matrix = spec.get_model_matrix(pd.DataFrame(index=range(1)), context={**scope, "_keep": keep})
+        except formulaic("errors").FormulaicError as error:
+            cause = error.__cause__ or error
+            raise ValueError(f"{self.text} in the formula failed with {type(cause).__name__}: {cause}") from cause
+        state.update(matrix.model_spec.transform_state)
+        return found[0]
+
+    def is_rowwise(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any], value: Any) -> bool:
+        """Whether the rows with the most extreme `value` get the same when each is alone."""
+        if self.code is None or self.declared:
+            return True
+        whole = _as_table(value)
+        ranks = whole[:, 0] if whole.dtype.kind == "f" else pd.factorize(whole[:, 0])[0]
+        for row in {0, int(ranks.argmin()), int(ranks.argmax())}:
+            try:
+                alone = _as_table(self.evaluate(frame[row : row + 1].reset_index(drop=True), context, copy.copy(state)))
+            except ValueError:
+                return False
+            if alone.shape != (1, whole.shape[1]) or alone.dtype != whole.dtype:
+                return False
+            if not (np.allclose(alone, whole[row], 1e-9, 1e-12) if whole.dtype.kind == "f" else alone == whole[row]):
+                return False
+        return True
+
+    def levels(self, value: Any, known: list[Any] | None, index: pd.Index) -> tuple[Array, list[Any]] | None:
+        """Each row's code, and the levels. None if the value is numbers."""
+        kind = getattr(getattr(bare(value), "dtype", None), "kind", "")
+        if known is None and kind in ("M", "m") and not is_declared(value):
+            raise ValueError(f"{self.text} holds dates. Turn them into numbers, or into levels with C(...).")
+        if known is None and kind not in ("O", "U", "T") and not is_declared(value):
+            return None
+        column = pd.Series(bare(value)).astype("category")
+        codes, levels = column.cat.codes.to_numpy(np.intp), list(column.cat.categories)
+        if len(codes) != len(index):
+            raise ValueError(f"{self.text} has {len(codes):,} values for {len(index):,} rows.")
+        if (codes < 0).any():
+            row = shown(index[codes.argmin()])
+            raise ValueError(f"{self.text} has no level in row {row}. Give it one, or drop the row.")
+        if known is not None:
+            return codes_among(self.text, codes, levels, known, index), known
+        if not np.ptp(codes):
+            level = shown(levels[codes[0]])
+            raise ValueError(f"{self.text} is {level} in every row with counts. Drop it from the formula.")
+        return codes, levels
+
+
+class _Names(ast.NodeTransformer):
+    """Lists the free names of an expression, and renames its columns and the functions that it calls."""
+
+    def __init__(self, tree: ast.AST, is_column: Callable[[str], bool]) -> None:
+        nodes = list(ast.walk(tree))
+        self.bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        self.bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        self.is_column = is_column
+        self.columns: list[str] = []
+        self.values: list[str] = []
+        self.functions: list[str] = []
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id not in self.bound:
+            if node.func.id == "Q" and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+                return self._renamed(str(node.args[0].value), self.columns, "_column")
+            node.func = self._renamed(node.func.id, self.functions, "_function")
+            self.bound.add(node.func.id)
+        return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self.bound:
+            return node
+        if self.is_column(node.id):
+            return self._renamed(node.id, self.columns, "_column")
+        self.values.append(node.id)
+        return node
+
+    def _renamed(self, name: str, names: list[str], prefix: str) -> ast.Name:
+        names += [name] * (name not in names)
+        return ast.Name(f"{prefix}{names.index(name)}", ast.Load())
+
+
+def function(name: str, context: Mapping[str, Any]) -> Any:
+    """The caller's if it can be called, or else formulaic's or Python's. None if there is none."""
+    if callable(context.get(name)):
+        return context[name]
+    return formulaic("transforms").TRANSFORMS.get(name, getattr(builtins, name, None))
+
+
+def kept(name: str, value: Any, rows: int | None) -> Any:
+    """One of the caller's values, as a formula remembers it."""
+    if (isinstance(value, np.ndarray | pd.Series) and value.shape[:1] == (rows,)) or isinstance(value, pd.DataFrame):
+        raise ValueError(f"{name} in the formula is no column of the data, so new rows would lack it. Use assign().")
+    if isinstance(value, ModuleType):
+        return Module(value.__name__)
+    return value if callable(value) else copy.deepcopy(value)
+
+
+def bare(value: Any) -> Any:
+    return value.__wrapped__ if isinstance(value, formulaic().FactorValues) else value
+
+
+def is_declared(value: Any) -> bool:
+    """As a factor, by C()."""
+    return isinstance(value, formulaic().FactorValues) and value.__formulaic_metadata__.kind.value == "categorical"
+
+
+def _unpacked(value: Any) -> Any:
+    return importlib.import_module(value.name) if isinstance(value, Module) else value
+
+
+def _as_table(value: Any) -> Array:
+    """(rows, columns) of floats or of objects."""
+    value = bare(value)
+    if isinstance(value, dict):
+        value = np.column_stack([bare(part) for key, part in value.items() if not str(key).startswith("__")])
+    table = np.atleast_1d(np.asarray(value))
+    return table.reshape(len(table), -1).astype(float if table.dtype.kind in "biuf" else object)

@@ -1,0 +1,285 @@
+"""A formula's terms, as columns of a design. formulaic parses the text, codes the levels and names the columns."""
+
+import copy
+import hashlib
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polya._data.tables import RawTable
+from polya._numerics.types import Array
+from polya._regression.fitting.design import Collinear, Columns, Design, require_room
+from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
+from polya._regression.formula.factors import Factor, bare, formulaic, function, is_declared, kept
+from polya._regression.formula.plain import from_plain, to_plain
+from polya._report import listed, shown
+
+# A factor with more levels is absorbed: it is held as one code a row, and not as columns.
+MOST_DENSE_LEVELS = 64
+_SAVED = "text", "kinds", "state", "levels", "absorbed", "names", "spans", "only_for"
+
+
+@dataclass(eq=False)
+class Formula:
+    """A right-hand side as it was fitted. It holds no row, and but for `context` it is plain data."""
+
+    text: str
+    kinds: dict[str, Kind | None]  # by covariate
+    context: dict[str, Any] = field(default_factory=dict)  # the caller's names that it uses
+    state: dict[str, dict[str, Any]] = field(default_factory=dict)  # by factor, that of its transforms
+    levels: dict[str, list[Any] | None] = field(default_factory=dict)  # by factor; None for numbers
+    absorbed: str | None = None
+    names: list[str] = field(default_factory=list)  # of the columns
+    spans: dict[str, range] = field(default_factory=dict)  # the columns of each term
+    # If a row's terms depend on the other rows: a digest of the only covariates that it can predict for.
+    only_for: str | None = None
+
+    @classmethod
+    def fit(
+        cls, text: str, table: RawTable, rows: Array | slice, caller: Mapping[str, Any], copies: int, absorb: bool
+    ) -> tuple["Formula", Columns]:
+        """The model will have `copies` coefficients for each column."""
+        parsed = _parse(text)
+        factors = _factors(parsed, lambda name: has_covariate(table, name))
+        formula = cls(text, {name: None for factor in factors for name in factor.columns})
+        formula.__dict__.update(_parsed=parsed, _factors=factors)
+        formula._take_names(caller, table)
+        frame, index = formula._covariates(table, rows), table.index[rows]
+        formula.kinds = {name: Kind.of(frame[name]) for name in formula.kinds}
+        formula.state = {factor.text: {} for factor in factors}
+        values, codes = formula._values(frame, index, formula.state)
+        formula.absorbed = formula._widest(values) if absorb else None
+        columns = formula._columns(values, codes, index, copies)
+        if not all(f.is_rowwise(frame, formula.context, formula.state[f.text], values[f.text]) for f in factors):
+            formula.only_for = _digest(frame)
+        return formula, columns
+
+    def to_data(self) -> dict[str, Any]:
+        """What JSON can hold. The caller's functions and modules are left out, and their constants are kept."""
+        constants: dict[str, Any] = {}
+        for name, value in self.context.items():
+            with suppress(TypeError):
+                # A named tuple, such as a module's stand-in, would not come back as itself.
+                constants |= {} if hasattr(value, "_fields") else {name: to_plain(value)}
+        return {**{name: to_plain(getattr(self, name)) for name in _SAVED}, "constants": constants}
+
+    @classmethod
+    def from_data(cls, text: str, data: Mapping[str, Any], caller: Mapping[str, Any]) -> "Formula":
+        """The inverse of `to_data`. Only the caller's own `text` is ever run."""
+        if text != data["text"]:
+            raise ValueError(f"The model was fitted with the formula {data['text']!r}, not {text!r}.")
+        formula = cls(**{name: from_plain(data[name]) for name in _SAVED})
+        formula.kinds = {name: Kind(*kind) for name, kind in from_plain(data["kinds"]).items()}
+        formula._take_names({**caller, **{name: from_plain(value) for name, value in data["constants"].items()}}, None)
+        return formula
+
+    @property
+    def terms(self) -> dict[str, list[int]]:
+        """The columns of each term but the intercept."""
+        return {term: list(span) for term, span in self.spans.items() if term != "1"}
+
+    @cached_property
+    def places(self) -> Array:
+        """For each of `names`, its place in a design, where the absorbed levels come last."""
+        is_level = np.zeros(len(self.names), bool)
+        is_level[self._absorbed_span.start : self._absorbed_span.stop] = True
+        return np.where(is_level, (~is_level).sum() + is_level.cumsum(), (~is_level).cumsum()) - 1
+
+    def columns(self, table: RawTable) -> Columns:
+        """For new rows."""
+        frame = self._covariates(table, slice(None))
+        if not len(frame):
+            levels, codes = len(self._absorbed_span), np.zeros(0, np.intp) if self.absorbed else None
+            return Columns(np.zeros((len(self.names) - levels, 0)), codes, levels)
+        if self.only_for is not None and self.only_for != _digest(frame):
+            raise ValueError(
+                f"In {self.text!r} a row's terms depend on the other rows, as in x - x.mean(), so new rows would get "
+                "other values than the fit did. Use center(), scale() or a constant."
+            )
+        return self._columns(*self._values(frame, table.index, copy.deepcopy(self.state)), table.index, 1)
+
+    def columns_of(self, term: str) -> list[int]:
+        """Of a term and the interactions that contain it. A variable's name stands for all terms that use it."""
+        terms = {"Intercept" if str(known) == "1" else str(known): known for known in self._parsed}
+        if term in self.kinds:
+            using = {factor.text for factor in self._factors if term in factor.columns}
+            found = [own for own in terms.values() if any(factor.expr in using for factor in own.factors)]
+        else:
+            named = {_parts(name): known for name, known in terms.items()}.get(_parts(str(term)))
+            found = [own for own in terms.values() if named is not None and set(named.factors) <= set(own.factors)]
+        if not found:
+            raise ValueError(f"{term!r} is no term of {self.text!r}. Name one of {listed(list(terms))}.")
+        return [column for own in found for column in self.spans[str(own)]]
+
+    def design(self, columns: Columns, weights: Array | None) -> Design:
+        try:
+            return Design.of(columns, weights)
+        except Collinear as error:
+            names = np.array(self.names, object)[self.places.argsort()]
+            column, others, with_levels = error.args
+            causes = [listed(names[others])] * bool(others) + [f"the levels of {self.absorbed}"] * with_levels
+            cause = f"a combination of {' and '.join(causes)}" if causes else "0 in every row with counts"
+            raise ValueError(
+                f"The terms of {self.text!r} are collinear: {names[column]!r} is {cause}. Drop a term, or merge levels."
+            ) from None
+
+    @cached_property
+    def _parsed(self) -> Any:
+        return _parse(self.text)
+
+    @cached_property
+    def _factors(self) -> list[Factor]:
+        return _factors(self._parsed, self.kinds.__contains__)
+
+    @property
+    def _absorbed_span(self) -> range:
+        spans = (self.spans[str(term)] for term in self._parsed if term.factors[0].expr == self.absorbed)
+        return next(spans, range(0))
+
+    def _take_names(self, caller: Mapping[str, Any], table: RawTable | None) -> None:
+        for factor in self._factors:
+            for name in (*factor.values, *factor.functions):
+                if name in caller and (name in factor.values or callable(caller[name])):
+                    self.context[name] = kept(name, caller[name], None if table is None else len(table.index))
+                elif factor.code is None or function(name, {}) is None:
+                    cause = f"There is no {'function' if name in factor.functions else 'variable'} {name!r}."
+                    cause = table.unknown(name) if table is not None and name in factor.values else cause
+                    hint = " Inside a call, put backticks round a name with a dot." * (f"{name}." in self.text)
+                    raise ValueError(f"The formula {self.text!r} cannot be evaluated. {cause}{hint}")
+
+    def _covariates(self, table: RawTable, rows: Array | slice) -> pd.DataFrame:
+        columns = {}
+        for name, kind in self.kinds.items():
+            as_labels = all(factor.declared == name for factor in self._factors if name in factor.columns)
+            columns[name] = covariate(table, name, rows, as_labels, kind)
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(table.index[rows])), copy=False)
+
+    def _values(self, frame: pd.DataFrame, index: pd.Index, state: Any) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Of each factor, and the codes of those that have levels. The first call learns the levels."""
+        values = {}
+        codes: dict[str, Array] = {}
+        for factor in self._factors:
+            values[factor.text] = value = factor.evaluate(frame, self.context, state[factor.text])
+            found = factor.levels(value, self.levels.get(factor.text), index)
+            if self.levels.setdefault(factor.text, found and found[1]) is None and found:
+                raise ValueError(f"{factor.text} held numbers in the fit, but holds {shown(found[1][0])} here.")
+            codes |= {factor.text: found[0]} if found else {}
+        return values, codes
+
+    def _widest(self, values: dict[str, Any]) -> str | None:
+        """Of the factors with the default coding that are a term of their own, and part of no other."""
+        shared = {factor.expr for term in self._parsed if len(term.factors) > 1 for factor in term.factors}
+        sizes = {
+            factor.text: len(self.levels[factor.text] or ())
+            for factor in self._factors
+            if factor.text not in shared and not (factor.own_coding and is_declared(values[factor.text]))
+        }
+        return max(sizes, key=sizes.__getitem__) if max(sizes.values(), default=0) > MOST_DENSE_LEVELS else None
+
+    def _columns(self, values: dict[str, Any], codes: dict[str, Array], index: pd.Index, copies: int) -> Columns:
+        """The first call also learns the columns' names."""
+        given, widths = dict(values), {text: len(bare(v)) for text, v in values.items() if isinstance(bare(v), dict)}
+        for text, own in codes.items():
+            levels = self.levels[text] or []
+            # Two levels stand in for the absorbed ones, to learn whether the first is dropped for an intercept.
+            column = categorical(own % 2, [0, 1]) if text == self.absorbed else categorical(own, levels)
+            metadata = getattr(values[text], "__formulaic_metadata__", None) if is_declared(values[text]) else None
+            given[text] = column if metadata is None else formulaic().FactorValues(column, metadata=metadata)
+            widths[text] = len(column.cat.categories) - 1
+        sizes = {str(term): math.prod(widths.get(factor.expr, 1) for factor in term.factors) for term in self._parsed}
+        what = f"{self.text!r}, mostly by {max(sizes, key=sizes.__getitem__, default='')},"
+        require_room(what, sum(sizes.values()), len(index), copies)
+        matrix, spec = self._encode(given, index)
+        require_room(what, matrix.shape[1], len(index), copies)
+
+        names: list[str] = []
+        spans, absorbed, stand_in = {}, self.levels.get(self.absorbed or "") or [], []
+        for term, own in zip(self._parsed, spec.term_indices.values(), strict=True):
+            added = [spec.column_names[k] for k in own] if not self.names else []
+            if term.factors[0].expr == self.absorbed:
+                stand_in, mark = list(own), "T." * (len(own) == 1)
+                added = [f"{self.absorbed}[{mark}{level}]" for level in absorbed[2 - len(own) :]] if added else []
+            spans[str(term)] = range(len(names), len(names) + len(added))
+            names += added
+        self.names, self.spans = self.names or names, self.spans or spans
+        if self.absorbed is None:
+            return Columns(matrix.T)
+        dropped = 2 - len(stand_in)
+        own = (codes[self.absorbed] - dropped) % len(absorbed)
+        return Columns(np.delete(matrix, stand_in, axis=1).T, own, len(absorbed) - dropped)
+
+    def _encode(self, values: dict[str, Any], index: pd.Index) -> tuple[Array, Any]:
+        """Every factor is looked up by its text, which formulaic then uses in the names of the columns."""
+        types, errors = formulaic("parser.types"), formulaic("errors")
+        terms = [
+            types.Term(types.Factor(f.expr, eval_method="lookup") if f.expr in values else f for f in term.factors)
+            for term in self._parsed
+        ]
+        spec = formulaic().ModelSpec(formula=terms, output="numpy", na_action="ignore")
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("error", errors.DataMismatchWarning)
+                matrix = spec.get_model_matrix(pd.DataFrame(index=pd.RangeIndex(len(index))), context=values)
+            numbers = np.asarray(matrix, float).reshape(len(index), len(matrix.model_spec.column_names))
+        except errors.DataMismatchWarning as warning:
+            levels = re.search(r"\{.*\}", str(warning))
+            raise ValueError(
+                f"The data have levels that levels= in {self.text!r} lacks: {levels and levels[0]}."
+            ) from None
+        except (errors.FormulaicError, TypeError, ValueError) as error:
+            raise ValueError(f"The formula {self.text!r} cannot be evaluated. {error}") from error
+        if not np.isfinite(numbers).all():
+            row, column = np.argwhere(~np.isfinite(numbers))[0]
+            raise ValueError(
+                f"The term {matrix.model_spec.column_names[column]!r} is {numbers[row, column]} in row "
+                f"{shown(index[row])}. Change the formula, or drop the row."
+            )
+        return numbers, matrix.model_spec
+
+
+def checked_design(
+    text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
+) -> tuple[Formula, Design]:
+    """With no factor absorbed, so that `design.basis.T @ design.triangle` is the (rows, terms) matrix."""
+    formula, columns = Formula.fit(text, table, rows, scope, copies, absorb=False)
+    return formula, formula.design(columns, weights)
+
+
+def _parse(text: Any) -> Any:
+    if not isinstance(text, str):
+        raise TypeError(f"A formula is a string such as '~ dose + C(litter)'; got {text!r:.80}.")
+    try:
+        parsed = formulaic().Formula(text)
+    except (formulaic("errors").FormulaicError, SyntaxError) as error:
+        reason = "Name each covariate." if "`.` operator" in str(error) else re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        if group := re.search(r"(?<![\w.])\([^()|]*\|+\s*([^()|]+?)\s*\)", text):
+            reason = (
+                f"There are no random effects. Drop {group[0]}, and pass cluster={group[1]!r} to allow for rows that "
+                "belong together."
+            )
+        raise ValueError(f"The formula {text!r} cannot be read. {reason}") from None
+    if not isinstance(parsed, formulaic().SimpleFormula):
+        raise ValueError(f"Give only the right-hand side, such as '~ dose', and name the counts apart; got {text!r}.")
+    return parsed
+
+
+def _factors(parsed: Any, is_column: Any) -> list[Factor]:
+    methods = {factor.expr: factor.eval_method.value for term in parsed for factor in term.factors}
+    return [Factor.of(text, method == "python", is_column) for text, method in methods.items() if method != "literal"]
+
+
+def _parts(term: str) -> frozenset[str]:
+    return frozenset(re.sub(r"[ `]", "", term).split(":"))
+
+
+def _digest(frame: pd.DataFrame) -> str:
+    hashes = pd.util.hash_pandas_object(frame, index=True)
+    return hashlib.sha256(hashes.to_numpy().tobytes()).hexdigest()

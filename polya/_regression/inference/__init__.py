@@ -1,0 +1,1 @@
+"""What follows the estimates: intervals, bands, contrasts, tests and residuals."""

@@ -1,0 +1,126 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import polya
+from polya._data.tables import as_table
+from polya._regression.formula import Formula, checked_design
+
+
+def study():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(0, 4, 30), "z": rng.normal(50, 9, 30), "k": np.arange(30) % 3})
+    return table.assign(g=table["k"].map(dict(enumerate("uvw"))), s=rng.integers(1, 20, 30))
+
+
+def fitted(formula, table):
+    return polya.regress(table, formula, successes="s", trials=20)
+
+
+@pytest.mark.parametrize(
+    ("formula", "plain"),
+    [
+        ("~ scale(`A+`) + scale(`A-`)", "~ scale(x) + scale(z)"),
+        ("~ I(center(`A+`) * center(`A-`))", "~ I(center(x) * center(z))"),
+        ("~ k.astype(str)", "~ g"),
+        ("~ np.where(x > 2, 'yes', 'no')", "~ I(x > 2)"),
+        ("~ g.astype('string')", "~ g"),
+        ("~ Q('A+')", "~ x"),
+        ("~ np.where(g == '`v`', 0, x)", "~ x"),
+    ],
+)
+def test_spellings_of_one_model(formula, plain):
+    table = study().assign(**{"A+": lambda t: t["x"], "A-": lambda t: t["z"]})
+    model, wanted = fitted(formula, table), fitted(plain, table)
+    assert_allclose(model.coef, wanted.coef, rtol=1e-7)
+    assert_allclose(model.predict(table[4:5]), wanted.predict(table)[4:5], rtol=1e-7)
+
+
+@pytest.mark.parametrize("term", ["I(g.astype('category').cat.codes)", "C(pd.qcut(x, 3, labels=False))", "x.rank()"])
+def test_codes_that_depend_on_the_rows_present_cannot_predict(term):
+    model = fitted(f"~ {term}", table := study())
+    assert len(model.predict(table)) == 30
+    with pytest.raises(ValueError, match="other rows"):
+        model.predict(table[table["g"] != "u"])
+
+
+def test_a_callers_variable_hides_no_function():
+    C, scale = [], 2.0  # noqa: F841
+    model = polya.regress(study(), "~ C(k) + scale(x * scale)", successes="s", trials=20)
+    assert_allclose(model.coef, fitted("~ g + scale(x)", study()).coef)
+
+
+def test_a_covariate_may_be_a_level_of_the_index():
+    table = study().set_index(["g", "x"])
+    assert_allclose(fitted("~ g + x", table).predict(table), fitted("~ g + x", study()).predict(study()))
+
+
+def test_random_effects_point_to_clusters():
+    with pytest.raises(ValueError, match=r"no random effects.*cluster='g'"):
+        fitted("~ x + (1 | g)", study())
+
+
+def test_each_factor_runs_once_on_the_table():
+    sizes = []
+
+    def noted(x):
+        sizes.append(len(x))
+        return x
+
+    polya.regress(study(), "~ noted(x) * g", successes="s", trials=20)
+    assert sizes.count(30) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "~ scale(x) * g + poly(z, 2)",
+        "~ bs(x, df=4) + cr(z, df=3):x:z + C(k, contr.sum)",
+        "~ C(pd.cut(x, edges)) + C(day) + np.log(z)",
+        "~ 0 + C(g, levels=['w', 'u', 'v']) + C(x > 1)",
+    ],
+)
+def test_a_formula_is_rebuilt_from_json(text):
+    table = study().assign(day=lambda t: pd.to_datetime(t["k"], unit="D"))
+    scope = {"pd": pd, "np": np, "edges": np.array([0, 2, np.inf])}
+    formula, design = checked_design(text, as_table(table), slice(None), scope, 1, None)
+    data = json.loads(json.dumps(formula.to_data(), allow_nan=False))
+    again = Formula.from_data(text, data, {"pd": pd})
+    assert (again.names, again.terms) == (formula.names, formula.terms)
+    assert_allclose(again.columns(as_table(table[5:7])).matrix(), (design.basis.T @ design.triangle)[5:7], atol=1e-9)
+    with pytest.raises(ValueError, match="was fitted with"):
+        Formula.from_data("~ x", data, scope)
+
+
+def test_small_tables_with_a_rare_category_are_all_fitted():
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        table = pd.DataFrame(rng.multinomial(8, [0.02, 0.4, 0.58], 12), columns=list("abc"))
+        table = table.assign(x=rng.normal(size=12), y=rng.normal(size=12), g=np.resize(list("uvw"), 12))
+        assert table.polya.regress("~ x + y + g", list("abc")).converged
+
+
+@pytest.mark.parametrize("rho", [0, 0.1])
+def test_a_level_of_zeros_among_huge_totals(rho):
+    table = pd.DataFrame({"k": np.arange(4000) % 4, "s": polya.BetaBinomial(10**8, p=0.3, rho=rho).rvs(4000, rng=0)})
+    table.loc[table["k"] == 2, "s"] = 0
+    model = table.polya.regress("~ C(k)", successes="s", trials=10**8)
+    assert model.converged
+    assert list(model.coef["success"]) == pytest.approx([np.log(3 / 7), 0, -np.inf, 0], abs=0.1)
+    assert "C(k)[T.2]" in list(model.unbounded["term"])
+
+
+@pytest.mark.parametrize("far", [1e7, 1e9, 1e11])
+def test_a_far_row_that_is_predicted_perfectly_changes_nothing(far):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=200), "z": rng.normal(size=200)})
+    table["s"] = polya.BetaBinomial(20, p=1 / (1 + np.exp(-table["x"].to_numpy())), rho=0.1).rvs(rng=rng)
+    wanted = fitted("~ x + z", table)
+    table.loc[200] = [far, 0, 20]
+    model = fitted("~ x + z", table)
+    assert model.converged
+    assert_allclose(model.coef, wanted.coef, rtol=1e-5)
+    assert_allclose(model.std_error, wanted.std_error, rtol=1e-5)
