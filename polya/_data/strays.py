@@ -140,11 +140,11 @@ def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> A
     ordered = np.sort(columns)
     if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
-        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | (_ratio(columns, totals) > 10)
+        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
     if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
         return may
     # Only from all the rows can it be told that distinct values are too far apart to be a sign.
-    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | (_ratio(columns, totals) > 10))
+    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | _dwarfs(columns, totals))
 
 
 def _ties_due(ordered: Array) -> Array:
@@ -154,13 +154,19 @@ def _ties_due(ordered: Array) -> Array:
     return ordered.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
 
 
-def _ratio(columns: Array, totals: Array) -> Array:
-    return 1 / (totals.sum() / columns.sum(axis=1) - 1)
+def _rest(columns: Array, totals: Array) -> Array:
+    """The rest of each row, beside each column. The largest columns go together, or a start would hide its end."""
+    largest = (sums := columns.sum(axis=1)) > 0.99 * sums.max()
+    return totals - np.where(largest[:, None], columns[largest].sum(axis=0), columns)
+
+
+def _dwarfs(columns: Array, totals: Array) -> Array:
+    return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
 
 
 def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
     """The rest of a row grows with a real count: their elasticity is near 1. Short of 100 to 1, doubt clears it."""
-    ratio, rest = _ratio(columns, totals), totals - columns
+    ratio = columns.sum(axis=1) / (rest := _rest(columns, totals)).sum(axis=1)
     x, y = (part / part.mean(axis=1, keepdims=True) - 1 for part in (columns, rest))
     slope = (x * y).sum(axis=1) / (x * x).sum(axis=1)
     margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))

@@ -353,3 +353,21 @@ def test_the_remedy_suits_the_table(table, message):
 def test_a_groupby_is_sent_to_fit_by():
     with pytest.raises(TypeError, match="fit_by"):
         polya.fit(small().groupby([0, 1] * 3))
+
+
+@pytest.mark.parametrize("rows", [8, 40, 2000])
+@pytest.mark.parametrize("widest", [0, 1, 5000])
+def test_a_start_and_an_end_do_not_hide_each_other(rows, widest):
+    rng = np.random.default_rng(rows)
+    start = np.sort(rng.integers(10**4, 10**8, rows))
+    table = pd.DataFrame(rng.integers(0, 30, (rows, 2)), columns=["a", "b"])
+    table = table.assign(start=start, end=start + rng.integers(min(widest, 1), widest + 1, rows))
+    with pytest.raises(polya.CountsError, match=r"'start' is in order.*'end' is in order.*columns=\['a', 'b'\]"):
+        polya.fit(table)
+
+
+@pytest.mark.parametrize("shares", [[0.5, 0.5], [0.499, 0.499, 0.002]])
+def test_two_equal_categories_may_be_sorted(shares):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.multinomial(rng.integers(10**4, 10**6, 40), shares)).add_prefix("allele")
+    assert polya.fit(table.sort_values("allele0")).nobs == 40
