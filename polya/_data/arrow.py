@@ -85,5 +85,9 @@ def _chunks(column: Any) -> Any:
         from polars import Enum
 
         column = column.cast(Enum(column.drop_nulls().unique().cast(str).sort()))
+    if is_polars(column) and type(column.dtype).__name__ in ("Int128", "UInt128"):
+        # Arrow has no such type. Values too wide for 64 bits are no counts, and as text they still serve as keys.
+        narrow = column.cast(int, strict=False)
+        column = narrow if narrow.null_count() == column.null_count() else column.cast(str)
     is_stream = hasattr(column, "__arrow_c_stream__")
     return pyarrow.chunked_array(column if is_stream else [pyarrow.array(column)])

@@ -15,7 +15,18 @@ from polya._estimation.priors import weak_prior
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._numerics.types import Array
 from polya._ranking.borrowing import grouped_hyperposterior
+from polya._report import shown
 from polya._tallies.tallies import Tallies, tally
+
+# Keys of two of these kinds never name the same group. They go by the names of pandas' `infer_dtype`.
+_KINDS = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "numbers"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "dates"),
+    "string": "text",
+    "boolean": "true or false",
+    "interval": "intervals",
+    "period": "periods",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +56,7 @@ class LearnedPrior:
         codes, keys = groups_of(counts.table, list(self.keys.names) if by is None else by)
         if keys.nlevels != self.keys.nlevels:
             raise ValueError(f"The fit's groups have {self.keys.nlevels} keys each, but by= gives {keys.nlevels}.")
-        (known, asked), united = unite([self.keys, keys])
+        (known, asked), united = unite(_comparable(self.keys, keys))
         position = np.full(len(united), len(self.keys))
         position[known] = np.arange(len(known))
         return position[asked][codes]
@@ -62,3 +73,22 @@ class LearnedPrior:
             if (self.tallies.find(own.cell, own.value) < 0).any():
                 return False
         return True
+
+
+def _comparable(fitted: pd.Index, asked: pd.Index) -> list[pd.Index]:
+    """Both, with their dates in one type. Keys of another kind are refused, or every row would seem of a new group."""
+    pairs = []
+    for level in range(fitted.nlevels):
+        pair = [keys.get_level_values(level) for keys in (fitted, asked)]
+        types = [pd.api.types.infer_dtype(part.dropna().astype(object)) for part in pair]
+        mine, theirs = map(_KINDS.get, types)
+        if mine and theirs and mine != theirs:
+            name = "" if pair[0].name is None else f" in {shown(pair[0].name)}"
+            raise ValueError(
+                f"The fit's keys{name} are {mine}, but those of these rows are {theirs}. "
+                "Give each row's group with by=, made as it was for the fit."
+            )
+        if mine == theirs == "dates" and "date" in types:
+            pair = [pd.DatetimeIndex(part.astype(object)) for part in pair]
+        pairs.append(pair)
+    return [pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0] for levels in zip(*pairs, strict=True)]

@@ -12,6 +12,7 @@ from polya._data.counts import Counts, TalliedTable, TallyRequest
 from polya._data.groups import groups_of
 from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import OUTCOMES, Selection
+from polya._data.tables import RawTable, as_table
 from polya._distributions import checks
 from polya._errors import CountsError
 from polya._estimation.arguments import FitArguments, by_category, fixed_proportions, fixed_theta
@@ -50,7 +51,7 @@ def shrink(
     Parameters
     ----------
     data
-        A frame, an array, nested lists or a SciPy sparse array.
+        A pandas, Polars or Arrow table, an array, nested lists or a SciPy sparse array.
     {counts}
     by
         Shrink each row toward its own group, given as in `polya.fit_by`. Small groups borrow from the others.
@@ -90,13 +91,16 @@ def shrink(
     if not isinstance(prior, pd.Series) and hasattr(prior, "posterior"):
         return model.posterior(data, **{name: value for name, value in named.items() if value is not None}).mean
 
+    table = as_table(data)
     request = TallyRequest(
-        _by_labels(data, selection, proportions if prior is None else prior), grouped=by is not None, by=by
+        _by_labels(table, selection, proportions if prior is None else prior), grouped=by is not None, by=by
     )
-    counts = read_counts(data, request.selection, **request.others)
+    counts = read_counts(table, request.selection, **request.others)
     categories = counts.selection.categories
     counts.require_dense()
     if prior is not None or (proportions is not None and rho is not None):
+        if by is not None:
+            groups_of(table, by)  # A known prior leaves the groups no say, but a wrong `by` is still an error.
         return _means(counts, categories, _known(categories, prior, proportions, rho), None, True)
     arguments, tallied = FitArguments(proportions=proportions, rho=rho), TalliedTable.of(counts, request).finished()
     nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
@@ -114,11 +118,11 @@ def _means(
     return pd.DataFrame(mean.T, index=counts.table.index, columns=categories, copy=False)
 
 
-def _by_labels(data: Any, selection: Selection, saved: Any) -> Selection:
+def _by_labels(table: RawTable, selection: Selection, saved: Any) -> Selection:
     """A saved prior's labels name the columns, as its fit would."""
-    if selection.is_named or not isinstance(data, pd.DataFrame) or not isinstance(saved, pd.Series | dict):
+    if selection.is_named or not table.labelled or not isinstance(saved, pd.Series | dict):
         return selection
-    if set(saved.keys()) == set(OUTCOMES) and "success" not in data:
+    if set(saved.keys()) == set(OUTCOMES) and not table.has("success"):
         raise CountsError(
             "This prior is for successes and failures. Name them with successes= and trials= or failures=."
         )

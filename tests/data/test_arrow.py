@@ -50,6 +50,22 @@ def test_counts_beside_other_columns_and_a_row_of_nulls(convert, dtype):
     assert str(polya.fit(convert(blank))) == str(polya.fit(blank))
 
 
+@pytest.mark.skipif(not hasattr(pl, "Int128"), reason="This Polars has no 128-bit integers.")
+def test_integers_of_128_bits():
+    table = pl.from_pandas(small()).cast(pl.Int128)
+    assert_allclose(polya.fit(table).alpha, SMALL_ALPHA, rtol=1e-9)
+    hashed = table.with_columns(key=pl.Series([2**100, 2**100 + 1] * 3, dtype=pl.Int128))
+    assert polya.fit_by(hashed, "key", table.columns).nobs.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("by", ["day", ["day", "arm"]])
+def test_dates_find_their_groups_in_another_kind_of_table(frame, convert, by):
+    dated = frame.assign(day=[datetime.date(2020, 1, 1), datetime.date(2020, 2, 1), None] * 16)
+    expected = polya.shrink(dated, COUNTS, by=by)
+    for fitted, scored in [(dated, convert(dated)), (convert(dated), dated)]:
+        assert_frame_equal(polya.shrink(scored, prior=polya.fit_by(fitted, by, COUNTS)), expected, rtol=1e-9)
+
+
 def test_nan_is_missing_as_null_is():
     table = pl.DataFrame({"x": [np.nan, 1, 4], "y": [np.nan, 3, 0], "none": [np.nan] * 3})
     assert polya.fit(table).nobs == polya.fit(table, successes="x", trials=5).nobs == 2
@@ -75,10 +91,9 @@ def test_errors_name_the_place(convert):
         lambda t: polya.fit_by(t, "w", COUNTS).to_frame(),
         lambda t: polya.fit_by(t, t["site"], COUNTS).alpha.rename_axis(None),
         lambda t: polya.shrink(t, COUNTS),
-        pytest.param(
-            lambda t: polya.shrink(t, prior={"b": 1, "a": 2}),
-            marks=pytest.mark.xfail(strict=True, reason="A prior's labels pick the columns of a pandas frame only."),
-        ),
+        lambda t: polya.shrink(t, COUNTS, by=["site", "arm"]),
+        lambda t: polya.shrink(t, prior={"b": 1, "a": 2}),
+        lambda t: polya.shrink(t, proportions={"b": 0.4, "a": 0.6}, by="site"),
         lambda t: polya.compare(t, "arm", COUNTS).categories,
         lambda t: polya.compare_by(t, "site", t["arm"], COUNTS),
         lambda t: polya.regress(t, "~ x + site + arm + np.log(w)", COUNTS).predict(t),

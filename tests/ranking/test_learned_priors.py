@@ -167,3 +167,27 @@ def test_long_real_tables_keep_the_closed_form(name):
     table, reference = real_table(name)
     alpha = np.array(list(table.polya.fit(**reference["counts"]).alpha))
     assert_allclose(*(table.polya.shrink(**reference["counts"], prior=prior) for prior in (None, alpha)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("column", "derive"),
+    [
+        ("dose", lambda dose: dose > 2),
+        ("dose", lambda dose: pd.cut(dose, 2)),
+        ("day", lambda day: day.dt.to_period("M")),
+        ("day", lambda day: day.dt.month),
+        ("day", lambda day: day.dt.strftime("%Y-%m-%d")),
+    ],
+)
+def test_keys_of_another_kind_are_not_taken_for_new_groups(column, derive):
+    table = small().assign(dose=np.arange(6) / 1.1, day=pd.date_range("2020-01-29", periods=6))
+    keys, counts = derive(table[column]), list(small())
+    fits = polya.fit_by(table, keys, counts)
+    with pytest.raises(ValueError, match=f"keys in '{column}' are .* by="):
+        fits.posterior(table)
+    assert_allclose(fits.posterior(table, by=keys).mean, polya.shrink(table, counts, by=keys))
+
+
+def test_by_is_checked_beside_a_known_prior():
+    with pytest.raises(polya.CountsError, match="no column 'site'"):
+        polya.shrink([[1, 2], [3, 1]], by="site", proportions=[0.5, 0.5], rho=0.1)
