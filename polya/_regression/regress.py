@@ -110,7 +110,7 @@ def regress(
             "regress needs its counts named, so that no covariate is taken for one. "
             "Pass columns=[...], or successes= with trials= or failures=."
         )
-    if rho is not None and concentration.replace(" ", "") != "~1":
+    if rho is not None and str(concentration).replace(" ", "") != "~1":
         raise ValueError("rho= fixes the concentration. Give either rho= or concentration=, not both.")
     if rho is not None and fixed_theta(rho) == np.inf:
         raise ValueError("rho must be below 1 in a regression.")

@@ -93,6 +93,21 @@ def band_coverage(size, width, rho, paired=False, tables=400):
     return np.mean(held, axis=0)
 
 
+def paired_coverage(levels, each, tables=200):
+    """With a level for each subject: of the subjects' own bands, and of the average effect of the arm."""
+    rng, (subject, place), held = np.random.default_rng(0), np.divmod(np.arange(levels * each), each), []
+    for _ in range(tables):
+        level = rng.normal(-0.7, 0.6, levels)[subject]
+        rate, effect = expit(level + place % 2 / 2), (expit(level + 0.5) - expit(level)).mean()
+        counts = polya.BetaBinomial(40, p=rate, rho=0.05).rvs(rng=rng)
+        table = pd.DataFrame({"subject": subject, "arm": place % 2, "y": counts})
+        model = table.polya.regress("~ arm + C(subject)", successes="y", trials=40)
+        low, high = (end["success"] for end in model.predict_interval(table))
+        found = model.contrast(table.assign(arm=0), table.assign(arm=1)).iloc[0]
+        held.append([((low <= rate) & (rate <= high)).mean(), found["conf_low"] <= effect <= found["conf_high"]])
+    return np.mean(held, axis=0)
+
+
 def simulated_power(first, second, totals, size, rho, tables=2000):
     """By `compare_by`, on tables that NumPy draws."""
     rng, site, arm = np.random.default_rng(1), np.arange(tables).repeat(2 * size), np.arange(2 * size * tables) % 2
@@ -146,6 +161,9 @@ def calibration():
         units = "clusters" if paired else "rows"
         name = f"Coverage of a band, an effect and a ratio: {size} {units}, K = {width}, rho {rho}"
         yield figure(name, percents(band_coverage(size, width, rho, paired)), "92 to 98%")
+    for levels, each in ((10, 2), (100, 2), (70, 6)):
+        name = f"Coverage of a subject's band and of the arm's effect: {levels} subjects of {each} rows"
+        yield figure(name, percents(paired_coverage(levels, each)), "92 to 98%")
     table = rates(20_000)
     found = table.polya.regress(FORMULA, successes="y", trials="n").residuals(table, rng=0)["success"]
     moments = f"{found.mean():.3f}, {found.std():.3f}, {kstest(found, 'norm').statistic:.3f}"

@@ -59,6 +59,8 @@ class Factor(NamedTuple):
         """Transforms such as center() fill an empty `state`, and obey a filled one."""
         if self.code is None:
             return frame[self.text] if self.columns else context[self.text]
+        if self.declared and not self.own_coding and "C" not in context:
+            return function("C", context)(frame[self.declared])
         found: list[Any] = []
 
         def keep(value: Any) -> Array:
