@@ -93,7 +93,7 @@ def band_coverage(size, width, rho, paired=False, tables=400):
     return np.mean(held, axis=0)
 
 
-def paired_coverage(levels, each, tables=200):
+def paired_coverage(levels, each, tables=800):
     """With a level for each subject: of the subjects' own bands, and of the average effect of the arm."""
     rng, (subject, place), held = np.random.default_rng(0), np.divmod(np.arange(levels * each), each), []
     for _ in range(tables):
