@@ -15,6 +15,7 @@ from polya._fit.fit_by import GroupedFit as GroupedFit, fit_by as fit_by
 from polya._information.cramer_rao import crlb as crlb, fisher_information as fisher_information
 from polya._information.cramer_rao import required_nobs as required_nobs
 from polya._information.efficiency import efficiency_study as efficiency_study
+from polya._load import load as load
 from polya._mixture.mixture import Mixture as Mixture, MixtureSelection as MixtureSelection, fit_mixture as fit_mixture
 from polya._mixture.mixture import select_mixture as select_mixture
 from polya._ranking.posterior import Posterior as Posterior

@@ -14,6 +14,7 @@ from polya._data.values import MAX_TOTAL
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
+from polya._storage.values import stored
 from polya._tallies.block import Block
 
 _BLOCK_CELLS = 2**19
@@ -59,6 +60,7 @@ class CountStorage:
             )
 
 
+@stored("argument")
 class Argument(str):
     """The name of a keyword argument, as opposed to a column label."""
 

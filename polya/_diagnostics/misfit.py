@@ -14,6 +14,7 @@ from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import Estimator, estimate
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import effective_draws, rho_of
+from polya._estimation.table_estimate import Findings
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
 from polya._tallies.block import Block
@@ -31,8 +32,10 @@ class OwnRho(NamedTuple):
     rho: float
 
 
-def mean_shares(sample: RowSample) -> Array:
+def mean_shares(sample: RowSample | Findings) -> Array:
     """Each category's share of a row, averaged over the rows."""
+    if isinstance(sample, Findings):
+        return sample.mean_shares
     sums = np.zeros(sample.n_categories)
     for block, weights in sample.blocks():
         sums += np.bincount(block.categories, block.counts * block.of_rows(weights / block.totals), len(sums))
@@ -43,6 +46,8 @@ def unequal_spread(uncertainty: Uncertainty) -> list[OwnRho]:
     """The categories that reject the common rho, the clearest first."""
     fitted = uncertainty.fitted
     sample, counts = fitted.sample, fitted.tallies.sums[0, :-1]
+    if isinstance(sample, Findings):
+        return [OwnRho(*own) for own in sample.unequal]
     # Two categories have one spread between them.
     if sample is None or np.count_nonzero(counts) < 3 or not np.isfinite(theta := _common_theta(uncertainty)):
         return []

@@ -18,6 +18,7 @@ from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block
+from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies, add, tally
 
 TAILS = {"two-sided": tails.log_two_sided, "greater": tails.log_at_least, "less": tails.log_at_most}
@@ -117,7 +118,7 @@ def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
 def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> list[tuple[Block, Array | None]] | None:
     """The fitted table in blocks, or a sample of it. None if the fit kept none, and these rows are not it."""
     sample, mine = fitted.sample, fitted.tallies
-    if sample is None or not sample.whole:
+    if not (isinstance(sample, RowSample) and sample.whole):
         own = tally(block, weights)
         if (
             np.array_equal(own.value, mine.value)
@@ -125,7 +126,8 @@ def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> 
             and np.allclose(own.weight, mine.weight)
         ):
             return [(block, weights)]
-    if sample is None:
+    fitted.require_rows("With three or more categories, judging other rows")
+    if not isinstance(sample, RowSample):
         return None
     # A sample knows only as much as its own rows do.
     scale = 1.0 if sample.whole else min(sample.n_rows / fitted.nobs, 1.0)

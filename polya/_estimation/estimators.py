@@ -16,6 +16,7 @@ from polya._estimation.newton import LocalMaximum
 from polya._estimation.priors import Prior, climb, weak_prior
 from polya._estimation.scan import find_starts
 from polya._numerics.types import TINY, Array
+from polya._storage.values import stored
 from polya._tallies.tallies import Tallies
 
 METHODS = ("newton", "fixed-point", "moments", "map")
@@ -26,6 +27,7 @@ _BLOCK_CELLS = 2**14
 _TIE = 1e-12
 
 
+@stored("estimator")
 @dataclass(frozen=True, eq=False)
 class Estimator:
     method: str = "newton"
@@ -48,6 +50,7 @@ class Estimator:
         return self.method in ("newton", "fixed-point")
 
 
+@stored("estimates")
 class Estimates(NamedTuple):
     proportions: Array  # (G, K); NaN for a group without counts
     theta: Array  # (G,): 1 / A, so 0 for the multinomial, inf for all-or-none, and NaN if unidentified

@@ -1,8 +1,9 @@
 """One estimate with the tallies behind it: what every method of a `Fit` works from."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimat
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._numerics.types import Array
+from polya._storage.values import stored
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
@@ -27,6 +29,17 @@ _OBSTACLES = {
 }
 
 
+@stored("findings")
+class Findings(NamedTuple):
+    """What the sample of rows showed. A saved fit has this in its place."""
+
+    whole: bool
+    mean_shares: Array
+    unequal: Sequence[tuple[int, float]]  # the categories that reject the common rho, each with its own
+    sandwich: tuple[Array, Array, float] | None  # the variances of alpha, the proportions and theta
+
+
+@stored("table_estimate")
 @dataclass(frozen=True, eq=False)
 class TableEstimate:
     tallies: Tallies
@@ -37,20 +50,17 @@ class TableEstimate:
     n_iter: int
     converged: bool
     rows: int | None = None  # all that were read, with counts or without
-    sample: RowSample | None = None
+    sample: RowSample | Findings | None = None
 
     @classmethod
-    def of(cls, tallied: TalliedTable, estimator: Estimator, found: Estimates, group: int | None = None) -> Self:
-        """Of the whole table, or of one `group`, whose rows are neither counted nor sampled."""
-        proportions, theta, n_iter, converged = (values[group or 0] for values in found)
-        fields = tallied.selection, estimator, proportions, float(theta), int(n_iter), bool(converged)
-        if group is None:
-            return cls(tallied.tallies, *fields, tallied.footer.rows, tallied.sample)
-        return cls(tallied.tallies.take(np.array([group])), *fields)
+    def of(cls, tallies: Tallies, selection: Selection, estimator: Estimator, found: Estimates) -> Self:
+        """From the tallies and estimates of one group."""
+        proportions, theta, n_iter, converged = (values[0] for values in found)
+        return cls(tallies, selection, estimator, proportions, float(theta), int(n_iter), bool(converged))
 
     def __getstate__(self) -> dict[str, Any]:
         """Repeated rows are saved once. Merging them any sooner would slow every fit."""
-        return self.__dict__ | {"sample": None if self.sample is None else self.sample.merged()}
+        return self.__dict__ | {"sample": self.sample.merged() if isinstance(self.sample, RowSample) else self.sample}
 
     @property
     def categories(self) -> pd.Index:
@@ -111,6 +121,10 @@ class TableEstimate:
         if lost and len(counts.table.index) == self.rows:
             raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
 
+    def require_rows(self, what: str) -> None:
+        if isinstance(self.sample, Findings):
+            raise ValueError(f"{what} needs the fitted rows, which a saved fit does not hold. Fit them again.")
+
     def require(self, what: str, *boundaries: str) -> None:
         """Raise unless the status is interior, or one of the `boundaries` at which `what` has a useful limit."""
         status = self.status
@@ -122,7 +136,9 @@ class TableEstimate:
 def estimate_table(tallied: TalliedTable, arguments: FitArguments) -> TableEstimate:
     """Fit one model to all the rows, and warn if the iterations ran out."""
     estimator = arguments.estimator(tallied)
-    fitted = TableEstimate.of(tallied, estimator, estimate(tallied.tallies, estimator))
+    found = estimate(tallied.tallies, estimator)
+    fitted = TableEstimate.of(tallied.tallies, tallied.selection, estimator, found)
+    fitted = replace(fitted, rows=tallied.footer.rows, sample=tallied.sample)
     if not fitted.converged:
         warn_unconverged(f"The fit stopped at iteration {fitted.n_iter:,}, short of the maximum. {arguments.remedy}")
     return fitted

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -27,10 +27,10 @@ from polya._data.counts import Counts, TallyRequest
 from polya._data.read import read_counts_like, read_tallies
 from polya._data.selection import Selection
 from polya._diagnostics import goodness_of_fit as goodness
-from polya._diagnostics import outliers, overdispersion
+from polya._diagnostics import misfit, outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
-from polya._estimation.table_estimate import TableEstimate, estimate_table
+from polya._estimation.table_estimate import Findings, TableEstimate, estimate_table
 from polya._fit import curves
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import logpmf
@@ -41,6 +41,8 @@ from polya._information.robust import Uncertainty
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
+from polya._storage.files import Saved
+from polya._storage.values import stored
 from polya._tallies.row_sample import Seen
 from polya.plot import Histogram, RhoProfile, frequencies
 
@@ -114,8 +116,9 @@ def fit(
     return Fit(estimate_table(read_tallies(data, request), arguments))
 
 
+@stored("fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Scored):
+class Fit(Scored, Saved):
     """The result of `polya.fit`. It keeps tallies of the data, and a bounded sample of the rows.
 
     Methods that take `data` pick the columns that the fit did, by label, and keep the index. To pick others,
@@ -316,6 +319,14 @@ class Fit(Scored):
     @property
     def _selection(self) -> Selection:
         return self._fitted.selection
+
+    def _without_rows(self) -> Fit:
+        fitted, uncertainty = self._fitted, self._uncertainty
+        if fitted.sample is None:
+            return self
+        robust = fitted.estimator.maximises_likelihood and uncertainty.has_sandwich
+        shown = fitted.sample.whole, misfit.mean_shares(fitted.sample), misfit.unequal_spread(uncertainty)
+        return Fit(replace(fitted, sample=Findings(*shown, uncertainty.sandwich if robust else None)))
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)

@@ -32,6 +32,9 @@ from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
+from polya._storage.files import Saved
+from polya._storage.values import stored
+from polya._tallies.tallies import Tallies
 
 
 @documents_counts
@@ -108,7 +111,8 @@ def fit_by(
     if not estimates.converged.all():
         stopped = np.count_nonzero(~estimates.converged)
         warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {arguments.remedy}")
-    return GroupedFit(tallied, estimator, estimates)
+    assert tallied.keys is not None
+    return GroupedFit(tallied.keys, tallied.selection, estimator, estimates, tallied.tallies)
 
 
 def _estimate_share(arguments: FitArguments, tallied: TalliedTable, share: int, count: int) -> Estimates:
@@ -134,8 +138,9 @@ def _describe_shared(estimator: Estimator) -> str:
     return text + ", allowing for each group's own proportions" * (estimator.proportions is None)
 
 
+@stored("grouped_fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Summarised, Mapping[Hashable, Fit]):
+class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`.
 
     Attributes
@@ -153,9 +158,11 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
     (5, 8)
     """
 
-    _tallied: TalliedTable
+    _keys: pd.Index
+    _selection: Selection
     _estimator: Estimator
     _estimates: Estimates
+    _tallies: Tallies
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -192,13 +199,13 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
     @property
     def nobs(self) -> pd.Series:
         """The rows that hold counts, weights included."""
-        nobs = self._tallied.tallies.occurrences[:, -1]
-        return self._series(nobs.astype(np.int64) if self._tallied.selection.weights is None else nobs, "nobs")
+        nobs = self._tallies.occurrences[:, -1]
+        return self._series(nobs.astype(np.int64) if self._selection.weights is None else nobs, "nobs")
 
     @property
     def status(self) -> pd.Series:
         """As `Fit.status`; "empty" for a group without counts."""
-        codes = status_codes(self._estimates.theta, self._tallied.tallies.occurrences[:, -1])
+        codes = status_codes(self._estimates.theta, self._tallies.occurrences[:, -1])
         return self._series(pd.Index(STATUSES).take(codes).array, "status")
 
     @property
@@ -213,7 +220,7 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
         parts += [self.concentration, self._series(concentration, "concentration_std_error")]
         patterns = ("alpha_{}", "alpha_{}_std_error", "proportion_{}", "proportion_{}_std_error")
         for pattern, values in zip(patterns, (self.alpha, alpha, self.proportions, proportions), strict=True):
-            names = [pattern.format(category) for category in self._tallied.selection.categories]
+            names = [pattern.format(category) for category in self._selection.categories]
             parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
 
@@ -236,7 +243,7 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
 
     def summary(self) -> Summary:
         """How the groups ended, and the first few."""
-        status, selection = self.status, self._tallied.selection
+        status, selection = self.status, self._selection
         facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
         facts |= {"Rows": amount(self.nobs.sum()), **describe_counts(selection)}
         facts["Method"] = METHOD_NAMES[self._estimator.method]
@@ -251,7 +258,9 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
         return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
 
     def __getitem__(self, key: Hashable) -> Fit:
-        return Fit(TableEstimate.of(self._tallied, self._estimator, self._estimates, position_of(self._keys, key)))
+        group = np.array([position_of(self._keys, key)])
+        found = Estimates(*(values[group] for values in self._estimates))
+        return Fit(TableEstimate.of(self._tallies.take(group), self._selection, self._estimator, found))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._keys)
@@ -259,29 +268,20 @@ class GroupedFit(Summarised, Mapping[Hashable, Fit]):
     def __len__(self) -> int:
         return len(self._keys)
 
-    @property
-    def _keys(self) -> pd.Index:
-        assert self._tallied.keys is not None
-        return self._tallied.keys
-
-    @property
-    def _selection(self) -> Selection:
-        return self._tallied.selection
-
     @cached_property
     def _learned(self) -> LearnedPrior:
-        return LearnedPrior.of(self._tallied.tallies, self._estimator, self._keys)
+        return LearnedPrior.of(self._tallies, self._estimator, self._keys)
 
     @cached_property
     def _loglik(self) -> Array:
-        return log_likelihood(self._tallied.tallies, *self._estimates[:2])
+        return log_likelihood(self._tallies, *self._estimates[:2])
 
     @cached_property
     def _errors(self) -> StandardErrors:
-        return standard_errors(self._tallied.tallies, *self._estimates[:2], self._estimator)
+        return standard_errors(self._tallies, *self._estimates[:2], self._estimator)
 
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, index=self._keys.view(), name=name, copy=True)
 
     def _frame(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, index=self._keys.view(), columns=self._tallied.selection.categories, copy=True)
+        return pd.DataFrame(values, index=self._keys.view(), columns=self._selection.categories, copy=True)

@@ -12,12 +12,13 @@ import numpy as np
 
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import rho_of
-from polya._estimation.table_estimate import TableEstimate
+from polya._estimation.table_estimate import Findings, TableEstimate
 from polya._information.fisher_matrix import Covariance
 from polya._information.fisher_observed import observed
 from polya._information.sandwich import Leverage, Sandwich
 from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
+from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
 
@@ -93,6 +94,8 @@ class Uncertainty:
     def sandwich(self) -> Variances:
         """Zeros where there are no rows to find it from."""
         theta, width = self.fitted.theta, len(self.fitted.proportions)
+        if isinstance(saved := self.fitted.sample, Findings) and saved.sandwich is not None:
+            return Variances(*saved.sandwich)
         if self._sandwich is None:
             return Variances(np.zeros(width), np.zeros(width), 0.0)
         if not self._interior:
@@ -100,6 +103,10 @@ class Uncertainty:
         slopes = np.concatenate([self.covariance.alpha_slope(), self.covariance.dp_dtheta])
         (alpha, proportions), of_theta = self._sandwich.variances(slopes)
         return Variances(alpha / theta**2, proportions, of_theta)
+
+    @property
+    def has_sandwich(self) -> bool:
+        return self.fitted.sample is not None and self._leverage.leaves_residuals
 
     @property
     def robust(self) -> Variances:
@@ -124,6 +131,7 @@ class Uncertainty:
 
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
+        self.fitted.require_rows("The robust covariance")
         covariance, robust, in_alpha = self.covariance, self.robust, parametrization == "alpha"
         of_rho = robust.theta / (1 + self.fitted.theta) ** 4
         variances = robust.alpha if in_alpha else np.append(robust.proportions[:-1], of_rho)
@@ -152,7 +160,7 @@ class Uncertainty:
     @cached_property
     def _sandwich(self) -> Sandwich | None:
         fitted = self.fitted
-        if fitted.sample is None or not self._leverage.leaves_residuals:
+        if not (self.has_sandwich and isinstance(fitted.sample, RowSample)):
             return None
         return Sandwich(fitted.sample, fitted.tallies, self.covariance, self._leverage)
 
@@ -164,7 +172,7 @@ class Uncertainty:
         """Critical values for the model's standard error, and for the sandwich's."""
         fitted, normal = self.fitted, float(t_quantile(np.inf, confidence_level))
         df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
-        if self._sandwich is not None:
+        if self.has_sandwich:
             return normal, float(t_quantile(df, confidence_level))
         if fitted.estimator.theta is not None:
             return normal, 0.0

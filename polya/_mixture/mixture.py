@@ -33,6 +33,8 @@ from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
+from polya._storage.files import Saved
+from polya._storage.values import stored
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies, pool
 
@@ -219,8 +221,9 @@ def _seed(rng: Seed) -> int:
     return int(np.random.default_rng(rng).integers(2**63))
 
 
+@stored("mixture")
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Scored):
+class Mixture(Scored, Saved):
     """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
 
     Methods that take `data` pick its columns as `Fit`'s do.

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from polya._numerics.types import Array
+from polya._storage.values import stored
 from polya._tallies.block import Block, ranges
 
 # Merging fractional weights rounds them. Near rho = 0 a huge count would magnify that in the log-likelihood.
@@ -18,6 +19,7 @@ _WIDE = 64
 T = TypeVar("T")
 
 
+@stored("tallies")
 @dataclass(frozen=True, eq=False)
 class Tallies:
     """Non-zero values with their weights, in order of cell and then of value.

@@ -1,0 +1,78 @@
+"""Write a result to a file, and read it back."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any, Self
+
+from polya._storage.values import from_plain, to_plain
+
+VERSION = 1
+
+
+class Saved:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to a JSON file, without its rows. `polya.load` reads it, in any later version too.
+
+        Parameters
+        ----------
+        path
+            The file. One that is there already is replaced, but stays whole if saving fails.
+        """
+        model = to_plain(self._without_rows())
+        contents = {"format": "polya", "version": VERSION, "sha256": _digest(model), "model": model}
+        _replace(Path(path).expanduser().resolve(), _text(contents) + "\n")
+
+    def _without_rows(self) -> Self:
+        return self
+
+
+def read(path: str | os.PathLike[str]) -> Saved:
+    name = repr(os.fspath(path))
+    damaged = f"{name} is damaged, or is no file that polya saved"
+    try:
+        contents = json.loads(Path(path).expanduser().read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{damaged}: it is not whole JSON.") from error
+    if not isinstance(contents, dict) or contents.get("format") != "polya" or type(contents.get("version")) is not int:
+        raise ValueError(f"{damaged}: it does not give its format and version.")
+    if contents["version"] > VERSION:
+        raise ValueError(
+            f"{name} has format version {contents['version']}, and this polya reads up to {VERSION}. Upgrade polya."
+        )
+    try:
+        whole = contents["version"] == VERSION and contents["sha256"] == _digest(contents["model"])
+        result = from_plain(contents["model"]) if whole else None
+    except (TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"{damaged}: its model cannot be read.") from error
+    if not isinstance(result, Saved):
+        raise ValueError(f"{damaged}: its contents have changed since it was written.")
+    return result
+
+
+def _text(data: Any, sort_keys: bool = False) -> str:
+    return json.dumps(data, allow_nan=False, separators=(",", ":"), sort_keys=sort_keys)
+
+
+def _digest(model: Any) -> str:
+    """A changed digit would otherwise give a wrong result in silence. Spacing and the order of keys do not count."""
+    return hashlib.sha256(_text(model, sort_keys=True).encode()).hexdigest()
+
+
+def _replace(target: Path, text: str) -> None:
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="ascii") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(target)) from error
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,152 @@
+"""Labels, arrays and records as data that JSON can hold. Reading them back runs no code that the data choose.
+
+Whatever JSON has no form for becomes {tag: parts}. The tags and parts are the file format: see docs/saving.md.
+"""
+
+import dataclasses
+import datetime
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+T = TypeVar("T", bound=type)
+
+
+class _Kind(NamedTuple):
+    types: Any
+    parts: Callable[[Any], Any]
+    value: Callable[..., Any]  # of those parts
+
+
+def _ticks(length: Any) -> list[Any]:
+    ticks = pd.Timedelta(length).asm8
+    return [int(ticks.view(np.int64)), np.datetime_data(ticks.dtype)[0]]
+
+
+# Subclasses come before their parents.
+_KINDS = {
+    "float": _Kind(float, lambda v: [str(v)], float),
+    "na": _Kind(type(pd.NA), lambda v: [], lambda: pd.NA),
+    "dict": _Kind(dict, lambda v: map(list, v.items()), lambda *items: dict(items)),
+    "tuple": _Kind(tuple, list, lambda *items: items),
+    "set": _Kind(set | frozenset, list, lambda *items: frozenset(items)),
+    "range": _Kind(range, lambda v: [v.start, v.stop, v.step], range),
+    "bytes": _Kind(bytes, lambda v: [v.hex()], bytes.fromhex),
+    "timestamp": _Kind(datetime.datetime | np.datetime64, lambda v: [pd.Timestamp(v).isoformat()], pd.Timestamp),
+    "timedelta": _Kind(datetime.timedelta | np.timedelta64, _ticks, lambda *t: pd.Timedelta(np.timedelta64(*t))),
+    "date": _Kind(datetime.date, lambda v: [v.isoformat()], datetime.date.fromisoformat),
+    "time": _Kind(datetime.time, lambda v: [v.isoformat()], datetime.time.fromisoformat),
+    "period": _Kind(pd.Period, lambda v: [str(v), v.freqstr], pd.Period),
+    "interval": _Kind(pd.Interval, lambda v: [v.left, v.right, v.closed], pd.Interval),
+    "decimal": _Kind(Decimal, lambda v: [str(v)], Decimal),
+    "uuid": _Kind(UUID, lambda v: [str(v)], UUID),
+    "range_index": _Kind(
+        pd.RangeIndex, lambda v: [v.start, v.stop, v.step, v.name], lambda *p: pd.RangeIndex(*p[:3], name=p[3])
+    ),
+    "multi_index": _Kind(
+        pd.MultiIndex,
+        lambda v: [list(v.levels), list(v.codes), list(v.names)],
+        lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
+    ),
+    "categorical_index": _Kind(
+        pd.CategoricalIndex,
+        lambda v: [v.codes, v.categories, bool(v.ordered), v.name],
+        lambda *p: pd.CategoricalIndex(pd.Categorical.from_codes(*p[:3]), name=p[3]),
+    ),
+    # pandas 2 has no "str", so each version picks its own type for text.
+    "index": _Kind(
+        pd.Index,
+        lambda v: [v.tolist(), None if str(v.dtype) == "str" else str(v.dtype), v.name],
+        lambda labels, dtype, name: pd.Index(labels, dtype=dtype, name=name, tupleize_cols=False),
+    ),
+}
+_RECORDS: dict[str, Any] = {}
+_TAGS: dict[type, str] = {}
+
+
+def stored(tag: str) -> Callable[[T], T]:
+    """Make a dataclass, a named tuple or a kind of text part of the file format.
+
+    Its fields are saved by name. To change them takes a new version of the format, and a migration from the last.
+    """
+
+    def register(cls: T) -> T:
+        _RECORDS[tag], _TAGS[cls] = cls, tag
+        return cls
+
+    return register
+
+
+def to_plain(value: Any) -> Any:
+    """Raises TypeError for what would not come back as itself."""
+    if tag := _TAGS.get(type(value)):
+        if isinstance(value, str):
+            return {tag: [str(value)]}
+        return {tag: {name: to_plain(getattr(value, field)) for name, field in _fields(type(value)).items()}}
+    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, list):
+        return list(map(to_plain, value))
+    if isinstance(value, np.ndarray):
+        return {"array": _array_parts(value)}
+    for tag, kind in _KINDS.items():
+        if isinstance(value, kind.types):
+            plain = {tag: list(map(to_plain, kind.parts(value)))}
+            if isinstance(value, pd.Index):
+                _require_same(value, plain)
+            return plain
+    raise TypeError(f"{value!r} cannot be saved, being a {type(value).__name__}. Use text, numbers or dates as labels.")
+
+
+def from_plain(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return list(map(from_plain, data)) if isinstance(data, list) else data
+    [(tag, parts)] = data.items()
+    if tag == "array":
+        return _array(**parts)
+    if tag in _KINDS:
+        return _KINDS[tag].value(*map(from_plain, parts))
+    cls = _RECORDS[tag]
+    if issubclass(cls, str):
+        return cls(*parts)
+    return cls(**{field: from_plain(parts[name]) for name, field in _fields(cls).items()})
+
+
+def _fields(cls: Any) -> dict[str, str]:
+    """By their names in a file."""
+    fields = cls._fields if issubclass(cls, tuple) else [field.name for field in dataclasses.fields(cls)]
+    return {field.lstrip("_"): field for field in fields}
+
+
+def _array_parts(array: np.ndarray) -> dict[str, Any]:
+    # The order in memory decides that of a sum, and so its last digit.
+    order: Any = "F" if array.ndim > 1 and array.T.flags.c_contiguous else "C"
+    flat = array.ravel(order)
+    values = flat.tolist() if array.dtype.kind in "biufU" else to_plain(list(flat))
+    if array.dtype.kind == "f":
+        for place in np.flatnonzero(~np.isfinite(flat)):
+            values[place] = str(values[place])
+    dtype = "str" if array.dtype.kind == "U" else str(array.dtype)
+    return {"dtype": dtype, "shape": list(array.shape), "order": order, "values": values}
+
+
+def _array(dtype: str, shape: list[int], order: Any, values: list[Any]) -> np.ndarray:
+    flat = np.array(values if np.dtype(dtype).kind in "biufU" else from_plain(values), dtype)
+    return flat.reshape(shape, order=order)
+
+
+def _require_same(labels: pd.Index, plain: Any) -> None:
+    """pandas has more types of label than have a name, such as dates in a home-made time zone."""
+    try:
+        same = labels.equals(from_plain(plain))
+    except (TypeError, ValueError, KeyError, NotImplementedError):
+        same = False
+    if not same:
+        raise TypeError(f"Labels of type {labels.dtype} cannot be saved. Use text, numbers or dates as labels.")
