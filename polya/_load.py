@@ -1,14 +1,51 @@
 """Open a saved result."""
 
 import os
+import sys
+from collections import ChainMap
 
 from polya._fit.fit import Fit
 from polya._fit.fit_by import GroupedFit
 from polya._mixture.mixture import Mixture
+from polya._regression.regress import Regression
 from polya._storage.files import read
 
 
-def load(path: str | os.PathLike[str]) -> Fit | GroupedFit | Mixture:
-    result = read(path)
+def load(
+    path: str | os.PathLike[str], formula: str | None = None, concentration: str | None = None
+) -> Fit | GroupedFit | Regression | Mixture:
+    """Open a file that `save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path
+        The file.
+    formula, concentration
+        For a regression, its formulas again, as they were written. "~ 1" need not be passed.
+
+    Returns
+    -------
+    Fit, GroupedFit, Regression or Mixture
+        The result that was saved. It holds no rows, and a method that needs them says so.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or of a later version, or a formula is not the saved one.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import polya
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     polya.fit(polya.datasets.rodents()).save(path := pathlib.Path(folder, "plots.json"))
+    ...     polya.load(path).nobs
+    24
+    """
+    result, caller = read(path), sys._getframe(1)
+    if isinstance(result, Regression):
+        return result._with_formulas(formula, concentration, ChainMap(dict(caller.f_locals), caller.f_globals))
+    if formula is not None or concentration is not None:
+        raise ValueError(f"The file holds a {type(result).__name__}, which has no formula. Pass only its path.")
     assert isinstance(result, Fit | GroupedFit | Mixture)
     return result

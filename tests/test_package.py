@@ -24,7 +24,7 @@ WITH_PANDAS = {
     "_information": "cramer_rao efficiency fit_matrices intervals",
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare frames grouped_rows summary",
-    "_regression": "checks covariates factors offsets plain regress state summary tables terms",
+    "_regression": "checks covariates factors offsets regress state summary tables terms",
     "_sites": "features grouped_regression regress_by summary",
     "_mixture": "mixture summary",
 }

@@ -27,7 +27,6 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
-_FEWEST_ROWS_ABOVE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ class Footer:
         return Footer(self.rows + below.rows, self.filled + below.filled, self.sums + below.sums, end.last, end.label)
 
     def check(self) -> None:
-        if self.last is not None and self.filled > _FEWEST_ROWS_ABOVE and np.array_equal(self.sums, 2 * self.last):
+        if self.last is not None and self.filled >= _FEWEST_ROWS and np.array_equal(self.sums, 2 * self.last):
             raise CountsError(
                 f"The last row of counts, {shown(self.label)}, is the sum of all the rows above it "
                 f"({int(self.last.sum()):,} counts). If it is a row of totals, drop it, as with df.iloc[:-1]. "
@@ -109,7 +108,7 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
-    """Columns that show a sign of being no counts. Equal totals clear all, and fractions are refused later."""
+    """Columns that show a sign of being no counts. Equal totals clear all, and varying fractions are refused later."""
     size, rows = _HEAD, len(source.index)
     suspects = _may_show_a_sign(head, totals, is_whole=rows <= size).nonzero()[0]
     while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
@@ -132,7 +131,7 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
         "holds {:.15g} in every row": (span == 0) & (low != 0),
     }
     found = ((sign, k) for sign, shows in signs.items() for k in np.flatnonzero(shows))
-    return {suspects[k]: sign.format(low[k]) for sign, k in found if not (columns[k] % 1).any()}
+    return {suspects[k]: sign.format(low[k]) for sign, k in found if not (span[k] and (columns[k] % 1).any())}
 
 
 def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:

@@ -28,7 +28,7 @@ def outliers(fitted: TableEstimate, counts: Counts, alternative: str) -> pd.Data
     if weights is not None:
         qvalue[:, weights == 0] = 1
 
-    parts = {"expected": n * share, "pvalue": pvalue, "log_pvalue": log_pvalue, "qvalue": qvalue}
+    parts = {"expected": n * share[:, None], "pvalue": pvalue, "log_pvalue": log_pvalue, "qvalue": qvalue}
     values = np.concatenate([np.broadcast_to(part, x.shape) for part in parts.values()])
     columns = pd.MultiIndex.from_product([list(parts), fitted.categories.to_flat_index()])
     return pd.DataFrame(values.T, index=counts.table.index, columns=columns, copy=False)

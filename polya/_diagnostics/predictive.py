@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from polya._distributions import tails
+from polya._estimation.estimators import Estimator, estimate
 from polya._estimation.priors import FlatInLogVariance, Prior, weak_prior
 from polya._estimation.scales import concentration_of, effective_draws, rho_of
 from polya._estimation.table_estimate import TableEstimate
@@ -32,23 +33,24 @@ Tail = Callable[[Array, Array, Array, Array, Array], Array]
 def predictive_tails(
     fitted: TableEstimate, block: Block, weights: Array | None, alternative: str
 ) -> tuple[Array, Array]:
-    """The log p-values and the expected shares, (K, rows). Two categories have one row of two-sided p-values."""
+    """(K, rows) log p-values, and the K shares that are expected. Two categories have one row of two-sided ones."""
     x, n, given, theta = block.dense(), block.totals, fitted.estimator.proportions, fitted.estimator.held_theta
     if len(x) > 2:
         rows = _fitted_rows(fitted, block, weights) if given is None or theta is None else None
         if rows is not None:
             margins = _margins(rows)
             prior = _prior(margins, None if given is None else _pairs(given, 0), theta)
-            return _judged(TAILS[alternative], margins, prior, x, n)
+            # The predictive mean would overstate a rare category's share: it is mostly the prior's where rho is large.
+            share = estimate(margins, Estimator(theta=theta)).proportions[:, 0] if given is None else given
+            return _judged(TAILS[alternative], margins, prior, x, n), share
         # Without rows, no category has a spread of its own.
         whole = hyperposterior(fitted.tallies, _prior(fitted.tallies, given, theta))
         nodes = whole.take(np.zeros(len(x), np.intp))._replace(proportions=_pairs(whole.proportions[..., 0], 1))
-        return _by_category(TAILS[alternative], nodes, x, n), _expected(nodes)[:, None]
+        return _by_category(TAILS[alternative], nodes, x, n), fitted.proportions
     margins, prior = fitted.tallies, _prior(fitted.tallies, given, theta)
     # An outcome of one category is as likely as the matching outcome of the other.
     sides = {"two-sided": ["two-sided"], "greater": ["greater", "less"], "less": ["less", "greater"]}[alternative]
-    found = [_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]
-    return np.vstack([log_pvalue for log_pvalue, _ in found]), np.vstack([found[0][1], 1 - found[-1][1]])
+    return np.vstack([_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]), fitted.proportions
 
 
 def _prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> Prior:
@@ -57,12 +59,12 @@ def _prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> 
     return weak._replace(spread=FlatInLogVariance(weak.spread.location))
 
 
-def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> tuple[Array, Array]:
+def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> Array:
     """Each category of (K, rows) counts is one group of `margins`."""
     nodes = hyperposterior(margins, prior)
-    log_pvalue, share = _by_category(tail, nodes, x, n), np.repeat(_expected(nodes)[:, None], len(n), axis=1)
+    log_pvalue = _by_category(tail, nodes, x, n)
     if prior.proportions is not None and prior.theta is not None:
-        return log_pvalue, share
+        return log_pvalue
     category, row = np.nonzero((_leverage(margins, nodes, n) * (1 - log_pvalue) > _LEAST_INFLUENCE) & (n > 0))
     # A row counts as fitted if each of its counts occurs in the tallies.
     rows, row = np.unique(row, return_inverse=True)
@@ -71,13 +73,13 @@ def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> t
     seen = ((margins.find(cells, values) >= 0) | (values == 0)).all(axis=(0, 1))[row]
     category, row = category[seen], rows[row[seen]]
     cases, case = np.unique([category, x[category, row], n[row]], axis=1, return_inverse=True)
-    found = np.empty((2, cases.shape[1]))
+    found = np.empty(cases.shape[1])
     for part in _slices(cases.shape[1], 1 + len(margins.cell) // margins.n_groups):
         k, count, total = cases[:, part]
         others = hyperposterior(_without(margins.take(k), count, total), prior.take(k))
-        found[:, part] = _log_tail(tail, others, count[:, None], total[:, None])[:, 0], _expected(others)
-    log_pvalue[category, row], share[category, row] = found[:, case.ravel()]
-    return log_pvalue, share
+        found[part] = _log_tail(tail, others, count[:, None], total[:, None])[:, 0]
+    log_pvalue[category, row] = found[case.ravel()]
+    return log_pvalue
 
 
 def _by_category(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
@@ -91,10 +93,6 @@ def _log_tail(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
     if len(logs) == 1:
         return logs[0] + 0.0
     return np.where(logs.any(axis=0), np.minimum(logsumexp(logs, axis=0, b=nodes.weight[..., None]), 0), 0.0)
-
-
-def _expected(nodes: Hyperposterior) -> Array:
-    return (nodes.weight * nodes.proportions[:, 0]).sum(axis=0)
 
 
 def _leverage(margins: Tallies, nodes: Hyperposterior, n: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polya._aliases import Columns, CountArgs, PerRow, Proportions, Table, TableOrChunks, documents_counts
+from polya._data.arguments import is_array
 from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.groups import position_of
 from polya._data.read import read_counts_like, read_tallies, read_tallies_and_map
@@ -112,7 +113,8 @@ def fit_by(
         stopped = np.count_nonzero(~estimates.converged)
         warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {arguments.remedy}")
     assert tallied.keys is not None
-    return GroupedFit(tallied.keys, tallied.selection, estimator, estimates, tallied.tallies)
+    by_label = not any(is_array(key) or is_dask(key) for key in (by if isinstance(by, list) else [by]))
+    return GroupedFit(tallied.keys, by_label, tallied.selection, estimator, estimates, tallied.tallies)
 
 
 def _estimate_share(arguments: FitArguments, tallied: TalliedTable, share: int, count: int) -> Estimates:
@@ -159,6 +161,7 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     """
 
     _keys: pd.Index
+    _by_label: bool  # and not by values, which may bear the name of a column that they were worked out from
     _selection: Selection
     _estimator: Estimator
     _estimates: Estimates
@@ -236,7 +239,7 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     def posterior(self, data: Table, by: PerRow | None = None, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, with its group as the prior. Small groups borrow.
 
-        `by` is by default the fit's own columns. A row of a group that was not fitted gets what all groups share.
+        `by` is by default the labels given to the fit. A row of a group that was not fitted gets what all groups share.
         """
         picked = read_counts_like(data, self._selection, counts, weighted=True)
         return Posterior.under(self._learned, picked, self._selection.categories, by)
@@ -270,7 +273,7 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
 
     @cached_property
     def _learned(self) -> LearnedPrior:
-        return LearnedPrior.of(self._tallies, self._estimator, self._keys)
+        return replace(LearnedPrior.of(self._tallies, self._estimator, self._keys), by_label=self._by_label)
 
     @cached_property
     def _loglik(self) -> Array:

@@ -36,6 +36,7 @@ class LearnedPrior:
     nodes: Hyperposterior
     tallies: Tallies | None = None  # None if every row counts as new
     keys: pd.Index | None = None
+    by_label: bool = False  # whether the keys are those of the columns that they are named for
 
     @classmethod
     def of(cls, tallies: Tallies, estimator: Estimator, keys: pd.Index | None = None) -> LearnedPrior:
@@ -51,8 +52,10 @@ class LearnedPrior:
         """Each row's position in `keys`."""
         if self.keys is None:
             return None
-        if by is None and None in self.keys.names:
-            raise ValueError("The fit's groups came from an array. Give each row's group with by=.")
+        if by is None and not self.by_label:
+            raise ValueError(
+                "The fit's groups were given as values, not as a column's label. Give each row's group with by=."
+            )
         codes, keys = groups_of(counts.table, list(self.keys.names) if by is None else by)
         if keys.nlevels != self.keys.nlevels:
             raise ValueError(f"The fit's groups have {self.keys.nlevels} keys each, but by= gives {keys.nlevels}.")

@@ -224,6 +224,7 @@ class Posterior(Summarised):
 
     def take(self, rows: Array) -> Posterior:
         """The posterior of the rows at these positions."""
+        rows = np.atleast_1d(rows)
         return replace(self, _laws=self._laws.take(rows), _index=self._index[rows])
 
     @cached_property

@@ -76,6 +76,8 @@ def shrink(
     """
     if prior is not None and (proportions is not None or rho is not None):
         raise TypeError("Give either prior=, or proportions= and rho=, not both.")
+    if isinstance(prior, tuple) and hasattr(prior, "best"):
+        raise TypeError("prior= takes one model. Pass the selection's `best`.")
     learned = getattr(prior, "_learned", None)
     if by is not None and prior is not None and getattr(learned, "keys", None) is None:
         raise TypeError("by= goes with no prior, or with a GroupedFit from fit_by as prior=.")

@@ -33,11 +33,13 @@ from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.fitting import design
 from polya._regression.fitting.coefficients import Coefficients, best_fit
 from polya._regression.fitting.likelihood import RegressionModel
-from polya._regression.formula import Formula, checked_design
+from polya._regression.formula import Formula, checked_design, is_intercept
 from polya._regression.inference.rows import Rows
 from polya._regression.state import Estimates, Kept, Training
 from polya._regression.summary import summarise
 from polya._report import Summary, shown
+from polya._storage.files import Saved
+from polya._storage.values import stored
 from polya.plot import ResidualView
 from polya.plot import residuals as plot_residuals
 
@@ -110,7 +112,7 @@ def regress(
             "regress needs its counts named, so that no covariate is taken for one. "
             "Pass columns=[...], or successes= with trials= or failures=."
         )
-    if rho is not None and str(concentration).replace(" ", "") != "~1":
+    if rho is not None and not is_intercept(concentration):
         raise ValueError("rho= fixes the concentration. Give either rho= or concentration=, not both.")
     if rho is not None and fixed_theta(rho) == np.inf:
         raise ValueError("rho must be below 1 in a regression.")
@@ -177,8 +179,9 @@ def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Arr
     return np.array([*(k for k in np.flatnonzero(sums) if k != last), last])
 
 
+@stored("regression")
 @dataclass(frozen=True, eq=False, repr=False)
-class Regression(Scored):
+class Regression(Scored, Saved):
     """The result of `polya.regress`. It keeps the rows, for its tests and intervals.
 
     A coefficient with no finite estimate is inf or -inf, or NaN if even its sign is unknown. Its error is NaN.
@@ -461,11 +464,21 @@ class Regression(Scored):
         return tables.category_tests(self._training("A test"), term, confidence_level)
 
     def _without_rows(self) -> Regression:
-        return Regression(self._estimates, Kept(self.loglik, self._of_rows.bands, self._of_rows.report))
+        mean, spread = self._estimates.mean, self._estimates.spread
+        estimates = self._estimates._replace(mean=mean.without_code(), spread=spread and spread.without_code())
+        return Regression(estimates, Kept(self.loglik, self._of_rows.bands, self._of_rows.report))
+
+    def _with_formulas(self, formula: str | None, concentration: str | None, caller: Mapping[str, Any]) -> Regression:
+        mean, spread = self._estimates.mean.with_code("formula", formula, caller), self._estimates.spread
+        if spread is not None:
+            spread = spread.with_code("concentration", concentration, caller)
+        elif concentration is not None and not is_intercept(concentration):
+            raise ValueError("This regression was fitted with rho= fixed, so it takes no concentration=.")
+        return Regression(self._estimates._replace(mean=mean, spread=spread), self._of_rows)
 
     def _training(self, what: str) -> Training:
         if isinstance(self._of_rows, Kept):
-            raise ValueError(f"{what} needs the fitted rows, and this model was kept without them. Fit it again.")
+            raise ValueError(f"{what} needs the fitted rows, which a saved model does not hold. Fit them again.")
         return self._of_rows
 
     @property

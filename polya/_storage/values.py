@@ -105,6 +105,14 @@ def to_plain(value: Any) -> Any:
     raise TypeError(f"{value!r} cannot be saved, being a {type(value).__name__}. Use text, numbers or dates as labels.")
 
 
+def is_plain(value: Any) -> bool:
+    try:
+        to_plain(value)
+    except TypeError:
+        return False
+    return True
+
+
 def from_plain(data: Any) -> Any:
     if not isinstance(data, dict):
         return list(map(from_plain, data)) if isinstance(data, list) else data

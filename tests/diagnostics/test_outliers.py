@@ -73,3 +73,8 @@ def test_held_out_rows_of_real_tables(name):
     table, reference = real_table(name)
     pvalues = table[::2].polya.fit(**reference["counts"]).outliers(table[1::2])["pvalue"]
     assert (pvalues < 0.01).mean(axis=None) < 0.025
+
+
+def test_a_rare_category_is_expected_about_as_often_as_it_was_seen():
+    rows = np.array([[300, 200, 0], [250, 250, 0], [280, 219, 1], [320, 180, 0], [260, 239, 1], [290, 210, 0]])
+    assert_allclose(polya.fit(rows).outliers(rows)["expected"].sum(), rows.sum(axis=0), rtol=0.01)

@@ -184,10 +184,19 @@ def test_keys_of_another_kind_are_not_taken_for_new_groups(column, derive):
     keys, counts = derive(table[column]), list(small())
     fits = polya.fit_by(table, keys, counts)
     with pytest.raises(ValueError, match=f"keys in '{column}' are .* by="):
-        fits.posterior(table)
+        fits.posterior(table, by=column)
     assert_allclose(fits.posterior(table, by=keys).mean, polya.shrink(table, counts, by=keys))
 
 
 def test_by_is_checked_beside_a_known_prior():
     with pytest.raises(polya.CountsError, match="no column 'site'"):
         polya.shrink([[1, 2], [3, 1]], by="site", proportions=[0.5, 0.5], rho=0.1)
+
+
+def test_keys_worked_out_from_a_column_are_not_read_from_it():
+    rows = pd.DataFrame({"age": [1, 2, 10, 11, 20, 21], "a": [1, 2, 9, 7, 4, 4], "b": [9, 8, 1, 2, 5, 6]})
+    fits = polya.fit_by(rows, rows["age"] // 10, ["a", "b"])
+    with pytest.raises(ValueError, match="Give each row's group with by="):
+        fits.posterior(rows)
+    named = rows.assign(age=rows["age"] // 10)
+    pd.testing.assert_frame_equal(fits.posterior(rows, rows["age"] // 10).mean, polya.shrink(named, by="age"))

@@ -1,8 +1,5 @@
 """Offsets, a fixed rho, and what follows a regression. The numbers from R are those of glmmTMB."""
 
-import dataclasses
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,24 +165,6 @@ def test_the_plot_finds_a_missed_covariate_and_counts_zeros():
     assert view.is_zero.sum() > 3 * view.expected_zeros
     assert model.plot(table, against="arm", rng=0).get_xlabel() == "arm"
     plt.close("all")
-
-
-def test_without_its_rows_a_model_predicts_and_prints():
-    table = simulated(311)
-    model = table.polya.regress("~ center(x) + arm", K3)
-    kept = pickle.loads(pickle.dumps(model._without_rows()))
-    assert repr(kept) == repr(model)
-    assert_allclose(kept.predict_interval(table), model.predict_interval(table))
-    assert_allclose(kept.contrast(table[:5], table[5:10]), model.contrast(table[:5], table[5:10]))
-
-    def shapes(value):
-        parts = vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, tuple) else ()
-        return {*getattr(value, "shape", ()), *(size for part in parts for size in shapes(part))}
-
-    assert 311 in shapes(model)
-    assert 311 not in shapes(kept)
-    with pytest.raises(ValueError, match="needs the fitted rows"):
-        kept.test("arm")
 
 
 def test_the_summary_has_titles_and_the_tests_p_value():

@@ -1,13 +1,9 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import polya
-from polya._data.tables import as_table
-from polya._regression.formula import Formula, checked_design
 
 
 def study():
@@ -72,27 +68,6 @@ def test_each_factor_runs_once_on_the_table():
 
     polya.regress(study(), "~ noted(x) * g", successes="s", trials=20)
     assert sizes.count(30) == 1
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "~ scale(x) * g + poly(z, 2)",
-        "~ bs(x, df=4) + cr(z, df=3):x:z + C(k, contr.sum)",
-        "~ C(pd.cut(x, edges)) + C(day) + np.log(z)",
-        "~ 0 + C(g, levels=['w', 'u', 'v']) + C(x > 1)",
-    ],
-)
-def test_a_formula_is_rebuilt_from_json(text):
-    table = study().assign(day=lambda t: pd.to_datetime(t["k"], unit="D"))
-    scope = {"pd": pd, "np": np, "edges": np.array([0, 2, np.inf])}
-    formula, design = checked_design(text, as_table(table), slice(None), scope, 1, None)
-    data = json.loads(json.dumps(formula.to_data(), allow_nan=False))
-    again = Formula.from_data(text, data, {"pd": pd})
-    assert (again.names, again.terms) == (formula.names, formula.terms)
-    assert_allclose(again.columns(as_table(table[5:7])).matrix(), (design.basis.T @ design.triangle)[5:7], atol=1e-9)
-    with pytest.raises(ValueError, match="was fitted with"):
-        Formula.from_data("~ x", data, scope)
 
 
 def test_small_tables_with_a_rare_category_are_all_fitted():

@@ -10,6 +10,7 @@ import numpy as np
 
 from polya._numerics.least_squares import Labels
 from polya._numerics.types import Array
+from polya._storage.values import stored
 
 MOST_COEFFICIENTS = 5 * 10**6
 MOST_DENSE_COLUMNS = 5000
@@ -63,6 +64,7 @@ class Columns(NamedTuple):
         return np.hstack([self.dense.T, self.codes[:, None] == np.arange(self.n_levels)])
 
 
+@stored("scaling")
 class Scaling(NamedTuple):
     """Between the terms of a formula and the basis of its design."""
 

@@ -6,8 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,15 +17,15 @@ from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Collinear, Columns, Design, require_room
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
-from polya._regression.formula.factors import Factor, bare, formulaic, function, is_declared, kept
-from polya._regression.formula.plain import from_plain, to_plain
+from polya._regression.formula.factors import Factor, Module, bare, formulaic, function, is_declared, kept
 from polya._report import listed, shown
+from polya._storage.values import is_plain, stored
 
 # A factor with more levels is absorbed: it is held as one code a row, and not as columns.
 MOST_DENSE_LEVELS = 64
-_SAVED = "text", "kinds", "state", "levels", "absorbed", "names", "spans", "only_for"
 
 
+@stored("formula")
 @dataclass(eq=False)
 class Formula:
     """A right-hand side as it was fitted. It holds no row, and but for `context` it is plain data."""
@@ -41,6 +40,7 @@ class Formula:
     spans: dict[str, range] = field(default_factory=dict)  # the columns of each term
     # If a row's terms depend on the other rows: a digest of the only covariates that it can predict for.
     only_for: str | None = None
+    left_out: list[str] = field(default_factory=list)  # names of `context` that a saved formula lacks
 
     @classmethod
     def fit(
@@ -62,24 +62,25 @@ class Formula:
             formula.only_for = _digest(frame)
         return formula, columns
 
-    def to_data(self) -> dict[str, Any]:
-        """What JSON can hold. The caller's functions and modules are left out, and their constants are kept."""
-        constants: dict[str, Any] = {}
-        for name, value in self.context.items():
-            with suppress(TypeError):
-                # A named tuple, such as a module's stand-in, would not come back as itself.
-                constants |= {} if hasattr(value, "_fields") else {name: to_plain(value)}
-        return {**{name: to_plain(getattr(self, name)) for name in _SAVED}, "constants": constants}
+    def without_code(self) -> "Formula":
+        """For saving. The caller's functions and modules are left out, and their constants are kept."""
+        plain = {name: v for name, v in self.context.items() if is_plain(v) and not isinstance(v, Module)}
+        return replace(self, context=plain, left_out=[name for name in self.context if name not in plain])
 
-    @classmethod
-    def from_data(cls, text: str, data: Mapping[str, Any], caller: Mapping[str, Any]) -> "Formula":
-        """The inverse of `to_data`. Only the caller's own `text` is ever run."""
-        if text != data["text"]:
-            raise ValueError(f"The model was fitted with the formula {data['text']!r}, not {text!r}.")
-        formula = cls(**{name: from_plain(data[name]) for name in _SAVED})
-        formula.kinds = {name: Kind(*kind) for name, kind in from_plain(data["kinds"]).items()}
-        formula._take_names({**caller, **{name: from_plain(value) for name, value in data["constants"].items()}}, None)
-        return formula
+    def with_code(self, keyword: str, text: str | None, caller: Mapping[str, Any]) -> "Formula":
+        """After loading. Nothing is parsed or run unless the caller gives the same `text`."""
+        if text != self.text and not (is_intercept(self.text) and (text is None or is_intercept(text))):
+            raise ValueError(
+                f"This regression was fitted with {keyword}={self.text!r}{'' if text is None else f', not {text!r}'}. "
+                "A formula is code, so a file's is never run. If you trust this one, pass it to load()."
+            )
+        # Only these come from the caller, so that a function which happens to be named `scale` replaces none.
+        if missing := [name for name in self.left_out if name not in caller]:
+            raise ValueError(
+                f"{self.text!r} uses {listed(missing)}. Import or define that before load(), as for the fit."
+            )
+        supplied = {name: kept(name, caller[name], None) for name in self.left_out}
+        return replace(self, context=self.context | supplied, left_out=[])
 
     @property
     def terms(self) -> dict[str, list[int]]:
@@ -144,14 +145,14 @@ class Formula:
         spans = (self.spans[str(term)] for term in self._parsed if term.factors[0].expr == self.absorbed)
         return next(spans, range(0))
 
-    def _take_names(self, caller: Mapping[str, Any], table: RawTable | None) -> None:
+    def _take_names(self, caller: Mapping[str, Any], table: RawTable) -> None:
         for factor in self._factors:
             for name in (*factor.values, *factor.functions):
                 if name in caller and (name in factor.values or callable(caller[name])):
-                    self.context[name] = kept(name, caller[name], None if table is None else len(table.index))
+                    self.context[name] = kept(name, caller[name], len(table.index))
                 elif factor.code is None or function(name, {}) is None:
                     cause = f"There is no {'function' if name in factor.functions else 'variable'} {name!r}."
-                    cause = table.unknown(name) if table is not None and name in factor.values else cause
+                    cause = table.unknown(name) if name in factor.values else cause
                     hint = " Inside a call, put backticks round a name with a dot." * (f"{name}." in self.text)
                     raise ValueError(f"The formula {self.text!r} cannot be evaluated. {cause}{hint}")
 
@@ -243,6 +244,10 @@ class Formula:
                 f"{shown(index[row])}. Change the formula, or drop the row."
             )
         return numbers, matrix.model_spec
+
+
+def is_intercept(text: str) -> bool:
+    return text.replace(" ", "") == "~1"
 
 
 def checked_design(

@@ -28,6 +28,7 @@ from polya._regression.inference.bands import Bands, Freedom
 from polya._regression.inference.margins import Errors
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich, unit_moves
+from polya._storage.values import stored
 
 # Past this many rows × columns³, each coefficient's degrees of freedom are a lower bound that costs less.
 _MOST_OPERATIONS = 10**10
@@ -42,6 +43,7 @@ _FALSE_ALARMS = 0.01
 _FEWEST_ROWS_A_LEVEL = 5
 
 
+@stored("intervals")
 class Intervals(NamedTuple):
     """In the order of the parameters, on the scale of the terms."""
 

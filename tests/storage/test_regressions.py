@@ -1,0 +1,98 @@
+"""A loaded regression predicts as the first did, and runs only formulas that the caller gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import polya
+from tests.storage.test_round_trip import assert_alike
+from tests.tables import draw
+
+pytest.importorskip("formulaic")
+
+
+def study(rows=211):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(draw(rng, [3, 4, 5], rng.integers(10, 60, rows)), columns=list("abc"))
+    k = np.arange(rows)
+    table = table.assign(x=rng.uniform(0.1, 4, rows), z=rng.uniform(1, 2, rows), k=k % 4, subject=k % 70)
+    days = pd.to_datetime(k % 3, unit="D").tz_localize("Europe/London")
+    return table.assign(
+        g=pd.Categorical(np.array(list("uvw"))[k % 3], list("wvu")), day=days, none=table["a"] * (k % 4 > 0)
+    )
+
+
+TABLE = study()
+NEW = TABLE.iloc[5:12].assign(x=lambda rows: 0.9 * rows["x"] + 0.2)
+CALLS = (
+    lambda model: model.tidy(),
+    lambda model: model.cov("robust"),
+    lambda model: (model.aic, model.nobs, model.reference),
+    lambda model: model.predict(NEW, "alpha"),
+    lambda model: pd.concat(model.predict_interval(NEW, confidence_level=0.9)),
+    lambda model: model.contrast(NEW, NEW.assign(x=1.0)),
+    lambda model: model.logpmf(NEW),
+    lambda model: model.posterior(NEW).mean,
+    lambda model: model.residuals(NEW, rng=0),
+)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("~ scale(x) * g + poly(z, 2)", {"concentration": "~ center(z)"}),
+        ("~ bs(x, df=4) + cr(z, df=3):x:z + C(k, contr.sum)", {}),
+        ("~ C(pd.cut(x, edges)) + C(day) + np.log(z)", {}),
+        ("~ 0 + C(g, levels=['w', 'u', 'v']) + C(x > 1)", {"cluster": "subject"}),
+        ("~ doubled(x) + C(subject)", {}),
+        ("~ x", {"rho": 0, "offset": {"a": "z"}}),
+        ("~ C(k)", {"columns": ["none", "b"]}),
+    ],
+)
+def test_a_regression(tmp_path, formula, options):
+    def doubled(x):
+        return 2 * x
+
+    edges = np.array([0, 2, np.inf])
+    model = polya.regress(TABLE, formula, **{"columns": list("abc"), **options})
+    model.predict(NEW)
+    model.save(tmp_path / "model.json")
+    edges[1] = 3
+    loaded = polya.load(tmp_path / "model.json", formula, options.get("concentration"))
+    assert_alike(model, loaded, *CALLS)
+    assert f"{len(TABLE)}]" not in (tmp_path / "model.json").read_text()
+
+
+def test_only_the_callers_formula_runs(tmp_path):
+    calls, path = [], tmp_path / "model.json"
+
+    def noted(x):
+        calls.append(x)
+        return x
+
+    polya.regress(TABLE, "~ noted(x)", list("abc"), concentration="~ g").save(path)
+    calls.clear()
+    for given, cause in [
+        ((), r"formula='~ noted\(x\)'\. A formula is code"),
+        (("~ x", "~ g"), "not '~ x'"),
+        (("~ noted(x)",), "concentration='~ g'"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            polya.load(path, *given)
+    assert calls == []
+    with pytest.raises(ValueError, match="uses 'noted'"):
+        (lambda: polya.load(path, "~ noted(x)", "~ g"))()
+
+
+def test_a_function_of_the_loaders_replaces_none(tmp_path):
+    model = polya.regress(TABLE, "~ scale(x)", list("abc"))
+    model.save(tmp_path / "model.json")
+    assert_alike(model, (lambda scale: polya.load(tmp_path / "model.json", "~ scale(x)"))(np.exp), *CALLS)
+
+
+def test_what_needs_the_rows_says_so(tmp_path):
+    polya.regress(TABLE, "~1", list("abc")).save(tmp_path / "model.json")
+    model = polya.load(tmp_path / "model.json")
+    for call in (lambda: model.test("x"), lambda: model.test_categories("x"), lambda: model.tidy(confidence_level=0.9)):
+        with pytest.raises(ValueError, match="needs the fitted rows"):
+            call()
