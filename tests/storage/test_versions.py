@@ -22,7 +22,8 @@ def test_a_stored_file_opens_whole(path):
     model = polya.load(path, *FORMULAS.get(path.stem, ()))
     found = scores(model)
     for name, expected in json.loads(path.with_stem("scores").read_text())[path.stem].items():
-        assert_allclose(found[name], expected, rtol=1e-9)
+        # Bands take a t quantile, which SciPy 1.12 has to only eight or nine digits.
+        assert_allclose(found[name], expected, rtol=1e-6 if name == "bands" else 1e-9)
     assert model.posterior(table()).mean.notna().all(axis=None)
     assert "Rows" in str(model)
 
