@@ -247,7 +247,7 @@ class Formula:
 
 
 def is_intercept(text: str) -> bool:
-    return text.replace(" ", "") == "~1"
+    return str(text).replace(" ", "") == "~1"
 
 
 def checked_design(

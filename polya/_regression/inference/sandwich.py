@@ -44,7 +44,9 @@ def sandwich(rows: Rows, found: Coefficients) -> Covariance:
         return _with_levels(rows, found)
     moves, none = (moves for _, moves in unit_moves(rows, found)), np.zeros((0, 0, 0))
     if (units := len(model.totals) if rows.clusters is None else rows.clusters.size) <= layout.size:
-        return Covariance(layout, none, np.vstack(list(moves)), np.ones(units))
+        # Turned to their principal axes, so that a saved model holds no row's own score.
+        each = np.vstack(list(moves))
+        return Covariance(layout, none, np.linalg.eigh(each @ each.T)[1].T @ each, np.ones(units))
     values, vectors = np.linalg.eigh(sum(part.T @ part for part in moves))
     return Covariance(layout, none, vectors.T, values.clip(0))
 
