@@ -71,7 +71,8 @@ class RowLaws(NamedTuple):
         mean = _shrunk(self.counts, self.totals, prior.proportions, theta[:, None], None)
         with np.errstate(divide="ignore"):
             own = 1 / (1 / theta + self.totals)
-        if self.fitted and prior.uncertainty.any():
+        # A settled prior adds under 0.1% to the variance. Without that, rows with one count and total share a law.
+        if self.fitted and not self.prior.settled:
             # The prior's proportions pass on their variance, times the square of their weight in the mean.
             pull = 1 / (1 + np.minimum(theta, _HUGE_THETA) * self.totals)
             pull -= pull.min(axis=1, keepdims=True, initial=1) * contrast
