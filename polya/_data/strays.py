@@ -108,7 +108,7 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
-    """Columns that show a sign of being no counts. Equal totals clear all, and varying fractions are refused later."""
+    """Columns that show a sign of being no counts. Equal totals clear all, and fractions alone are refused later."""
     size, rows = _HEAD, len(source.index)
     suspects = _may_show_a_sign(head, totals, is_whole=rows <= size).nonzero()[0]
     while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
@@ -130,8 +130,8 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
         "counts up by one, like a row number": (steps == 1).all(axis=1),
         "holds {:.15g} in every row": (span == 0) & (low != 0),
     }
-    found = ((sign, k) for sign, shows in signs.items() for k in np.flatnonzero(shows))
-    return {suspects[k]: sign.format(low[k]) for sign, k in found if not (span[k] and (columns[k] % 1).any())}
+    found = {k: sign.format(low[k]) for sign, shows in signs.items() for k in np.flatnonzero(shows)}
+    return {} if (columns[list(found)] % 1).any(axis=1).all() else {suspects[k]: sign for k, sign in found.items()}
 
 
 def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:
