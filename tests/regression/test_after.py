@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from scipy.special import expit, logit, softmax
+from scipy.stats import poisson
 
 import polya
 from tests.benchmarks.regression import band_coverage, simulated_power
@@ -180,6 +181,22 @@ def test_a_category_that_never_occurs_has_a_p_value_of_1():
     tests = table.polya.regress("~ x", ["never", *K3]).test_categories("x")
     assert list(tests.loc["never", ["pvalue", "qvalue", "status"]]) == [1, 1, "unidentified"]
     assert_allclose(tests["qvalue"][1:], table.polya.regress("~ x", K3).test_categories("x")["qvalue"])
+
+
+def test_a_contrast_between_two_limits_has_no_pvalue():
+    rows = pd.DataFrame({"arm": [0, 0, 1, 1], "y": [0, 0, 1, 1]})
+    model = polya.regress(rows, "~ arm", successes="y", trials=1)
+    found = model.contrast(rows.assign(arm=0), rows.assign(arm=1))
+    assert found["effect"].tolist() == [1, -1]
+    assert found[["pvalue", "log_pvalue"]].isna().all(axis=None)
+    assert model.contrast(rows, rows)["pvalue"].tolist() == [1, 1]
+
+
+def test_power_for_a_rare_event():
+    # If one group has no events, the test rejects when the other has about four.
+    for rate, nobs in [(0.04, 101), (4e-6, 10**6)]:
+        assert polya.power(0, rate, n=1, nobs=nobs, rho=0) == pytest.approx(poisson.sf(3, 4), abs=0.05)
+    assert polya.power(0.001, 0.0001, n=20, nobs=150, rho=0.1) < 0.05
 
 
 def test_power():

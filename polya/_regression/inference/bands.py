@@ -162,7 +162,9 @@ class Bands(NamedTuple):
             ends = np.where(logs[0] < 0, [least, near[1]], [near[0], most])
             ends = np.where(nearest_to_zero(*logs) == 0, [least, most], ends)
             ratios = np.exp([logs[0], *np.where(np.isfinite(logs[0]), ends, logs[0])])
-        log_pvalue = of_effect.log_pvalue(*effects)
+        # Limits have no error, so a change from one to the other would look certain in any number of rows.
+        at_limits = np.all([((p == 0) | (sum_of_others(p, axis=0) == 0)).all(axis=1) for p in shares], axis=0)
+        log_pvalue = np.where(at_limits & (before != after), np.nan, of_effect.log_pvalue(*effects))
         columns = dict(zip(EFFECTS, (effects[0], low, high, *ratios), strict=True))
         return {"baseline": before, "other": after, **columns, "pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
 
