@@ -28,6 +28,12 @@ def _ticks(length: Any) -> list[Any]:
     return [int(ticks.view(np.int64)), np.datetime_data(ticks.dtype)[0]]
 
 
+def _dtype_name(labels: pd.Index) -> str | None:
+    """None for text in the usual type, which is "object" in pandas 2 and "str" in 3. Each version picks its own."""
+    usual = labels.dtype == pd.Index([""]).dtype and labels.inferred_type == "string" and not labels.hasnans
+    return None if usual or str(labels.dtype) == "str" else str(labels.dtype)
+
+
 # Subclasses come before their parents.
 _KINDS = {
     "float": _Kind(float, lambda v: [str(v)], float),
@@ -58,10 +64,9 @@ _KINDS = {
         lambda v: [v.codes, v.categories, bool(v.ordered), v.name],
         lambda *p: pd.CategoricalIndex(pd.Categorical.from_codes(*p[:3]), name=p[3]),
     ),
-    # pandas 2 has no "str", so each version picks its own type for text.
     "index": _Kind(
         pd.Index,
-        lambda v: [v.tolist(), None if str(v.dtype) == "str" else str(v.dtype), v.name],
+        lambda v: [v.tolist(), _dtype_name(v), v.name],
         lambda labels, dtype, name: pd.Index(labels, dtype=dtype, name=name, tupleize_cols=False),
     ),
 }

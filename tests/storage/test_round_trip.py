@@ -168,3 +168,8 @@ def test_what_needs_the_rows_says_so(again):
     for call in (lambda: fit.cov("robust"), lambda: fit.outliers(NEW)):
         with pytest.raises(ValueError, match="needs the fitted rows"):
             call()
+
+
+def test_text_labels_take_the_type_of_the_pandas_that_loads_them(tmp_path):
+    polya.fit(COUNTS.set_axis(list(COUNTS), axis=1)).save(tmp_path / "fit.json")
+    assert '"object"' not in (tmp_path / "fit.json").read_text()
