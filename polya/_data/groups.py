@@ -61,7 +61,8 @@ def unite(keys: list[pd.Index]) -> tuple[list[Array], pd.Index]:
     levels = []
     for level in range(keys[0].nlevels):
         parts = [index.get_level_values(level) for index in filled]
-        if len({part.dtype for part in parts}) > 1:
+        # Categorical types can be equal though their categories' types differ, and then pandas will not join them.
+        if len({(part.dtype, getattr(part, "categories", part).dtype) for part in parts}) > 1:
             parts = _alike(parts)
         levels.append(parts[0].append(parts[1:]))
     codes, united = encode(levels)

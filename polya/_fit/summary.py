@@ -22,7 +22,9 @@ METHOD_NAMES = {
 _MOST_NAMED = 3
 
 
-def model_name(n_categories: int) -> str:
+def model_name(n_categories: int, overdispersed: bool = True) -> str:
+    if not overdispersed:
+        return "Binomial" if n_categories == 2 else "Multinomial"
     return "Beta-binomial" if n_categories == 2 else "Dirichlet-multinomial"
 
 

@@ -52,7 +52,10 @@ def summarise(estimates: Estimates, report: Report, scores: str) -> Summary:
             "they approach, and the other estimates hold."
         )
     return Summary.of(
-        f"{model_name(len(selection.categories))} regression", _facts(estimates, report, scores), grids, notes
+        f"{model_name(len(selection.categories), estimates.rho != 0)} regression",
+        _facts(estimates, report, scores),
+        grids,
+        notes,
     )
 
 

@@ -200,3 +200,9 @@ def test_keys_worked_out_from_a_column_are_not_read_from_it():
         fits.posterior(rows)
     named = rows.assign(age=rows["age"] // 10)
     pd.testing.assert_frame_equal(fits.posterior(rows, rows["age"] // 10).mean, polya.shrink(named, by="age"))
+
+
+def test_categorical_keys_match_whatever_type_holds_their_text():
+    table = small().assign(g=pd.Categorical(list("aaabbb"), ordered=True))
+    other = table.assign(g=pd.Categorical(list("aaabbb"), pd.Index(["a", "b"], dtype=object), ordered=True))
+    assert_allclose(polya.fit_by(other, "g").posterior(table).mean, polya.shrink(table, by="g"))

@@ -96,3 +96,12 @@ def test_what_needs_the_rows_says_so(tmp_path):
     for call in (lambda: model.test("x"), lambda: model.test_categories("x"), lambda: model.tidy(confidence_level=0.9)):
         with pytest.raises(ValueError, match="needs the fitted rows"):
             call()
+
+
+def test_a_list_with_a_value_a_row_is_not_saved(tmp_path):
+    doses = TABLE["x"].tolist()
+    model = polya.regress(TABLE, "~ I(z * np.array(doses))", list("abc"))
+    model.save(tmp_path / "model.json")
+    assert str(doses[0]) not in (tmp_path / "model.json").read_text()
+    loaded = polya.load(tmp_path / "model.json", "~ I(z * np.array(doses))")
+    assert_alike(model, loaded, lambda model: model.predict(TABLE))

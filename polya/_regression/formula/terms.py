@@ -65,6 +65,9 @@ class Formula:
     def without_code(self) -> "Formula":
         """For saving. The caller's functions and modules are left out, and their constants are kept."""
         plain = {name: v for name, v in self.context.items() if is_plain(v) and not isinstance(v, Module)}
+        if self.only_for is not None:
+            # A list of the caller's may then hold a value for each row.
+            plain = {name: value for name, value in plain.items() if np.isscalar(value)}
         return replace(self, context=plain, left_out=[name for name in self.context if name not in plain])
 
     def with_code(self, keyword: str, text: str | None, caller: Mapping[str, Any]) -> "Formula":
