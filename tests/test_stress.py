@@ -52,6 +52,12 @@ def regression(data):
     return np.round([model.loglik, model.converged], 5) + 1
 
 
+def by_site(data):
+    frame = regressed(data)[0]
+    sites = polya.regress_by(frame, 0 * data.arm, "~ C(arm)", list(frame)[:-1], weights=data.weights)
+    return sites.test("arm")["pvalue"]
+
+
 def quantities(result, *names):
     return [getattr(result, name) for name in names]
 
@@ -80,6 +86,7 @@ CALLS = {
     "compare": lambda data: quantities(polya.compare(data.table, data.arm, **weighted(data)), "statistic", "pvalue"),
     "compare_by": lambda data: polya.compare_by(data.table, 0 * data.arm, data.arm, **weighted(data))["pvalue"],
     "regress": regression,
+    "regress_by": by_site,
     "after regress": after_regression,
     "mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data)).loglik,
 }

@@ -152,7 +152,7 @@ class TestDask:
         folder = tmp_path_factory.mktemp("parquet")
         for number, piece in enumerate(pieces(table, 270)):
             piece.to_parquet(folder / f"part.{number}.parquet")
-        options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
             yield dd.read_parquet(folder)
 
