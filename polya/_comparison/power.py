@@ -20,10 +20,12 @@ from polya._numerics.types import Array
 
 # With more rows a group, the test has its large-sample law.
 _MOST_SIMULATED_ROWS = 100
-# It does not if a group expects fewer independent draws of some category. Then tables up to this size are simulated.
-_FEW_DRAWS, _MOST_SPARSE_CELLS = 20, 8000
-# Below this share, a study depends on its rows and its rate only through their product.
-_RARE = 0.05
+# It does not if a group expects fewer independent draws of some category.
+_FEW_DRAWS = 20
+# Below this share, a study depends on its rows and its rate only through their product, so a smaller one stands in.
+_RARE, _STAND_IN_CELLS = 0.05, 8000
+# A thousand tables of this size take up to a minute.
+_MOST_CELLS = 200_000
 # As many tables are simulated as have this many counts, within these bounds.
 _CELLS, _FEWEST_TABLES, _MOST_TABLES = 4 * 10**6, 1000, 10_000
 _CELLS_AT_ONCE = 2**18
@@ -36,8 +38,7 @@ def power(
 
     Up to 100 rows a group, the test is run on 1,000 to 10,000 tables that are simulated with a fixed seed, so the
     answer is the same every time and is right to a point or two. So it is for more rows, if a group expects
-    fewer than 20 independent draws of some category. Otherwise it is a noncentral chi-square's, which is only rough
-    for a table of over 8,000 counts that has both rare and common categories.
+    fewer than 20 independent draws of some category. Otherwise it is a noncentral chi-square's.
 
     Parameters
     ----------
@@ -81,12 +82,13 @@ def power(
         return _simulated(shares, totals, nobs, float(rho), level)
     draws = nobs * effective_draws(totals[totals > 0], float(rho)).sum() / len(totals)
     if draws * shares.mean(axis=0).min() < _FEW_DRAWS:
-        rows, scaled = min(nobs, _MOST_SPARSE_CELLS // (2 * shares.shape[1])), shares.copy()
+        rows, scaled = min(nobs, _STAND_IN_CELLS // (2 * shares.shape[1])), shares.copy()
         rare = np.arange(shares.shape[1]) != shares.sum(axis=0).argmax()
         scaled[:, rare] *= nobs / max(rows, 1)
-        if rows == nobs or (rows > _MOST_SIMULATED_ROWS and scaled[:, rare].sum(axis=1).max() < _RARE):
+        if rows > _MOST_SIMULATED_ROWS and scaled[:, rare].sum(axis=1).max() < _RARE:
             scaled[:, ~rare] = (1 - scaled[:, rare].sum(axis=1, keepdims=True)).clip(0)
             return _simulated(scaled, totals, rows, float(rho), level)
+        return _simulated(shares, totals, nobs, float(rho), level)
     noncentrality, df = draws / 2 * ((shares[1] - shares[0]) ** 2 / shares.mean(axis=0)).sum(), shares.shape[1] - 1
     return float(1 - chndtr(chdtri(df, level), df, min(noncentrality, 1e9)))
 
@@ -108,7 +110,12 @@ def _as_list(name: str, value: ByCategory) -> ByCategory:
 
 
 def _simulated(shares: Array, totals: Array, nobs: int, rho: float, level: float) -> float:
-    rng, arm, cells = np.random.default_rng(0), np.repeat([0, 1], nobs), 2 * nobs * shares.shape[1]
+    if (cells := 2 * nobs * shares.shape[1]) > _MOST_CELLS:
+        raise ValueError(
+            f"This study's power must be simulated, and its {cells:,} counts are over the limit of {_MOST_CELLS:,}. "
+            "Merge the rarest categories, here and in the comparison."
+        )
+    rng, arm = np.random.default_rng(0), np.repeat([0, 1], nobs)
     tables, step, found = min(max(_CELLS // cells, _FEWEST_TABLES), _MOST_TABLES), _CELLS_AT_ONCE // cells + 1, 0
     for start in range(0, tables, step):
         n = rng.choice(totals, (min(step, tables - start), 2 * nobs))
