@@ -24,10 +24,10 @@ _MOST_SIMULATED_ROWS = 100
 _FEW_DRAWS = 20
 # Below this share, a study depends on its rows and its rate only through their product, so a smaller one stands in.
 _RARE, _STAND_IN_CELLS = 0.05, 8000
-# A thousand tables of this size take up to a minute.
-_MOST_CELLS = 200_000
-# As many tables are simulated as have this many counts, within these bounds.
-_CELLS, _FEWEST_TABLES, _MOST_TABLES = 4 * 10**6, 1000, 10_000
+# Tables of this size take up to a minute.
+_MOST_CELLS = 100_000
+# As many tables are simulated as have this many counts, within these bounds. The fewest give an error of a point.
+_CELLS, _FEWEST_TABLES, _MOST_TABLES = 4 * 10**6, 2500, 10_000
 _CELLS_AT_ONCE = 2**18
 
 
@@ -36,8 +36,8 @@ def power(
 ) -> float:
     """The chance that `polya.compare` finds a difference between two groups of `nobs` rows each.
 
-    Up to 100 rows a group, the test is run on 1,000 to 10,000 tables that are simulated with a fixed seed, so the
-    answer is the same every time and is right to a point or two. So it is for more rows, if a group expects
+    Up to 100 rows a group, the test is run on 2,500 to 10,000 tables that are simulated with a fixed seed, so the
+    answer is the same every time and its standard error is at most a point. So it is for more rows, if a group expects
     fewer than 20 independent draws of some category. Otherwise it is a noncentral chi-square's.
 
     Parameters

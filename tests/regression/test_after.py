@@ -202,7 +202,7 @@ def test_power_for_a_rare_event():
 def test_power_with_both_rare_and_common_categories():
     first = 1 / np.arange(1, 11) ** 4
     first, second = (shares / shares.sum() for shares in (first, first * np.r_[1, np.tile([1.35, 1], 3), 1, 1, 1]))
-    expected = simulated_power(first, second, [20], 420, 0.1, 800)
+    expected = simulated_power(first, second, [20], 420, 0.1)
     assert polya.power(first, second, n=20, nobs=420, rho=0.1) == pytest.approx(expected, abs=0.05)
     with pytest.raises(ValueError, match="Merge the rarest"):
         polya.power([0.5, 0.5, 0], [0.5, 0.5 - 1e-9, 1e-9], n=20, nobs=10**9, rho=0.1)
