@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections import ChainMap
 
 from polya._fit.fit import Fit
 from polya._fit.fit_by import GroupedFit
 from polya._mixture.mixture import Mixture
+from polya._regression.formula import scope_of
 from polya._regression.regress import Regression
 from polya._storage.files import read
 
@@ -44,7 +44,7 @@ def load(
     """
     result, caller = read(path), sys._getframe(1)
     if isinstance(result, Regression):
-        return result._with_formulas(formula, concentration, ChainMap(dict(caller.f_locals), caller.f_globals))
+        return result._with_formulas(formula, concentration, scope_of(caller))
     if formula is not None or concentration is not None:
         raise ValueError(f"The file holds a {type(result).__name__}, which has no formula. Pass only its path.")
     assert isinstance(result, Fit | GroupedFit | Mixture)

@@ -7,11 +7,10 @@ Dette and Munk (1997), which is referred to an F law.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from polya._comparison.evidence import TEST_STATUSES, Evidence, Sites, gather
 from polya._comparison.hypotheses import Hypothesis
-from polya._numerics.f_law import log_f_tail, t_quantile
+from polya._numerics.f_law import log_f_tail, t_quantile, t_statistic
 from polya._numerics.types import TINY, Array
 
 # Below this p-value the inverse of Student's law is not reliable.
@@ -57,9 +56,7 @@ class MeanTest(NamedTuple):
         """For one contrast of two categories: its t statistic over the critical value, and so 1 where p = 1 − level."""
         # A moderated p-value is from a mixture of F laws, so its t statistic is the one that has that p-value.
         pvalue, df = np.exp(self.log_pvalue), self.df_denominator
-        statistic = np.where(
-            pvalue > _LEAST_INVERTED, -stdtrit(np.minimum(df, 1e15), pvalue / 2), np.sqrt(self.statistic)
-        )
+        statistic = np.where(pvalue > _LEAST_INVERTED, t_statistic(df, pvalue), np.sqrt(self.statistic))
         return statistic / t_quantile(df, confidence_level)
 
 

@@ -61,6 +61,13 @@ class Selection:
         given = {name: getattr(self, name) for name in ("successes", "trials", "failures", "weights")}
         return {name: value for name, value in given.items() if value is not None}
 
+    def require_named(self, call: str) -> None:
+        if not self.is_named:
+            raise CountsError(
+                f"{call} needs its counts named, so that no covariate is taken for one. "
+                "Pass columns=[...], or successes= with trials= or failures=."
+            )
+
     def without_rows(self) -> "Selection":
         """For keeping in a result: an array of the caller's is replaced by a mark that there was one."""
         marks: dict[str, Any] = {name: Argument(name) for name, value in self.arguments.items() if is_array(value)}

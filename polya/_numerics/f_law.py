@@ -28,7 +28,12 @@ def log_chi_square_tail(statistic: float, df: float) -> float:
 
 def t_quantile(df: Array | float, confidence_level: float) -> Array:
     """The critical value of a two-sided interval."""
-    return -stdtrit(np.minimum(df, 1e15), (1 - confidence_level) / 2)
+    return t_statistic(df, 1 - confidence_level)
+
+
+def t_statistic(df: Array | float, pvalue: Array | float) -> Array:
+    """The one that has this two-sided p-value."""
+    return -stdtrit(np.minimum(df, 1e15), pvalue / 2)
 
 
 def _far_tail(statistic: Array, a: Array, b: Array) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections import ChainMap
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
@@ -33,7 +32,7 @@ from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.fitting import design
 from polya._regression.fitting.coefficients import Coefficients, best_fit
 from polya._regression.fitting.likelihood import RegressionModel
-from polya._regression.formula import Formula, checked_design, is_intercept
+from polya._regression.formula import Formula, checked_design, is_intercept, scope_of
 from polya._regression.inference.rows import Rows
 from polya._regression.state import Estimates, Kept, Training
 from polya._regression.summary import summarise
@@ -107,11 +106,7 @@ def regress(
     """
     caller, selection = sys._getframe(1), Selection(columns, successes, trials, failures, weights)
     table = _frame(data)
-    if not selection.is_named:
-        raise CountsError(
-            "regress needs its counts named, so that no covariate is taken for one. "
-            "Pass columns=[...], or successes= with trials= or failures=."
-        )
+    selection.require_named("regress")
     if rho is not None and not is_intercept(concentration):
         raise ValueError("rho= fixes the concentration. Give either rho= or concentration=, not both.")
     if rho is not None and fixed_theta(rho) == np.inf:
@@ -125,7 +120,7 @@ def regress(
         clusters = RowLabels(codes[None, None], len(keys))
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
 
-    scope, rho = ChainMap(dict(caller.f_locals), caller.f_globals), None if rho is None else abs(float(rho))
+    scope, rho = scope_of(caller), None if rho is None else abs(float(rho))
     mean, terms = Formula.fit(formula, table, rows, scope, len(order) - 1, absorb=True)
     mean_design, fixed = mean.design(terms, row_weights), 0.0
     if rho is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import ChainMap
 from dataclasses import replace
 from types import FrameType
 from typing import Literal
@@ -19,11 +18,10 @@ from polya._data.groups import groups_of, labels_of
 from polya._data.read import read_counts
 from polya._data.selection import Selection
 from polya._data.tables import RawTable, as_table
-from polya._errors import CountsError
 from polya._fit.summary import describe_counts
 from polya._numerics.least_squares import Labels
 from polya._numerics.types import Array
-from polya._regression.formula import Formula, checked_design
+from polya._regression.formula import Formula, checked_design, scope_of
 from polya._report import amount
 from polya._sites.features import category_labels, read_features, sample_labels
 from polya._sites.grouped_regression import Cells, GroupedRegression, Study
@@ -81,11 +79,7 @@ def regress_by(
     """
     selection, rho = Selection(columns, successes, trials, failures, weights), checked_rho(rho, cluster)
     table = _frame(data, "data")
-    if not selection.is_named:
-        raise CountsError(
-            "regress_by needs its counts named, so that no covariate is taken for one. "
-            "Pass columns=[...], or successes= with trials= or failures=."
-        )
+    selection.require_named("regress_by")
     (site, sites), counts = groups_of(table, by), read_counts(table, selection, by=by, cluster=cluster)
     block, row_weights, rows = counts.filled()
     require_room(len(sites), width := block.n_categories)
@@ -178,7 +172,7 @@ def _frame(data: pd.DataFrame, name: str) -> RawTable:
 
 
 def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType) -> tuple[Formula, Array]:
-    formula, design = checked_design(text, table, rows, ChainMap(dict(caller.f_locals), caller.f_globals), 1, None)
+    formula, design = checked_design(text, table, rows, scope_of(caller), 1, None)
     if not formula.names:
         raise ValueError(f"{text!r} has no term. For one mean at each site, give '~ 1'.")
     return formula, design.basis.T @ design.triangle

@@ -1,5 +1,5 @@
 """Formulas to design matrices. No other folder imports formulaic."""
 
-from polya._regression.formula.terms import Formula, checked_design, is_intercept
+from polya._regression.formula.terms import Formula, checked_design, is_intercept, scope_of
 
-__all__ = ["Formula", "checked_design", "is_intercept"]
+__all__ = ["Formula", "checked_design", "is_intercept", "scope_of"]

@@ -5,9 +5,11 @@ import hashlib
 import math
 import re
 import warnings
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -247,6 +249,11 @@ class Formula:
                 f"{shown(index[row])}. Change the formula, or drop the row."
             )
         return numbers, matrix.model_spec
+
+
+def scope_of(caller: FrameType) -> Mapping[str, Any]:
+    """The names that a formula written in that frame can use."""
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
 
 def is_intercept(text: str) -> bool:
