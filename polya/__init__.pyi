@@ -2,7 +2,8 @@
 # ruff: noqa: I001
 
 from polya import datasets as datasets, plot as plot
-from polya._comparison.compare import Comparison as Comparison, compare as compare, compare_by as compare_by
+from polya._comparison.compare import compare as compare, compare_by as compare_by
+from polya._comparison.comparison import Comparison as Comparison
 from polya._comparison.power import power as power
 from polya._diagnostics.goodness_of_fit import GoodnessOfFit as GoodnessOfFit
 from polya._diagnostics.test_result import TestResult as TestResult
@@ -20,7 +21,8 @@ from polya._mixture.mixture import Mixture as Mixture, MixtureSelection as Mixtu
 from polya._mixture.mixture import select_mixture as select_mixture
 from polya._ranking.posterior import Posterior as Posterior
 from polya._ranking.shrink import shrink as shrink
-from polya._regression.regress import Regression as Regression, regress as regress
+from polya._regression.regress import regress as regress
+from polya._regression.regression import Regression as Regression
 from polya._sites.grouped_regression import GroupedRegression as GroupedRegression
 from polya._sites.regress_by import regress_by as regress_by, regress_features as regress_features
 

@@ -63,12 +63,23 @@ class WeightedArgs(CountArgs, total=False):
 _WORKERS = """workers
     The most threads to use. The default is one for each core. The result does not depend on it."""
 
+_PER = """per
+    What a mean proportion is. "row" is the mean of the rows' shares, such as the rate per user. "draw" is the pooled
+    share, such as the rate per visit. "auto" takes the most efficient weights, which estimate both where a row's share
+    does not depend on its total; where it clearly does, "row"."""
+
 
 def with_shared_help(function: _Function) -> _Function:
-    """Fill in the docstring's lines `{counts}` and `{workers}`. The function is not wrapped."""
+    """Fill in the docstring's lines `{counts}`, `{per}` and `{workers}`. The function is not wrapped."""
     # Python -OO drops docstrings, and from 3.13 they come without their indent.
-    shared = {"counts": inspect.cleandoc(WeightedArgs.__doc__ or "").partition("\n\n")[2], "workers": _WORKERS}
+    shared = {
+        "counts": inspect.cleandoc(WeightedArgs.__doc__ or "").partition("\n\n")[2],
+        "per": _PER,
+        "workers": _WORKERS,
+    }
     function.__doc__ = function.__doc__ and re.sub(
-        r"(\n *)\{(counts|workers)\}", lambda found: f"\n{shared[found[2]]}".replace("\n", found[1]), function.__doc__
+        r"(\n *)\{(counts|per|workers)\}",
+        lambda found: f"\n{shared[found[2]]}".replace("\n", found[1]),
+        function.__doc__,
     )
     return function

@@ -7,7 +7,7 @@ from polya._fit.fit import Fit
 from polya._fit.fit_by import GroupedFit
 from polya._mixture.mixture import Mixture
 from polya._regression.formula import scope_of
-from polya._regression.regress import Regression
+from polya._regression.regression import Regression
 from polya._storage.files import read
 
 

@@ -1,22 +1,23 @@
-"""The argument and the frame that all tests of many sites share."""
+"""The arguments and the frame that all tests of mean proportions share."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polya._comparison.effects import agreeing_interval
-from polya._comparison.evidence import TEST_STATUSES, Evidence
-from polya._comparison.mean_test import MeanTest
-from polya._comparison.moderation import Rho
 from polya._diagnostics.false_discovery import qvalues
+from polya._diagnostics.test_result import TestResult
 from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
-from polya._numerics.f_law import t_quantile
+from polya._inference.evidence import TEST_STATUSES, Evidence
+from polya._inference.mean_test import FTest
+from polya._inference.moderation import Rho, known
+from polya._inference.weights import PERS, Weighting
 from polya._numerics.types import Array
 
 
 def checked_rho(rho: Any, cluster: Any) -> Rho:
+    """For many sites."""
     if rho is None or isinstance(rho, str):
         if rho not in (None, "moderated", "own"):
             raise ValueError(f"rho must be 'moderated', 'own', or one number from 0 to 1; got {rho!r}.")
@@ -29,27 +30,55 @@ def checked_rho(rho: Any, cluster: Any) -> Rho:
 
 def known_rho(rho: Any) -> float:
     if (theta := fixed_theta(rho)) == np.inf:
-        raise ValueError("rho must be below 1 in a comparison.")
+        raise ValueError("rho must be below 1 in a comparison or a regression.")
     return float(rho_of(np.array(theta)))
 
 
-def effects_of(evidence: Evidence, test: MeanTest, column: Array, confidence_level: float) -> dict[str, Array]:
-    """For sites of two categories and one tested `column`: the first one's effect, and an interval that agrees."""
-    margin = t_quantile(test.df_denominator, confidence_level) * np.sqrt(test.variance) * evidence.effect_unit
-    low, high = agreeing_interval(evidence.effect, margin, np.sign(evidence.effect) * test.reach(confidence_level))
-    # A category that never occurs has an effect of 0, and no spread to judge that by.
-    low, high = np.where(test.df > 0, [low, high], np.nan)
-    if np.allclose(column * (1 - column), 0):
-        low, high = low.clip(-1, np.maximum(evidence.effect, 1)), high.clip(np.minimum(evidence.effect, -1), 1)
-    return {"effect": evidence.effect, "conf_low": low, "conf_high": high}
+def checked_weighting(per: Any, rho: Rho) -> Weighting:
+    if not (isinstance(per, str) and per in PERS):
+        raise ValueError(f"per must be 'auto', 'row' or 'draw'; got {per!r:.80}.")
+    if per != "auto" and known(rho) is not None:
+        raise ValueError(
+            "A known rho takes the model as true, and under it the rates per row and per draw are the same. "
+            "Give either rho= or per=, not both."
+        )
+    return Weighting(per, known(rho))  # type: ignore[arg-type]
 
 
-def frame_of(test: MeanTest, rho: Rho) -> pd.DataFrame:
+def frame_of(evidence: Evidence, test: FTest, rho: Array, moderated: bool = False) -> pd.DataFrame:
     """A row for each site, with q-values over those that could be tested."""
-    pvalue, method = np.exp(test.log_pvalue), test.method
-    if rho == "moderated" and np.count_nonzero(tested := (test.df > 0) & (pvalue >= 0)) > 1:
+    pvalue = np.exp(test.log_pvalue)
+    method = test.method
+    tested = (evidence.dimension > 0) & (pvalue >= 0)
+    if moderated and np.count_nonzero(tested) > 1:
         method[tested] = "moderated F test"
-    columns = {"statistic": test.statistic, "df": test.df, "pvalue": pvalue, "qvalue": qvalues(pvalue)}
-    columns |= {"status": pd.Index(TEST_STATUSES).take(test.status).array, "method": method, "rho": test.rho}
-    columns |= {name: getattr(test, name) for name in ("log_pvalue", "df_numerator", "df_denominator")}
+    columns = {
+        "statistic": test.statistic,
+        "df": evidence.contrasts * evidence.dimension,
+        "pvalue": pvalue,
+        "qvalue": qvalues(pvalue, tested),
+        "status": pd.Index(TEST_STATUSES).take(evidence.status).array,
+        "method": method,
+        "rho": rho,
+        "log_pvalue": test.log_pvalue,
+        "df_numerator": test.df_numerator,
+        "df_denominator": test.df_denominator,
+        "nobs": evidence.nobs,
+        "per": pd.Index(PERS).take(evidence.per).array,
+    }
     return pd.DataFrame(columns)
+
+
+def qvalues_of(effects: pd.DataFrame) -> Array:
+    """Over the rows of a frame of effects, but for categories that occur on neither side.
+
+    Each test of two categories stands twice, which changes no q-value.
+    """
+    pvalue = effects["pvalue"].to_numpy()
+    return qvalues(pvalue, (pvalue >= 0) & effects["ratio"].notna().to_numpy())
+
+
+def result_of(test: FTest, df: int) -> TestResult:
+    """Of one test."""
+    statistic, numerator, denominator, log_pvalue, _ = np.ravel(test).tolist()
+    return TestResult(statistic, float(np.exp(log_pvalue)), log_pvalue, test.method.item(), df, numerator, denominator)

@@ -6,11 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._comparison.batches import SiteRows
-from polya._comparison.evidence import Sites
-from polya._comparison.hypotheses import EqualGroups
-from polya._comparison.permutation import permutation_test
-from polya._comparison.summary import About
 from polya._data.counts import require_room
 from polya._data.groups import Groups, groups_of, labels_of, position_of
 from polya._data.read import read_counts
@@ -18,7 +13,12 @@ from polya._data.selection import Selection
 from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._fit.summary import describe_counts
-from polya._numerics.least_squares import Labels, require_room_for_clusters
+from polya._inference.batches import SiteRows
+from polya._inference.hypotheses import Hypothesis, require_room_for_clusters
+from polya._inference.permutation import permutation_test
+from polya._inference.sites import Sites
+from polya._inference.weights import Weighting
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._report import amount, label, labels, listed, shown
 
@@ -54,28 +54,33 @@ class GroupedRows(NamedTuple):
         site_rows = SiteRows(block, weights, site[rows], len(sites), clusters)
         return cls(site_rows, sites, groups, position, counts.selection.without_rows())
 
-    def take(self, batch: Array) -> tuple[Sites, Labels]:
+    def take(self, batch: Array) -> tuple[Sites, Partition]:
         sites, rows = self.rows.take(batch)
-        return sites, Labels(self.groups.codes[rows], len(self.groups.keys))
+        return sites, Partition(self.groups.codes[rows], len(self.groups.keys))
 
     def permute(
-        self, tests: pd.DataFrame, rho: float | None, count: int, rng: np.random.Generator, advance: Callable = int
+        self, tests: pd.DataFrame, weighting: Weighting, count: int, rng: np.random.Generator, advance: Callable = int
     ) -> None:
         """Put each site's permutation p-value in place of the formula's."""
         pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
 
-        def relabelled(rows: Array, labels: Array) -> EqualGroups:
-            return EqualGroups(Labels(labels[:, None], len(self.groups.keys)))
+        def relabelled(rows: Array, labels: Array) -> Hypothesis:
+            return Hypothesis.of_groups(Partition(labels[:, None], len(self.groups.keys)))
 
-        for k, testable in enumerate(tests["statistic"].notna() & (tests["df"] > 0)):
+        for k, testable in enumerate(~tests["status"].isin(["constant", "one-group", "empty"])):
             if testable:
                 site, groups = self.take(np.array([k]))
-                pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, rho, count, rng)
+                pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, weighting, count, rng)
             advance(1)
         tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
         tests["qvalue"] = qvalues(pvalues)
 
-    def describe(self, confidence_level: float) -> About:
+    def level_of_furthest(self, confidence_level: float) -> float:
+        """Two groups that were picked for their distance need an interval that holds for every pair (Bonferroni)."""
+        count = len(self.groups.keys)
+        return 1 - (1 - confidence_level) / max((count - 1) * (count / 2 if self.reference is None else 1), 1)
+
+    def describe(self) -> dict[str, str]:
         (codes, keys), cluster = self.groups, self.rows.cluster
 
         def by_group(sizes: Array) -> str:
@@ -84,11 +89,4 @@ class GroupedRows(NamedTuple):
         facts = {"Groups (rows)": by_group(np.bincount(codes, self.rows.weights))}
         if cluster is not None:
             facts["Groups (clusters)"] = by_group(np.bincount(np.unique(cluster * len(keys) + codes) % len(keys)))
-        base = self.reference or 0
-        effect = f"{label(keys[1 - base]) if len(keys) == 2 else 'the furthest group'} less {label(keys[base])}"
-        effect = "the greatest less the least" if len(keys) > 2 and self.reference is None else effect
-        single_draws = cluster is None and self.rows.block.totals.max() == 1
-        unit = "rows" if cluster is None else "clusters"
-        fractional = self.rows.weights is not None and bool(self.rows.weights.min() < 1)
-        facts |= describe_counts(self.selection)
-        return About(facts, effect, unit, bool(single_draws), fractional, confidence_level)
+        return facts | describe_counts(self.selection)

@@ -8,15 +8,16 @@ from scipy.special import chdtri, chndtr
 
 from polya._aliases import ByCategory, with_shared_help
 from polya._blocks import each, slices, threads
-from polya._comparison.evidence import Sites
 from polya._comparison.frames import known_rho
-from polya._comparison.hypotheses import EqualGroups
-from polya._comparison.mean_test import compare_means
 from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import split
 from polya._estimation.scales import effective_draws
-from polya._numerics.least_squares import Labels
+from polya._inference.hypotheses import Hypothesis
+from polya._inference.mean_test import gather, mean_test
+from polya._inference.sites import Sites
+from polya._inference.weights import Weighting
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
 # With more rows a group, the test has its large-sample law.
@@ -139,6 +140,7 @@ def _simulated(shares: Array, totals: Array, nobs: int, rho: float, level: float
         return Sites(np.ascontiguousarray(counts.swapaxes(1, 2)), (n[:, None] > 0) * 1.0)
 
     def rejected(sites: Sites) -> int:
-        return int((compare_means(sites, EqualGroups(Labels(arm[None, None], 2))).log_pvalue < np.log(level)).sum())
+        test = mean_test(gather(sites, Hypothesis.of_groups(Partition(arm[None, None], 2)), Weighting()))
+        return int((test.log_pvalue < np.log(level)).sum())
 
     return sum(each(rejected, map(draw, slices(tables, _CELLS_AT_ONCE // cells + 1)))) / tables

@@ -6,60 +6,116 @@ import numpy as np
 import pandas as pd
 
 from polya._diagnostics.test_result import TestResult, describe_test
-from polya._report import MOST_ROWS, Grid, Summary, label, number, span
+from polya._inference.weights import PERS, WeightedSites, Weighting
+from polya._numerics.least_squares import Partition
+from polya._numerics.types import Array
+from polya._report import MOST_ROWS, Grid, Summary, label, labels, number, span
 
 SINGLE_DRAWS = (
     "Every row is a single draw, and single draws show no overdispersion, so the rows were taken as independent. If "
     "several come from one patient, animal or plot, say which with cluster=."
 )
+UNEVEN = (
+    "A row's share depends on its total, so the rate per row (the mean of the rows' shares) is not the rate per draw "
+    "(the pooled share). The effects and tests are per row. For those per draw, give per='draw'."
+)
+MEANS = {"row": "per row: the mean of the rows' shares", "draw": "per draw: the pooled share"}
 _MOST_GROUPS = 4
+_LEVEL = 0.05
 
 
 class About(NamedTuple):
     """What was compared."""
 
     facts: dict[str, str]
-    effect: str  # in words
-    unit: str  # "rows" or "clusters"
-    single_draws: bool
-    fractional: bool  # whether some weight is below 1
+    keys: pd.Index  # of the groups
+    reference: int | None
+    pairs: Array  # (2, K): the groups that each category's effect runs from and to
+    lone: pd.Index  # the groups of one row or cluster
+    weighting: Weighting
     confidence_level: float
 
 
 def summarise(
-    about: About, test: TestResult, status: str, rho: float, proportions: pd.DataFrame, categories: pd.DataFrame
+    about: About,
+    test: TestResult,
+    status: str,
+    rho: float,
+    rows: WeightedSites,
+    groups: Partition,
+    categories: pd.DataFrame,
 ) -> Summary:
-    facts = {**about.facts, "rho within groups": number(rho, 3), **describe_test(test)}
+    facts = about.facts.copy()
+    if (per := PERS[rows.per[0]]) in MEANS:
+        facts["Means"] = MEANS[per]
+    facts |= {"rho, taken as known" if rows.known else "rho within groups": number(rho, 3), **describe_test(test)}
     order = np.lexsort((-categories["effect"].abs().round(12), categories["log_pvalue"].round(6)))[: MOST_ROWS - 2]
-    shown = proportions.iloc[:_MOST_GROUPS, order]
-    rows = [
-        (
-            label(row.Index),
-            *(number(value, 3) for value in (*shares, row.effect)),
-            span(row.conf_low, row.conf_high),
-            number(row.qvalue, 2),
+    grids = [_effects(about, categories, order, "permutations" in test.method)]
+    unit = "row" if rows.sites.clusters is None else "cluster"
+    single_draws = unit == "row" and bool(rows.totals.max() == 1)
+    notes = [_verdict(test, rows, unit, single_draws, categories)]
+    if len(about.lone) and status != "unreplicated":
+        left_out = "The q-values and intervals leave" if "permutations" in test.method else "The tests leave"
+        notes.append(
+            f"{left_out} out {labels(about.lone, len(about.lone))}: nothing shows how much a group of one {unit} "
+            "varies. Permutations, by n_resamples=, can test it."
         )
-        for row, shares in zip(
-            categories[["effect", "conf_low", "conf_high", "qvalue"]].iloc[order].itertuples(),
-            shown.to_numpy().T,
-            strict=True,
+    if per != about.weighting.per:
+        grids.append(
+            pooled_grid(pooled_shares(rows, groups)[order], list(map(label, about.keys)), categories.index[order])
         )
-    ]
-    caption = f"Mean proportions by group; the effect is {about.effect}."
-    caption += f" `proportions` has all {len(proportions):,} groups." * (len(shown) < len(proportions))
+        notes.append(UNEVEN)
+    return Summary.of("Comparison of mean proportions", facts, grids, notes + [SINGLE_DRAWS] * single_draws)
+
+
+def pooled_shares(rows: WeightedSites, groups: Partition) -> Array:
+    """(K, groups), for the first few."""
+    counts = groups.sums(rows.sites.counts * rows.sites.frequency)[0, :, :_MOST_GROUPS]
+    return counts / counts.sum(axis=0)
+
+
+def pooled_grid(shares: Array, groups: list[str], categories: pd.Index) -> Grid:
+    lines = [(label(name), *(number(share, 3) for share in own)) for name, own in zip(categories, shares, strict=True)]
+    return Grid(("category", *groups[: shares.shape[1]]), lines, "The pooled shares: the rates per draw.")
+
+
+def _effects(about: About, categories: pd.DataFrame, order: Array, permuted: bool) -> Grid:
+    count = len(about.keys)
+    shown = min(count, _MOST_GROUPS)
+    lines = []
+    for k in order:
+        row = categories.iloc[k]
+        pair = f"{label(about.keys[about.pairs[1, k]])} less {label(about.keys[about.pairs[0, k]])}"
+        numbers = (number(value, 3) for value in (*row.iloc[:shown], row["effect"]))
+        interval = span(row["conf_low"], row["conf_high"])
+        lines.append((label(row.name), *[pair] * (count > 2), *numbers, interval, number(row["qvalue"], 2)))
+    caption = f"Mean proportions by group; the effect is {pair if count == 2 else 'of the two that are furthest apart'}"
+    caption += " with the reference as one." if count > 2 and about.reference is not None else "."
+    caption += f" `proportions` has all {count:,} groups." * (shown < count)
     caption += f" `categories` has all {len(categories):,}." * (len(order) < len(categories))
-    caption += " The intervals and q-values are not from permutations." * ("permutations" in test.method)
-    header = "category", *map(label, shown.index), "effect", f"{100 * about.confidence_level:g}% interval", "q-value"
-    notes = [_verdict(about, test, status), *[SINGLE_DRAWS] * about.single_draws]
-    return Summary.of("Comparison of mean proportions", facts, [Grid(header, rows, caption)], notes)
+    caption += " The intervals and q-values are not from permutations." * permuted
+    interval = f"{100 * about.confidence_level:g}% interval"
+    header = "category", *["effect of"] * (count > 2), *map(label, about.keys[:shown]), "effect", interval, "q-value"
+    return Grid(header, lines, caption, 1 + (count > 2))
 
 
-def _verdict(about: About, test: TestResult, status: str) -> str:
-    unit = about.unit
-    if status == "unreplicated":
-        remedy = " Weights count rows, so scale them up." if about.fractional else " Give rho=." * (unit == "rows")
-        return f"With no more {unit} than groups, a difference of groups cannot be told from one of {unit}.{remedy}"
-    if test.pvalue >= 0.05:
-        return "There is no clear difference between the groups."
-    cause = "chance" if about.single_draws else f"the variation between {unit}"
-    return f"The groups differ by more than {cause} explains."
+def _verdict(test: TestResult, rows: WeightedSites, unit: str, single_draws: bool, categories: pd.DataFrame) -> str:
+    if np.isnan(test.pvalue):
+        remedy = " Give rho=, or n_resamples= for permutations." if unit == "row" else ""
+        if 0 < rows.sites.frequency.min() < 1:
+            remedy = " Weights count rows, so scale them up."
+        return (
+            f"There is no test, since no two groups have a second {unit}: a difference of groups cannot be told from "
+            f"one of {unit}s.{remedy}"
+        )
+    cause = "chance" if single_draws else "that rho" if rows.known else f"the variation between {unit}s"
+    known = " rho was taken as known, so the p-value is too small if the rows vary more." * rows.known
+    if test.pvalue < _LEVEL:
+        return f"The groups differ by more than {cause} explains.{known}"
+    clear = categories.index[categories["qvalue"] < _LEVEL]
+    if len(clear) and "permutations" not in test.method:
+        return (
+            f"The groups differ in {labels(clear, len(clear))}, at q < {_LEVEL}. The joint test, which the most "
+            f"variable categories dominate, does not show it.{known}"
+        )
+    return f"There is no clear difference between the groups.{known}"

@@ -1,163 +1,275 @@
-"""The two halves of a regression's state.
+"""What a regression learns from its rows. `Training` holds them, and works out each part on first use.
 
-`Estimates` and `Report` hold no row: only arrays, labels and formulas, which is all that predictions, bands and
-printing need. `Training` holds the rows, and makes the `Report` and the `Bands` from them.
+`Kept` has the same parts under the same names, for a model that was saved without its rows.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from polya._comparison.mean_test import MeanTest
-from polya._data.selection import Selection
-from polya._data.tables import RawTable
-from polya._estimation.scales import theta_of
+from polya._comparison.summary import pooled_shares
+from polya._errors import warn_unconverged
+from polya._inference.estimates import Estimate
+from polya._inference.evidence import lone_rows
+from polya._inference.hypotheses import MeanModel
+from polya._inference.mean_test import FTest
+from polya._inference.weights import PERS, WeightedSites, weigh
+from polya._numerics.least_squares import Partition
+from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
-from polya._regression import offsets
-from polya._regression.fitting.coefficients import Coefficients
-from polya._regression.fitting.design import Columns
-from polya._regression.formula import Formula
+from polya._regression.estimates import MOST_SCORED_COLUMNS, Direction, RegressionEstimates
+from polya._regression.fitting.coefficients import Coefficients, Solution, best_fit
+from polya._regression.fitting.quasi import at_means, empty_design, sites_of
 from polya._regression.inference.bands import Bands
-from polya._regression.inference.intervals import Intervals, RobustErrors
+from polya._regression.inference.freedom import Freedom
 from polya._regression.inference.rows import Rows
+from polya._regression.inference.sandwich import sandwich
+from polya._regression.inference.spread import Spread
 from polya._regression.inference.term_tests import TermTests
 from polya._regression.inference.worth import Worth
-from polya._storage.values import stored
+from polya._report import label
+
+# The tests of all pairs of a factor's levels are saved if they take fewer operations than this.
+_MOST_OPERATIONS = 10**9
+# Beside the largest, a row with a lesser p (1 − p) is fitted with certainty.
+_CERTAIN = 1e-12
 
 
-@stored("regression_estimates")
-class Estimates(NamedTuple):
-    selection: Selection
-    order: Array  # of the categories that occur, with the reference last
-    mean: Formula
-    spread: Formula | None  # None where rho was given
-    rho: float | None
-    offsets: list[tuple[int, Any]]  # a category's position, and the column of its offset
-    found: Coefficients
-    nobs: float
-    converged: bool
-    n_iter: int
-
-    @property
-    def reference(self) -> Hashable:
-        return self.selection.categories[self.order[-1]]
-
-    def covariates(self, table: RawTable) -> tuple[Columns, Array | None]:
-        """In the design's basis, and the offset."""
-        x = self.found.mean.basis(self.mean.columns(table))
-        return x, offsets.of_ratios(dict(self.offsets), table, slice(None), self.order)
-
-    def proportions(self, table: RawTable) -> Array:
-        return self.of_all(self.found.proportions(*self.covariates(table)))
-
-    def theta(self, table: RawTable) -> Array:
-        if self.spread is None:
-            return np.full(len(table.index), theta_of(self.rho or 0.0))
-        return self.found.theta(self.found.spread.basis(self.spread.columns(table)).dense)
-
-    def of_all(self, values: Array, absent: float = 0.0) -> Array:
-        """From the model's categories on the first axis, to the caller's."""
-        full = np.full((len(self.selection.categories), *values.shape[1:]), absent)
-        full[self.order[: len(values)]] = values
-        return full
-
-    def by_category(self, values: Array) -> pd.DataFrame:
-        """Terms by categories, from the order of the parameters."""
-        others = np.arange(len(self.selection.categories)) != self.order[-1]
-        return pd.DataFrame(self._of_mean(values).T, self._names, self.selection.categories[others])
-
-    def by_term(self, values: Array, name: str) -> pd.Series:
-        names = self.spread.names if self.spread else []
-        return pd.Series(self.found.layout.split(values)[1], names, name=name, copy=True)
-
-    def in_tidy_order(self, values: Array) -> Array:
-        return np.append(self._of_mean(values), self.found.layout.split(values)[1])
-
-    @property
-    def _names(self) -> pd.Index:
-        return pd.Index(self.mean.names)
-
-    def _of_mean(self, values: Array) -> Array:
-        full = self.of_all(self.found.layout.split(values)[0][:, self.mean.places], np.nan)
-        return np.delete(full, self.order[-1], axis=0)
-
-
-@stored("report")
 class Report(NamedTuple):
     """What the summary says of the rows."""
 
-    intervals: Intervals  # at 95%
     n_clusters: int | None
     single_draws: bool  # and no clusters
     adjusted_rho: float
     terms_of_spread: list[str]
+    lone: list[str]  # the levels that have one row or cluster
+    pooled: dict[str, Array]  # if per="auto" chose "row": the pooled shares of the first few groups
 
 
-@stored("kept")
 class Kept(NamedTuple):
-    """What a regression without its rows has of `Training`, under the same names."""
-
     loglik: float
+    concentration: Coefficients | None
     bands: Bands
+    intervals_at_95: Array
+    per: str
     report: Report
     worth: Worth | None  # None in a file of version 1
+    tests: dict[Direction, Array]
 
-    @property
-    def unbiased(self) -> Array:
-        return self.bands.unbiased
+    def tests_along(self, directions: list[Direction]) -> FTest:
+        if not all(direction in self.tests for direction in directions):
+            raise ValueError(
+                "The test of this contrast needs the fitted rows, which a saved model does not hold. Fit them again. "
+                "A contrast that is asked for before save() is kept."
+            )
+        return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
     rows: Rows
-    estimates: Estimates
+    estimates: RegressionEstimates
+    solution: Solution  # of the means
+    covariates: pd.DataFrame
+    given_weights: WeightedSites | None  # those of the quasi-likelihood
+    tests: dict[Direction, Array] = field(default_factory=dict)  # the fields of each one's FTest, by category
 
     @cached_property
     def loglik(self) -> float:
-        return self.rows.model.loglik(self.estimates.found.parameters)
+        """At the maximum, under either method."""
+        model, _, optimum = self.solution
+        if self.estimates.method == "quasi":
+            model, _, optimum = checked(best_fit(self.rows.model, self.rows.mean, self.rows.spread))
+        return model.loglik(optimum.parameters)
 
-    @property
+    @cached_property
+    def concentration(self) -> Coefficients | None:
+        if self.estimates.spread is None:
+            return None
+        if self.estimates.method == "mle":
+            return self.estimates.found
+        return Coefficients.of(self._spread_solution, self.rows.spread.scaling)
+
+    @cached_property
+    def weighted(self) -> WeightedSites:
+        """Under "mle" these serve only to say what each row is worth."""
+        if self.given_weights is not None:
+            return self.given_weights
+        model = self.solution.model
+        means = self.estimates.found.short_of_limits(model.mean, model.offset)
+        sites = sites_of(model, self.rows.clusters)
+        rows = weigh(sites, self._design, self.rows.weighting, lambda shares, _: means[None, : shares.shape[1]])
+        return rows._replace(weights=rows.draws, per=0 * rows.per)
+
+    @cached_property
     def bands(self) -> Bands:
-        return self.robust.bands
+        rows, found, model = self.rows, self.estimates.found, self.solution.model
+        if rows.known_rho is not None:
+            return Bands(found, None, None, 1.0)
+        frequency = rows.model.frequency
+        least = 1.0
+        if self.estimates.method == "quasi":
+            # The model's weights were divided by their dispersion.
+            dispersion = self.weighted.weights[0, 0, 0] * frequency[0] / (model.frequency[0] * model.totals[0])
+            least = float(self.weighted.least_variance.item() / dispersion)
+        p = found.proportions(model.mean, model.offset)
+        variance = (p * sum_of_others(p, axis=0)).sum(axis=0)
+        # A row far out on a covariate would have all the leverage, though it has no say in the fit.
+        weights = self.weighted.weights.ravel() * frequency * ~((variance > 0) & (variance < _CERTAIN * variance.max()))
+        lone = [Partition((groups.codes + 1) * rows, groups.size + 1) for groups, _, rows in self._lone.values()]
+        freedom = Freedom.of(model.mean, weights, frequency, rows.clusters, lone if rows.clusters else [])
+        return Bands(found, sandwich(model, found, frequency, rows.clusters), freedom, least)
 
-    @property
+    @cached_property
     def worth(self) -> Worth:
-        return self.robust.worth
+        draws = self.weighted.draws.ravel() * self.rows.model.frequency
+        nodes = self.spread and self.spread.nodes()
+        return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, draws, nodes)
+
+    @cached_property
+    def spread(self) -> Spread | None:
+        if (found := self.concentration) is None:
+            return None
+        root = np.sqrt(self.weighted.draws * self.rows.model.frequency)
+        leverage = self._design.projection(root).leverage().ravel()
+        return Spread(self.rows, self._spread_solution, found, leverage)
+
+    @cached_property
+    def term_tests(self) -> TermTests:
+        return TermTests(self.rows, self.weighted, self.estimates.terms)
 
     @property
-    def unbiased(self) -> Array:
-        return self.robust.unbiased
+    def per(self) -> str:
+        return PERS[self.weighted.per[0]]
+
+    @cached_property
+    def intervals_at_95(self) -> Array:
+        return self.intervals(0.95)
 
     @cached_property
     def report(self) -> Report:
-        formula, clusters = self.estimates.mean, self.rows.clusters
-        spreading = self.robust.terms_of_spread({term: formula.places[own] for term, own in formula.terms.items()})
-        single_draws = clusters is None and bool(self.rows.model.totals.max() == 1)
+        rows, spread = self.rows, self.spread
+        pooled = {}
+        if self.per != rows.weighting.per:
+            whole = Partition(np.zeros(self.weighted.totals.shape, np.intp), 1), pd.Index(["all rows"])
+            groups, keys = next(iter(self.factors.values()), whole)
+            pooled = dict(zip(map(label, keys), pooled_shares(self.weighted, groups).T, strict=False))
+        lone = [
+            f"{label(name)} = {label(key)}"
+            for name, (groups, keys, own) in self._lone.items()
+            for key in keys[np.unique(groups.codes[own])]
+        ]
         return Report(
-            self.intervals(0.95), clusters and clusters.size, single_draws, self.robust.adjusted_rho, spreading
+            n_clusters=rows.clusters and rows.clusters.size,
+            single_draws=rows.clusters is None and bool(rows.model.totals.max() == 1),
+            adjusted_rho=spread.adjusted_rho if spread else np.nan,
+            terms_of_spread=spread.missing_terms(self.estimates.terms) if spread else [],
+            lone=lone,
+            pooled=pooled,
         )
 
     @cached_property
-    def robust(self) -> RobustErrors:
-        return RobustErrors(self.rows, self.estimates.found)
+    def factors(self) -> dict[Hashable, tuple[Partition, pd.Index]]:
+        """The covariates that stand for groups, with their levels."""
+        formula = self.estimates.mean
+        found = {}
+        for name, column in self.covariates.items():
+            declared = any(text.startswith((f"C({name}", f"C(`{name}")) for text in formula.levels)
+            if (
+                column.dtype.kind in "Ob"
+                or declared
+                or column.isin(column.iloc[[0, column.ne(column.iloc[0]).argmax()]]).all()
+            ):
+                levels = pd.Categorical(column)
+                found[name] = (
+                    Partition(levels.codes.astype(np.intp)[None, None], len(levels.categories)),
+                    levels.categories,
+                )
+        return found
 
-    @property
-    def tests(self) -> TermTests:
-        return TermTests(self.rows)
+    def coefficients(self) -> tuple[Estimate, FTest]:
+        """(K − 1, places). With more than two categories each is a ratio of two, which only Wald's test can test."""
+        found = self.estimates.found
+        estimate = self.bands.coefficients()
+        test = estimate.wald_test()
+        places = range(found.layout.size - found.layout.spread if found.layout.free == 1 else 0)
+        places = [place for place in places if self.estimates.is_scored(((place, 1),))]
+        if places:
+            for values, scored in zip(test, self.tests_along([((place, 1),) for place in places]), strict=True):
+                values[0, places] = scored[:, 0]
+        return estimate, test
 
-    def places_of(self, term: str) -> list[int]:
-        """In the design, of what the test of a term drops."""
-        return self.estimates.mean.places[self.estimates.mean.columns_of(term)].tolist()
+    def intervals(self, confidence_level: float) -> Array:
+        """(4, parameters): the two ends, the robust error and the log p-value."""
+        estimate, test = self.coefficients()
+        low, high = estimate.interval(confidence_level, test)
+        table = np.reshape([low, high, np.maximum(estimate.error, estimate.least_error), test.log_pvalue], (4, -1))
+        if self.spread is None or self.estimates.spread is None:
+            return table
+        return np.hstack([table, self.spread.intervals(confidence_level, self.estimates.spread.names)])
 
-    def intervals(self, confidence_level: float) -> Intervals:
-        return self.robust.intervals(confidence_level, self._tests_of_one_column)
+    def tests_along(self, directions: list[Direction]) -> FTest:
+        """(directions, categories): the test of mean proportions. Two categories have one test, which stands once."""
+        tests = self.term_tests
+        missing = [direction for direction in directions if direction not in self.tests]
+        if missing and self.estimates.is_one_way:
+            # The baseline is the last group.
+            base = [own[1][0] - 1 if own[1:] else len(self.estimates.mean.names) - 1 for own in missing]
+            found = np.swapaxes(tests.of_pairs(np.array(base), np.array([own[0][0] - 1 for own in missing])), 0, 1)
+        else:
+            found = np.array([tests.of(tests.each_category(tests.along(direction))) for direction in missing])
+        self.tests.update(zip(missing, found, strict=True))
+        return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
+
+    def kept(self) -> Kept:
+        """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""
+        directions: list[Direction] = []
+        for places in self.estimates.terms.values():
+            directions += [((place, 1),) for place in places]
+            cost = len(places) ** 2 * self.rows.model.counts.size * self.estimates.found.layout.dense**2
+            if len(places) <= MOST_SCORED_COLUMNS and cost < _MOST_OPERATIONS:
+                directions += [((first, 1), (second, -1)) for first, second in combinations(places, 2)]
+        directions = list(filter(self.estimates.is_scored, directions))
+        if directions:
+            self.tests_along(directions)
+        return Kept(
+            self.loglik,
+            self.concentration,
+            self.bands,
+            self.intervals_at_95,
+            self.per,
+            self.report,
+            self.worth,
+            self.tests,
+        )
 
     @cached_property
-    def _tests_of_one_column(self) -> dict[int, MeanTest]:
-        """The tests that are each of a single coefficient, by its position."""
-        tested = map(self.places_of, self.estimates.mean.terms if len(self.estimates.order) == 2 else ())
-        return {places[0]: self.tests.by_formula(places) for places in tested if len(places) == 1}
+    def _spread_solution(self) -> Solution:
+        if self.estimates.method == "mle":
+            return self.solution
+        model = at_means(self.rows.model, self.solution)
+        return checked(best_fit(model, empty_design(model), self.rows.spread))
+
+    @cached_property
+    def _lone(self) -> dict[Hashable, tuple[Partition, pd.Index, Array]]:
+        """Each factor's groups and levels, and the rows of those that have one row or cluster."""
+        found = {}
+        for name, (groups, keys) in self.factors.items():
+            others = groups.sums(~lone_rows(self.weighted, groups))
+            found[name] = groups, keys, groups.of_rows(others) == 0
+        return found
+
+    @property
+    def _design(self) -> MeanModel:
+        return MeanModel(self.rows.mean.basis[None], self.rows.mean.columns.levels)
+
+
+def checked(solution: Solution) -> Solution:
+    if not solution.optimum.converged:
+        warn_unconverged(f"The regression stopped at iteration {solution.optimum.n_iter}, short of the maximum.")
+    return solution

@@ -4,20 +4,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from polya._comparison.summary import SINGLE_DRAWS
+from polya._comparison.summary import MEANS, SINGLE_DRAWS, UNEVEN, pooled_grid
 from polya._fit.summary import describe_counts, model_name
-from polya._numerics.types import Array
-from polya._regression import tables
-from polya._regression.state import Estimates, Report
+from polya._regression.estimates import RegressionEstimates
+from polya._regression.state import Report
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, p_value, span
 
-# In robust errors.
-_BIASED = 2.0
+_METHODS = {"quasi": "quasi-likelihood", "mle": "maximum likelihood"}
 
 
-def summarise(estimates: Estimates, report: Report, unbiased: Array, scores: str) -> Summary:
+def summarise(estimates: RegressionEstimates, tidy: pd.DataFrame, per: str, report: Report, scores: str) -> Summary:
     selection, reference = estimates.selection, label(estimates.reference)
-    tidy = tables.tidy(estimates, report.intervals)
     mean, spread = tidy[tidy["parameter"] == "coef"], tidy[tidy["parameter"] != "coef"]
     known = estimates.rho is not None and report.n_clusters is None
     error, wide = "std error" if known else "robust error", len(selection.categories) > 2
@@ -35,13 +32,22 @@ def summarise(estimates: Estimates, report: Report, unbiased: Array, scores: str
         notes += _describe_rho(float(expit(-level)), report.adjusted_rho)
     if report.single_draws:
         notes.append(SINGLE_DRAWS)
+    if report.pooled:
+        shares = estimates.of_all(np.column_stack(list(report.pooled.values())))[:MOST_ROWS]
+        grids.append(pooled_grid(shares, list(report.pooled), selection.categories[:MOST_ROWS]))
+        notes.append(UNEVEN)
     if terms := report.terms_of_spread:
+        harm = "That can bias the estimates. The default method's are free of that."
+        if estimates.method == "quasi":
+            harm = "The coefficients and their tests allow for that, but posteriors and residuals do not."
+        notes.append(f"The spread depends on {labels(terms, len(terms))}, which concentration= lacks. {harm}")
+    if report.lone:
+        unit = "row" if report.n_clusters is None else "cluster"
         notes.append(
-            f"The spread depends on {labels(terms, len(terms))}, which concentration= lacks. That can bias the "
-            f"estimates, so add {'them' if terms[1:] else 'it'} there. The tests and intervals allow for it."
+            f"The tests leave out {labels(report.lone, len(report.lone), 4, str)}: nothing shows how much a group of "
+            f"one {unit} varies."
         )
-    notes += _bias(mean, estimates.in_tidy_order(estimates.found.to_terms(unbiased))[: len(mean)], wide)
-    if (np.isfinite(tidy["estimate"]) & tidy["conf_low"].isna()).any():
+    elif (np.isfinite(tidy["estimate"]) & tidy["conf_low"].isna()).any():
         notes.append("A coefficient has no interval if too few rows or clusters are left to judge its spread.")
     unbounded = tidy[~np.isfinite(tidy["estimate"])]
     if len(unbounded):
@@ -55,13 +61,13 @@ def summarise(estimates: Estimates, report: Report, unbiased: Array, scores: str
         )
     return Summary.of(
         f"{model_name(len(selection.categories), estimates.rho != 0)} regression",
-        _facts(estimates, report, scores),
+        _facts(estimates, per, report, scores),
         grids,
         notes,
     )
 
 
-def _facts(estimates: Estimates, report: Report, scores: str) -> dict[str, str]:
+def _facts(estimates: RegressionEstimates, per: str, report: Report, scores: str) -> dict[str, str]:
     facts = {"Rows": amount(estimates.nobs), **describe_counts(estimates.selection)}
     facts |= {"Reference": label(estimates.reference), "Formula": estimates.mean.text}
     if estimates.offsets:
@@ -70,21 +76,10 @@ def _facts(estimates: Estimates, report: Report, scores: str) -> dict[str, str]:
     facts |= {"Concentration": estimates.spread.text} if estimates.spread else {"Rho": f"fixed at {estimates.rho:g}"}
     if report.n_clusters is not None:
         facts["Clusters"] = f"{report.n_clusters:,}"
-    return facts | {"Log-likelihood": scores}
-
-
-def _bias(mean: pd.DataFrame, unbiased: Array, by_category: bool) -> list[str]:
-    """Under the model the two estimates differ by a fraction of an error."""
-    distance = ((mean["estimate"] - unbiased).abs() / mean["robust_std_error"]).fillna(0).to_numpy()
-    if not distance.max(initial=0) > _BIASED:
-        return []
-    row = mean.iloc[worst := int(distance.argmax())]
-    name = label(row["term"]) + f" of {label(row['category'])}" * by_category
-    return [
-        f"The model's spread does not describe these rows, which biases its estimates and predictions: {name} is "
-        f"{number(row['estimate'], 3)}, where the mean shares alone give {number(unbiased[worst], 3)}. The intervals "
-        "hold both. For effects that rest on the mean shares, use test_categories()."
-    ]
+    facts["Method"] = _METHODS[estimates.method]
+    if per in MEANS:
+        facts["Means"] = MEANS[per]
+    return facts | {"Log-likelihood": scores + ", at its maximum" * (estimates.method == "quasi")}
 
 
 def _describe_rho(rho: float, adjusted: float) -> list[str]:

@@ -1,22 +1,17 @@
-"""A regression's coefficients, their covariance and its tests of each category, as labelled frames."""
+"""A regression's coefficients and their covariance, as labelled frames."""
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from polya._comparison.frames import effects_of, frame_of
-from polya._comparison.mean_test import MeanTest
-from polya._diagnostics.false_discovery import qvalues
-from polya._information.intervals import TIDY_COLUMNS
 from polya._numerics.types import TINY, Array
+from polya._regression.estimates import RegressionEstimates
+from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS
 from polya._regression.fitting.information import Covariance
-from polya._regression.inference.intervals import Intervals
-from polya._regression.state import Estimates, Training
-
-_KEYS = ["parameter", "category", "term"]
 
 
-def coef(estimates: Estimates) -> pd.DataFrame:
+def coef(estimates: RegressionEstimates) -> pd.DataFrame:
     frame = estimates.by_category(estimates.found.estimate)
     absent = ~frame.columns.isin(estimates.selection.categories[estimates.order])
     if absent.any() and "Intercept" in frame.index:
@@ -24,57 +19,51 @@ def coef(estimates: Estimates) -> pd.DataFrame:
     return frame
 
 
-def tidy(estimates: Estimates, intervals: Intervals | None = None) -> pd.DataFrame:
-    mean, spread = coef(estimates), estimates.by_term(estimates.found.estimate, "coef")
-    columns = (
-        ["coef"] * mean.size + ["concentration_coef"] * len(spread),
-        pd.Series([*mean.columns.repeat(len(mean)), *[None] * len(spread)], dtype=object),
-        np.append(mean.to_numpy().T, spread),
-        estimates.in_tidy_order(estimates.found.std_error),
-    )
-    frame = pd.DataFrame(dict(zip(TIDY_COLUMNS, columns, strict=False)))
-    frame.insert(2, "term", estimates.mean.names * mean.shape[1] + list(spread.index))
-    if intervals is None:
-        return frame
-    columns_of = zip(("conf_low", "conf_high", "robust_std_error", "log_pvalue"), intervals, strict=True)
-    frame = frame.assign(**{name: estimates.in_tidy_order(own) for name, own in columns_of})
-    # A concentration of 1 is no hypothesis of interest.
-    frame.loc[(frame["parameter"] != "coef") & (frame["term"] == "Intercept"), "log_pvalue"] = np.nan
-    frame.insert(len(frame.columns) - 1, "pvalue", np.exp(frame["log_pvalue"]))
-    return frame
+def of_spread(estimates: RegressionEstimates, found: Coefficients | None) -> pd.DataFrame:
+    """The concentration's `coef` and `std_error` by term. It is empty if rho was given."""
+    values = [found.layout.split(own)[1] if found else np.zeros(0) for own in (found or estimates.found)[-2:]]
+    return pd.DataFrame(np.transpose(values), estimates.spread.names if estimates.spread else [], ["coef", "std_error"])
 
 
-def cov(estimates: Estimates, covariance: Covariance, std_error: Array) -> pd.DataFrame:
-    """With the correlations of `covariance`, and these errors."""
-    found, keys = estimates.found, tidy(estimates)[_KEYS]
-    if len(keys) > MOST_DENSE_COLUMNS:
+def tidy(
+    estimates: RegressionEstimates, concentration: Coefficients | None, intervals: Array | None = None
+) -> pd.DataFrame:
+    mean = coef(estimates)
+    spread = of_spread(estimates, concentration)
+    columns = {
+        "parameter": ["coef"] * mean.size + ["concentration_coef"] * len(spread),
+        "category": pd.Series([*mean.columns.repeat(len(mean)), *[None] * len(spread)], dtype=object),
+        "term": estimates.mean.names * mean.shape[1] + list(spread.index),
+        "estimate": np.append(mean.to_numpy().T, spread["coef"]),
+        "std_error": np.append(estimates.by_category(estimates.found.std_error).to_numpy().T, spread["std_error"]),
+    }
+    if intervals is not None:
+        low, high, error, log_pvalue = map(estimates.in_tidy_order, intervals)
+        columns |= {"conf_low": low, "conf_high": high, "robust_std_error": error}
+        columns |= {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
+    return pd.DataFrame(columns)
+
+
+def cov(
+    estimates: RegressionEstimates, concentration: Coefficients | None, covariance: Covariance, errors: pd.DataFrame
+) -> pd.DataFrame:
+    """With the correlations of `covariance`. `errors` has the three keys of `tidy`, and then the standard errors."""
+    if len(errors) > MOST_DENSE_COLUMNS:
         raise ValueError(
-            f"cov() is a dense matrix, and is limited to {MOST_DENSE_COLUMNS:,} coefficients; there are {len(keys):,}. "
-            "tidy(), predict_interval() and contrast() need no such matrix."
+            f"cov() is a dense matrix, and is limited to {MOST_DENSE_COLUMNS:,} coefficients; there are "
+            f"{len(errors):,}. tidy(), predict_interval() and contrast() need no such matrix."
         )
-    matrix = found.to_terms(found.to_terms(covariance.times(np.eye(found.layout.size))).T)
+    parts = [(estimates.found, covariance)]
+    if estimates.method == "quasi" and concentration is not None:
+        parts.append((concentration, concentration.covariance))
+    # A category that never occurs has no parameter, and takes the last, which is NaN.
+    blocks = (found.to_terms(found.to_terms(own.times(np.eye(found.layout.size))).T) for found, own in parts)
+    matrix = block_diag(*blocks, np.nan)
+    places = np.nan_to_num(estimates.in_tidy_order(np.arange(len(matrix) - 1)), nan=-1).astype(np.intp)
+    matrix = matrix[np.ix_(places, places)]
+    std_error = errors.iloc[:, 3].to_numpy()
     scale = std_error / np.sqrt(np.abs(np.diag(matrix)) + TINY)
     matrix = (matrix + matrix.T) / 2 * scale * scale[:, None]
     np.fill_diagonal(matrix, std_error**2)
-    # A category that never occurs has no parameter, and takes the padding's NaN.
-    places = np.nan_to_num(estimates.in_tidy_order(np.arange(len(matrix))), nan=-1).astype(np.intp)
-    index = pd.MultiIndex.from_frame(keys)
-    return pd.DataFrame(np.pad(matrix, (0, 1), constant_values=np.nan)[np.ix_(places, places)], index, index)
-
-
-def contrast(estimates: Estimates, columns: dict[str, Array]) -> pd.DataFrame:
-    absent = {"pvalue": 1.0, "ratio": np.nan, "ratio_low": np.nan, "ratio_high": np.nan}
-    full = {name: estimates.of_all(values, absent.get(name, 0.0)) for name, values in columns.items()}
-    return pd.DataFrame(full, estimates.selection.categories)
-
-
-def category_tests(training: Training, term: str, confidence_level: float) -> pd.DataFrame:
-    places, names = training.places_of(term), training.estimates.selection.categories
-    evidence = training.tests.each_category(places, training.estimates.order, len(names))
-    test = MeanTest.of(evidence, training.rows.known_rho)
-    frame = frame_of(test, "own")
-    if len(places) == 1:
-        column = training.rows.mean.terms.dense[places[0]]
-        frame = frame.assign(**effects_of(evidence, test, column, confidence_level))
-    pvalue = frame["pvalue"].to_numpy()
-    return frame.assign(qvalue=qvalues(pvalue, (test.df > 0) & (pvalue >= 0))).set_axis(names)
+    index = pd.MultiIndex.from_frame(errors.iloc[:, :3])
+    return pd.DataFrame(matrix, index, index)

@@ -13,7 +13,7 @@ from polya._data.selection import OUTCOMES
 from polya._data.tables import RawTable, as_table, is_dask
 from polya._errors import CountsError
 from polya._extras import require
-from polya._numerics.least_squares import Labels
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._report import listed, shown
 from polya._sites.sources import Features, Partitions
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 
 
 def read_features(
-    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None
+    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None
 ) -> tuple[Features | Partitions, Layout]:
     if trials is not None and by is not None:
         raise CountsError("Give trials= for successes out of trials, or by= for shares within a gene, but not both.")
@@ -64,7 +64,7 @@ def category_labels(layout: Layout) -> tuple[Array, Array, pd.Index]:
     return layout.key, np.arange(len(labels)), labels
 
 
-def _read(counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None) -> tuple[Features, Layout]:
+def _read(counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None) -> tuple[Features, Layout]:
     table = as_table(counts)
     if len(table.index) * len(samples) > MOST_CELLS:
         raise ValueError(
@@ -241,7 +241,7 @@ def _check_whole(layout: Layout, has_trials: bool) -> None:
 
 
 def _read_partitions(
-    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Labels | None
+    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None
 ) -> tuple[Partitions, Layout]:
     """One pass finds the labels and the samples' sums. The counts stay on the workers."""
     dask = require("dask", "dask")

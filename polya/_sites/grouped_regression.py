@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,16 +11,15 @@ import pandas as pd
 
 from polya import plot
 from polya._blocks import threads
-from polya._comparison.effects import agreeing_interval
-from polya._comparison.evidence import Evidence
-from polya._comparison.frames import effects_of, frame_of
-from polya._comparison.hypotheses import ZeroCoefficients
-from polya._comparison.mean_test import MeanTest
-from polya._comparison.moderation import Rho, known, site_tests
+from polya._comparison.frames import frame_of
 from polya._extras import progress_bar
+from polya._inference.estimates import Estimate
+from polya._inference.evidence import Evidence
+from polya._inference.hypotheses import Hypothesis, MeanModel, groups_in, require_room_for_clusters, with_siblings
+from polya._inference.mean_test import FTest
+from polya._inference.moderation import Rho, site_tests
+from polya._inference.weights import Weighting
 from polya._information.intervals import tail_probability
-from polya._numerics.f_law import t_quantile
-from polya._numerics.least_squares import require_room_for_clusters
 from polya._numerics.types import TINY, Array
 from polya._regression.fitting.design import Columns, Design
 from polya._regression.formula import Formula
@@ -51,10 +50,17 @@ class Study(NamedTuple):
     formula: Formula
     matrix: Array  # (rows, terms)
     rho: Rho
+    weighting: Weighting
     clustered_rows: int  # the most in one site, or 0 without clusters
     facts: dict[str, str]
     progress: bool
     workers: int | None
+
+
+class _Tests(NamedTuple):
+    evidence: Evidence
+    test: FTest
+    rho: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +83,7 @@ class GroupedRegression(Summarised):
     """
 
     _study: Study
-    _found: dict[tuple, tuple[Evidence, MeanTest]] = field(default_factory=dict)  # by the columns tested
+    _found: dict[tuple, _Tests] = field(default_factory=dict)  # by the columns tested
 
     def __post_init__(self) -> None:
         # Each test is made on first use, but a caller who asks for a bar expects the work to start.
@@ -92,15 +98,15 @@ class GroupedRegression(Summarised):
     @property
     def status(self) -> pd.Series:
         """As in `test`, for all terms together."""
-        return self._frame(*self._test(self._all_terms))["status"].set_axis(self._study.sites.view())
+        return self._frame(self._test(self._all_terms))["status"].set_axis(self._study.sites.view())
 
     def to_frame(self) -> pd.DataFrame:
         """By site: `status`, `nobs`, the mean total `depth`, the first category's `mean`, `own_rho` and `rho`."""
-        evidence, test = self._test(self._all_terms)
-        spread, moderated = self._test(list(range(len(self._study.formula.names))), at_full=True)
-        columns = {"nobs": evidence.nobs, "depth": evidence.draws, "mean": evidence.mean, "own_rho": spread.rho}
+        evidence, _, rho = self._test(self._all_terms)
+        at_fit = self._test(self._all_terms, at_full=True).rho
+        columns = {"nobs": evidence.nobs, "depth": evidence.draws, "mean": evidence.mean, "own_rho": evidence.rho}
         # Where every row is fitted exactly, only the prior says anything of rho.
-        columns["rho"] = np.where(np.isnan(moderated.rho), test.rho, moderated.rho)
+        columns["rho"] = np.where(np.isnan(at_fit), rho, at_fit)
         return self.status.to_frame().assign(**{name: values.copy() for name, values in columns.items()})
 
     def test(self, term: str) -> pd.DataFrame:
@@ -110,9 +116,11 @@ class GroupedRegression(Summarised):
         `effect` is the mean change in the first's proportion for a unit of it.
         """
         columns = self._study.formula.columns_of(term)
-        evidence, test = self._test(columns)
-        frame = self._frame(evidence, test).set_axis(self._study.sites.view())
-        return frame.assign(effect=evidence.effect.copy()) if self._study.cells.paired and len(columns) == 1 else frame
+        tests = self._test(columns)
+        frame = self._frame(tests).set_axis(self._study.sites.view())
+        if self._study.cells.paired and len(columns) == 1:
+            frame["effect"] = tests.evidence.effect.copy()
+        return frame
 
     def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """Test a term for each category of each site against the rest, with q-values over them all.
@@ -121,9 +129,9 @@ class GroupedRegression(Summarised):
         """
         tail_probability(confidence_level)
         columns, cells = self._study.formula.columns_of(term), self._study.cells
-        evidence, test = self._test(columns, by_cell=not cells.paired)
-        effects = {} if columns[1:] else effects_of(evidence, test, self._study.matrix[:, columns[0]], confidence_level)
-        frame = self._frame(evidence, test).assign(**effects)
+        tests = self._test(columns, by_cell=not cells.paired)
+        effects = {} if columns[1:] else self._effects(tests, columns[0], confidence_level)
+        frame = self._frame(tests).assign(**effects)
         if cells.paired:
             frame, second = frame.take(cells.site), cells.label == 1
             for name, mirror in zip(effects, ("effect", "conf_high", "conf_low"), strict=False):
@@ -137,23 +145,24 @@ class GroupedRegression(Summarised):
         the site's rows leave it open.
         """
         tail_probability(confidence_level)
-        study, by_cell, rho = self._study, not self._study.cells.paired, known(self._study.rho)
-        design, names = Design.of(Columns(study.matrix.T), None), study.formula.names
-        job = partial(work.coefficients, design.basis, design.to_terms, self._hypothesis(self._all_terms), rho, by_cell)
+        study = self._study
+        by_cell = not study.cells.paired
+        names = study.formula.names
+        design = Design.of(Columns(study.matrix.T), None)
+        model = self._model._replace(columns=design.basis[None])
+        job = partial(work.coefficients, model, design.to_terms, study.weighting, by_cell)
         estimate, variance = self._collect(job, by_cell)
-        error, low, high = np.empty((3, *estimate.shape))
-        alone = [columns for columns in map(study.formula.columns_of, study.formula.terms) if len(columns) == 1]
+        error, low, high, log_pvalue = np.empty((4, *estimate.shape))
         for k in range(len(names)):
-            evidence, at_fit = self._test([k], by_cell, at_full=True)
+            evidence, at_fit, _ = self._test([k], by_cell, at_full=True)
+            test = self._test([k], by_cell).test
             error[:, k] = np.sqrt(variance[:, k] * np.maximum(at_fit.variance / (evidence.sampling + TINY), 1))
-            margin = t_quantile(at_fit.df_denominator, confidence_level) * error[:, k]
-            low[:, k], high[:, k] = estimate[:, k] - margin, estimate[:, k] + margin
-            if [k] in alone:
-                evidence, test = self._test([k], by_cell)
-                reach = np.sign(evidence.effect) * test.reach(confidence_level)
-                low[:, k], high[:, k] = agreeing_interval(estimate[:, k], margin, reach)
+            coefficient = Estimate(estimate[:, k], error[:, k], at_fit.df_denominator, error[:, k])
+            low[:, k], high[:, k] = coefficient.interval(confidence_level, test)
+            log_pvalue[:, k] = test.log_pvalue
         cells = np.arange(len(estimate)) * (1 if by_cell else 2)
         columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+        columns |= {"robust_std_error": error, "pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
         frame = pd.DataFrame({"term": np.tile(names, len(cells)), **{name: x.ravel() for name, x in columns.items()}})
         return frame.set_axis(self._index_of(cells.repeat(len(names))))
 
@@ -174,31 +183,43 @@ class GroupedRegression(Summarised):
     def _all_terms(self) -> list[int]:
         return sorted(column for columns in self._study.formula.terms.values() for column in columns) or [0]
 
-    def _hypothesis(self, columns: list[int]) -> ZeroCoefficients:
-        require_room_for_clusters(self._study.matrix.shape[1], len(columns), self._study.clustered_rows)
-        return ZeroCoefficients.of(self._study.matrix, columns)
+    @cached_property
+    def _model(self) -> MeanModel:
+        return MeanModel.of(self._study.matrix.T)
 
-    def _test(self, columns: list[int], by_cell: bool = False, at_full: bool = False) -> tuple[Evidence, MeanTest]:
+    def _test(self, columns: list[int], by_cell: bool = False, at_full: bool = False) -> _Tests:
         if (key := (by_cell, at_full, *sorted(columns))) not in self._found:
-            job = partial(
-                work.evidence, self._hypothesis(columns)._replace(at_full=at_full), known(self._study.rho), by_cell
-            )
-            evidence = Evidence(*self._collect(job, by_cell))
-            with threads(self._study.workers):
-                self._found[key] = evidence, site_tests(evidence, self._study.rho, self._study.clustered_rows > 0)
+            study = self._study
+            design = study.matrix.T
+            require_room_for_clusters(len(design), len(columns), study.clustered_rows)
+            groups = groups_in(design[with_siblings(study.formula.terms, columns)])
+            hypothesis = Hypothesis.of_columns(np.delete(design, columns, axis=0), design[columns], self._model, groups)
+            job = partial(work.evidence, hypothesis, study.weighting, at_full, by_cell)
+            evidence = Evidence._make(self._collect(job, by_cell))
+            with threads(study.workers):
+                self._found[key] = _Tests(evidence, *site_tests(evidence, study.rho, study.clustered_rows > 0))
         return self._found[key]
+
+    def _effects(self, tests: _Tests, column: int, confidence_level: float) -> dict[str, Array]:
+        """Of the first of two categories."""
+        effect = tests.evidence.effect
+        # A category that never occurs has an effect of 0, and no spread to judge that by.
+        error = np.where(
+            tests.evidence.dimension > 0, np.sqrt(tests.test.variance) * tests.evidence.effect_unit, np.nan
+        )
+        low, high = Estimate(effect, error, tests.test.df_denominator, error).interval(confidence_level, tests.test)
+        if groups_in(self._study.matrix.T[[column]]) is not None:
+            low = low.clip(np.minimum(effect, -1))
+            high = high.clip(None, np.maximum(effect, 1))
+        return {"effect": effect, "conf_low": low, "conf_high": high}
 
     def _collect(self, job: partial, by_cell: bool) -> list[Array]:
         study = self._study
         with threads(study.workers), progress_bar(study.progress, len(study.sites), "sites") as advance:
             return study.source.collect(job, by_cell, study.matrix.shape[1] // _NARROW_DESIGN + 1, advance)
 
-    def _frame(self, evidence: Evidence, test: MeanTest) -> pd.DataFrame:
-        frame, tested = frame_of(test, self._study.rho), np.isfinite(test.statistic)
-        status = (
-            frame["status"].mask(tested & evidence.separated, "separated").mask(tested & (test.df == 0), "constant")
-        )
-        return frame.assign(status=status, nobs=evidence.nobs.copy())
+    def _frame(self, tests: _Tests) -> pd.DataFrame:
+        return frame_of(*tests, self._study.rho == "moderated")
 
     def _index_of(self, positions: Array) -> pd.MultiIndex:
         cells = self._study.cells

@@ -12,15 +12,16 @@ import pandas as pd
 
 from polya._aliases import Columns, PerRow, Table, TableOrChunks, with_shared_help
 from polya._blocks import checked_workers
-from polya._comparison.batches import SiteRows
-from polya._comparison.frames import checked_rho
+from polya._comparison.frames import checked_rho, checked_weighting
 from polya._data.counts import require_room
 from polya._data.groups import groups_of, labels_of
 from polya._data.read import read_counts
 from polya._data.selection import Selection
 from polya._data.tables import RawTable, as_frame, is_dask
 from polya._fit.summary import describe_counts
-from polya._numerics.least_squares import Labels
+from polya._inference.batches import SiteRows
+from polya._inference.weights import Per
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._regression.formula import Formula, checked_design, scope_of
 from polya._report import amount
@@ -42,6 +43,7 @@ def regress_by(
     weights: PerRow | None = None,
     cluster: PerRow | None = None,
     rho: Literal["moderated", "own"] | float = "moderated",
+    per: Per = "auto",
     progress: bool = False,
     workers: int | None = None,
 ) -> GroupedRegression:
@@ -61,6 +63,7 @@ def regress_by(
     rho
         "moderated" learns from all sites how much the rows of one are likely to vary. "own" tests each site alone, as
         `Regression.test` would. A number is taken as every site's known rho.
+    {per}
     progress
         Show a bar.
     {workers}
@@ -98,7 +101,9 @@ def regress_by(
         _design(formula, table, rows, sys._getframe(1)),
         np.bincount(site[rows]).max() * (cluster is not None),
     )
-    return GroupedRegression(Study(source, sites, cells, *design, rho, clustered, facts, progress, workers))
+    return GroupedRegression(
+        Study(source, sites, cells, *design, rho, checked_weighting(per, rho), clustered, facts, progress, workers)
+    )
 
 
 def regress_features(
@@ -110,6 +115,7 @@ def regress_features(
     by: PerRow | None = None,
     cluster: PerRow | None = None,
     rho: Literal["moderated", "own"] | float = "moderated",
+    per: Per = "auto",
     progress: bool = False,
     workers: int | None = None,
 ) -> GroupedRegression:
@@ -134,7 +140,7 @@ def regress_features(
         for a gene's transcripts.
     cluster
         A column of `samples`, or an array, that marks samples which belong together.
-    rho, progress, workers
+    rho, per, progress, workers
         As in `polya.regress_by`.
 
     Returns
@@ -156,7 +162,7 @@ def regress_features(
     workers = 1 if checked_workers(workers) != 1 and is_dask(counts) else workers
     if cluster is not None:
         codes, keys = labels_of(table, cluster, "cluster", slice(None))
-        clusters = Labels(codes[None, None], len(keys))
+        clusters = Partition(codes[None, None], len(keys))
     source, layout = read_features(counts, sample_labels(table, counts), trials, by, clusters)
     kind = "successes out of trials" if trials is not None else "each against the rest of its sample"
     facts = {"Features": f"{len(layout.features):,}: {kind if by is None else 'the categories of their sites'}"}
@@ -166,7 +172,11 @@ def regress_features(
     }
     design, cells = _design(formula, table, slice(None), sys._getframe(1)), Cells(*category_labels(layout), by is None)
     clustered = len(table.index) * (cluster is not None)
-    return GroupedRegression(Study(source, layout.sites, cells, *design, rho, clustered, facts, progress, workers))
+    return GroupedRegression(
+        Study(
+            source, layout.sites, cells, *design, rho, checked_weighting(per, rho), clustered, facts, progress, workers
+        )
+    )
 
 
 def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType) -> tuple[Formula, Array]:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polya._blocks import each
-from polya._comparison.batches import CELLS_AT_ONCE, SiteRows, in_order
-from polya._comparison.evidence import Sites
 from polya._extras import require
-from polya._numerics.least_squares import Labels
+from polya._inference.batches import CELLS_AT_ONCE, SiteRows, in_order
+from polya._inference.sites import Sites
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
 
@@ -66,7 +66,7 @@ class Features(InMemory):
     counts: Any
     trials: Any  # like `counts`, or (1, samples) for all features; None with `key`
     key: Array | None  # each feature's site
-    clusters: Labels | None
+    clusters: Partition | None
 
     @property
     def size(self) -> int:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from polya._comparison.moderation import Rho
+from polya._inference.moderation import Rho
 from polya._report import Grid, Summary, label, labels, number
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from polya._comparison.batches import each_category
-from polya._comparison.evidence import Sites, gather
-from polya._comparison.hypotheses import ZeroCoefficients, fit_logit, pooled_means
+from polya._inference.batches import each_category
+from polya._inference.hypotheses import Hypothesis, MeanModel
+from polya._inference.mean_test import gather
+from polya._inference.sites import Sites, weighted_mean
+from polya._inference.weights import Weighting, weigh
 from polya._numerics.least_squares import dot
 from polya._numerics.types import TINY, Array
 from polya._sites.sources import Batch
@@ -18,25 +20,24 @@ _UNBOUNDED = 3e3
 _RANK_TOLERANCE = 1e-12
 
 
-def evidence(hypothesis: ZeroCoefficients, rho: float | None, by_cell: bool, batch: Batch) -> Results:
+def evidence(hypothesis: Hypothesis, weighting: Weighting, at_full: bool, by_cell: bool, batch: Batch) -> Results:
     """Of each site or, `by_cell`, of each of its categories against the rest."""
     for positions, sites, rows in _units(batch, by_cell):
-        yield positions, gather(sites, hypothesis.take(rows), rho)[0]
+        yield positions, gather(sites, hypothesis.take(rows), weighting, at_full)
 
 
-def coefficients(
-    basis: Array, to_terms: Array, hypothesis: ZeroCoefficients, rho: float | None, by_cell: bool, batch: Batch
-) -> Results:
+def coefficients(model: MeanModel, to_terms: Array, weighting: Weighting, by_cell: bool, batch: Batch) -> Results:
     """The quasi-likelihood logit coefficients of a first category, and their variances at rho = 0.
 
-    `basis` is the design's, (terms, rows), and the rows are weighted as in the test of `hypothesis`.
+    The model's columns are a basis of the design, and `to_terms` takes their coefficients to those of its terms.
     """
     for positions, sites, rows in _units(batch, by_cell):
-        each = gather(sites, hypothesis.take(rows), rho)[1]
-        weights = each * sites.frequency
-        columns, shares = basis[:, rows[:, 0]].swapaxes(0, 1), sites.counts[:, :1] / sites.totals
-        (means, predictor), pooled = fit_logit(columns, shares, weights), pooled_means(shares, weights)
-        assert predictor is not None
+        own = model.take(rows)
+        weighted = weigh(sites, own, weighting)
+        weights = weighted.weights * sites.frequency
+        columns = own.columns
+        means, predictor = own.fit_logit(weighted.shares, weights)
+        pooled = weighted_mean(weighted.shares, weights)
         plain, even, known = _covariance(columns, weights, to_terms)
         estimate = (to_terms @ plain @ ((columns * weights) @ predictor.swapaxes(1, 2)))[..., 0]
         inverse, variance, informed = _covariance(columns, weights * means * (1 - means), to_terms)
@@ -45,7 +46,9 @@ def coefficients(
         # An unbounded coefficient has moved some rows' logits far, unless even its sign is open.
         moved = np.abs(estimate) > np.sqrt(even * weights.sum(axis=2))
         estimate = np.where(bounded, estimate, np.where(moved, np.copysign(np.inf, estimate), np.nan))
-        sampling = dot((to_terms @ inverse @ columns) ** 2, weights * each * means * (1 - means) / sites.totals)
+        sampling = dot(
+            (to_terms @ inverse @ columns) ** 2, weights * weighted.weights * means * (1 - means) / weighted.totals
+        )
         yield positions, (np.where(known, estimate, np.nan), np.where(known & bounded, sampling, np.nan))
 
 

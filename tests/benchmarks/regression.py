@@ -24,7 +24,7 @@ def rates(rows):
 
 
 def regress_rates(table):
-    return table.polya.regress(FORMULA, successes="y", trials="n").coef["success"]
+    return table.polya.regress(FORMULA, successes="y", trials="n", method="mle").coef["success"]
 
 
 def lbfgs(table):
@@ -50,7 +50,7 @@ def compositions(rows):
 
 
 def regress_compositions(table):
-    return table.polya.regress("~ C(level)", table.columns[:10], concentration="~ C(level)").loglik
+    return table.polya.regress("~ C(level)", table.columns[:10], concentration="~ C(level)", method="mle").loglik
 
 
 def wide(rows, width):
@@ -134,7 +134,7 @@ def differences_from_glmmtmb(name, successes, trials, covariate):
     table = reference_table(name)
     table = pd.DataFrame({"y": table[successes], "n": table[trials], "x": table[covariate]})
     table["o"] = 0.3 * np.log(table["n"])
-    model = table.polya.regress("~ x", successes="y", trials="n", offset="o", concentration="~ x")
+    model = table.polya.regress("~ x", successes="y", trials="n", offset="o", concentration="~ x", method="mle")
     call = "glmmTMB(cbind(y, n - y) ~ x + offset(o), dispformula = ~ {}, data = d, family = betabinomial())"
     result = f"fit$fit$par, vcov(fit, full = TRUE), 2 * (logLik(fit) - logLik({call.format(1)}))"
     found, cov = run_r("glmmTMB", call.format("x"), result, table)[1], model.cov().to_numpy()

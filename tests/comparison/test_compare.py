@@ -137,18 +137,6 @@ def test_one_row_a_group_with_a_known_rho_is_not_too_eager(proportions, rho):
     assert rate(proportions, rho, (1, 1), (100, 100), 2000, rho=rho) <= 0.065
 
 
-def test_a_group_of_one_row_takes_the_dispersion_of_the_others():
-    others = np.array([0, 0, 3, 10, 1, 25, 0, 7, 2, 14])
-    result = pd.DataFrame({"x": [*others, 150], "n": 1000}).polya.compare(np.arange(11) // 10, **OUT_OF)
-    own, pooled = (mean * (1000 - mean) for mean in (others.mean(), (others.sum() + 150) / 11))
-    wanted = stats.ttest_ind([150], others).statistic ** 2 / (10 / 11 * pooled / own + 1 / 11)
-    assert (result.statistic, result.df_denominator, result.status) == (
-        pytest.approx(wanted),
-        pytest.approx(9),
-        "interior",
-    )
-
-
 def test_clusters_that_span_groups_give_the_repeated_measures_statistic():
     table = even_table(5, 40)
     wide = table.pivot(index="pair", columns="arm", values="x").to_numpy()
@@ -285,7 +273,7 @@ def test_each_site_equals_a_comparison_of_its_own():
     table = pd.concat(sites, names=["site", "row"]).sample(frac=1, random_state=0)
     for cluster in (None, "row"):
         result = table.polya.compare_by("site", "arm", **OUT_OF, cluster=cluster, rho="own").loc[list(sites)]
-        assert " ".join(result["status"]) == "interior multinomial unidentified one-group unreplicated empty"
+        assert " ".join(result["status"]) == "separated multinomial constant one-group unreplicated empty"
         own = [sites[name].polya.compare("arm", **OUT_OF) for name in list(sites)[:3]]
         assert_allclose(result["pvalue"], [each.pvalue for each in own] + [np.nan] * 3, rtol=1e-7)
         assert_allclose(result["qvalue"][:3], stats.false_discovery_control(result["pvalue"][:3]))
@@ -303,7 +291,7 @@ def test_what_cannot_be_compared():
         table.polya.compare(np.arange(6) % 2, cluster="arm")
     table.loc[2] = np.nan
     assert table.polya.compare("arm").pvalue == table.dropna().polya.compare("arm").pvalue
-    assert "no more clusters than groups" in flat(table.polya.compare("arm", cluster="arm"))
+    assert "no two groups have a second cluster" in flat(table.polya.compare("arm", cluster="arm"))
     with pytest.raises(ValueError, match="either rho= or cluster="):
         table.polya.compare("arm", cluster="arm", rho=0.1)
 

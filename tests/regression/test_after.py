@@ -17,7 +17,7 @@ from tests.regression.test_regress import K3, simulated
 
 def test_an_offset_is_a_coefficient_held_fixed():
     table = table_of(200).assign(o=lambda t: np.cos(t.index))
-    model = table.polya.regress("~ x", **OUT_OF, offset="o")
+    model = table.polya.regress("~ x", **OUT_OF, offset="o", method="mle")
 
     def cost(z):
         p = expit(z[0] + z[1] * table["x"] + table["o"])
@@ -26,7 +26,7 @@ def test_an_offset_is_a_coefficient_held_fixed():
     wanted = optimize.minimize(cost, np.zeros(3))
     assert_allclose(model.tidy()["estimate"], wanted.x, atol=1e-4)
     assert model.logpmf(table).sum() == pytest.approx(-wanted.fun) == model.loglik
-    turned = table.polya.regress("~ x", **OUT_OF, offset="o", reference="success")
+    turned = table.polya.regress("~ x", **OUT_OF, offset="o", reference="success", method="mle")
     assert_allclose(turned.predict(table), model.predict(table))
     with pytest.raises(ValueError, match="from an array"):
         table.polya.regress("~ x", **OUT_OF, offset=table["o"].to_numpy()).predict(table)
@@ -63,7 +63,7 @@ def test_rho_0_is_logistic_regression():
     contrast = model.contrast(table[:1], table[1:]).loc["success"]
     error = np.sqrt(0.15 * 0.85 / 200 + 55 * 155 / 210**3)
     assert contrast["conf_high"] == pytest.approx(55 / 210 - 0.15 + 1.959964 * error)
-    assert contrast["pvalue"] == pytest.approx(2 * stats.norm.sf(contrast["effect"] / error))
+    assert contrast["pvalue"] == pytest.approx(model.test("arm").pvalue)
     assert (model.predict(table, "rho") == 0).all()
     assert "fixed at 0" in model.summary()
 
@@ -97,9 +97,8 @@ def test_covariances_and_contrasts_against_finite_differences():
 
     slopes = np.array([effect(peak + step) - effect(peak - step) for step in 1e-5 * np.eye(4)]) / 2e-5
     contrast = model.contrast(table, table.assign(x=table["x"] + 1))
-    assert_allclose(
-        contrast["conf_high"][:3], effect(peak) + 1.959964 * np.sqrt(np.diag(slopes.T @ cov @ slopes)), 1e-6
-    )
+    far = np.where(effect(peak) > 0, contrast["conf_high"][:3], -contrast["conf_low"][:3])
+    assert_allclose(far, np.abs(effect(peak)) + 1.959964 * np.sqrt(np.diag(slopes.T @ cov @ slopes)), 1e-6)
     assert list(contrast.loc["never", ["effect", "pvalue"]]) == [0, 1]
     model = table.polya.regress("~ x", [*K3, "never"])
     assert_allclose(np.sqrt(np.diag(model.cov("robust"))), model.tidy()["robust_std_error"])
@@ -165,18 +164,9 @@ def test_posteriors_of_ten_rows_cover():
     assert 0.9 < regression_coverage(2, 10, 0.02, tables=60) < 0.99
 
 
-def test_the_summary_says_when_the_mean_shares_disagree():
-    rng = np.random.default_rng(0)
-    arm = np.arange(300) % 2
-    rates = np.where(arm, rng.beta(30, 9000, 300), rng.beta(0.4, 1.4, 300))
-    rows = pd.DataFrame({"arm": arm, "y": rng.binomial(1000, rates)})
-    assert "mean shares alone" in " ".join(str(polya.regress(rows, "~ arm", successes="y", trials=1000)).split())
-    assert "mean shares" not in " ".join(str(table_of(40).polya.regress("~ arm", **OUT_OF)).split())
-
-
 def test_the_concentrations_likelihood_ratio():
     table = simulated()
-    full, null = (table.polya.regress("~ x", K3, concentration=text) for text in ("~ x + arm", "~ arm"))
+    full, null = (table.polya.regress("~ x", K3, concentration=text, method="mle") for text in ("~ x + arm", "~ arm"))
     test = full.test("x", part="concentration")
     assert (test.statistic, test.df) == pytest.approx((2 * (full.loglik - null.loglik), 1))
     assert stats.chi2.sf(test.statistic, 1) * 0.999 <= test.pvalue < 0.01
@@ -233,16 +223,16 @@ def test_the_summary_has_titles_and_the_tests_p_value():
 def test_a_category_that_never_occurs_has_a_p_value_of_1():
     table = simulated(60).assign(never=0)
     tests = table.polya.regress("~ x", ["never", *K3]).test_categories("x")
-    assert list(tests.loc["never", ["pvalue", "qvalue", "status"]]) == [1, 1, "unidentified"]
+    assert list(tests.loc["never", ["pvalue", "qvalue", "status"]]) == [1, 1, "constant"]
     assert_allclose(tests["qvalue"][1:], table.polya.regress("~ x", K3).test_categories("x")["qvalue"])
 
 
-def test_a_contrast_between_two_limits_has_no_pvalue():
+def test_a_contrast_between_two_limits_has_pearsons_test():
     rows = pd.DataFrame({"arm": [0, 0, 1, 1], "y": [0, 0, 1, 1]})
     model = polya.regress(rows, "~ arm", successes="y", trials=1)
     found = model.contrast(rows.assign(arm=0), rows.assign(arm=1))
     assert found["effect"].tolist() == [1, -1]
-    assert found[["pvalue", "log_pvalue"]].isna().all(axis=None)
+    assert_allclose(found["pvalue"], stats.chi2_contingency([[2, 0], [0, 2]], correction=False).pvalue)
     assert model.contrast(rows, rows)["pvalue"].tolist() == [1, 1]
 
 

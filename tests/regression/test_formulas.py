@@ -88,14 +88,16 @@ def test_a_level_of_zeros_among_huge_totals(rho):
     assert "C(k)[T.2]" in list(model.unbounded["term"])
 
 
+@pytest.mark.parametrize("method", ["mle", "quasi"])
 @pytest.mark.parametrize("far", [1e7, 1e9, 1e11])
-def test_a_far_row_that_is_predicted_perfectly_changes_nothing(far):
+def test_a_far_row_that_is_predicted_perfectly_changes_nothing(far, method):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(size=200), "z": rng.normal(size=200)})
     table["s"] = polya.BetaBinomial(20, p=1 / (1 + np.exp(-table["x"].to_numpy())), rho=0.1).rvs(rng=rng)
-    wanted = fitted("~ x + z", table)
+    wanted = fitted("~ x + z", table, method=method)
     table.loc[200] = [far, 0, 20]
-    model = fitted("~ x + z", table)
+    model = fitted("~ x + z", table, method=method)
     assert model.converged
     assert_allclose(model.coef, wanted.coef, rtol=1e-5)
-    assert_allclose(model.std_error, wanted.std_error, rtol=1e-5)
+    # The quasi-likelihood's rho has one more row to count.
+    assert_allclose(model.std_error, wanted.std_error, rtol=1e-5 if method == "mle" else 1 / len(table))

@@ -37,7 +37,7 @@ def test_robust_errors_are_the_sandwich_of_scipys_likelihood(clustered):
     table = table_of(1500)
     table = table.assign(y=np.where(np.abs(table["x"]) > 1.5, 60 * (table["y"] > 20), table["y"]))
     table = pd.concat([table] * 2).rename_axis("animal") if clustered else table
-    model = table.polya.regress("~ x", **OUT_OF, cluster="animal" if clustered else None)
+    model = table.polya.regress("~ x", **OUT_OF, cluster="animal" if clustered else None, method="mle")
     tidy, steps = model.tidy(), 1e-4 * np.eye(3)
 
     def loglik(z):
@@ -62,8 +62,10 @@ def test_unequal_spread_is_named_and_misleads_neither_test_nor_interval():
     for counts in ({"columns": list("abc")}, {"successes": "a", "trials": 40}):
         model = table.polya.regress("~ arm + other", **counts)
         slope = model.tidy().iloc[1]
-        assert slope["estimate"] < -5 * slope["robust_std_error"]
-        assert slope["conf_low"] < slope["estimate"] < 0 < slope["conf_high"]
+        assert slope["conf_low"] < 0 < slope["conf_high"]
+        biased = table.polya.regress("~ arm + other", **counts, method="mle")
+        assert biased.tidy()["conf_high"][1] < 0
+        assert "That can bias the estimates" in flat(biased)
         assert model.test("arm").pvalue > 0.05
         assert "The spread depends on arm, which" in flat(model)
         assert "spread depends" not in flat(table.polya.regress("~ arm + other", **counts, concentration="~ arm"))

@@ -39,7 +39,7 @@ def test_rising_terms_against_mpmath(a, x):
 
 def test_the_estimate_is_the_peak_of_scipys_likelihood():
     table = simulated()
-    model = table.polya.regress("~ x + arm", K3, concentration="~ x", reference="c")
+    model = table.polya.regress("~ x + arm", K3, concentration="~ x", reference="c", method="mle")
     design = np.c_[np.ones(300), table["x"], table["arm"] == "q", table["arm"] == "r"]
 
     def loglik(z):
@@ -65,7 +65,7 @@ def test_reference_regressions(name):
     table, reference = real_table(name)
     for wanted in reference["regressions"]:
         options = {"concentration": wanted["concentration"], "reference": wanted.get("reference")}
-        model = table.polya.regress(wanted["formula"], **reference["counts"], **options)
+        model = table.polya.regress(wanted["formula"], **reference["counts"], **options, method="mle")
         assert model.converged
         assert model.unbounded.empty == ("loglik" in wanted)
         if "loglik_supremum" in wanted:
@@ -81,7 +81,7 @@ def test_reference_regressions(name):
 
 def assert_equals_fit(rows):
     table = pd.DataFrame(rows)
-    fit, model = table.polya.fit(table.columns), table.polya.regress("~ 1", table.columns)
+    fit, model = table.polya.fit(table.columns), table.polya.regress("~ 1", table.columns, method="mle")
     assert model.converged
     assert model.loglik == pytest.approx(fit.loglik, abs=1e-7)
     assert_allclose(model.predict(table).iloc[0], fit.proportions, atol=1e-7)
@@ -137,7 +137,7 @@ def test_a_category_absent_from_a_group(absent_from, signs):
 
 def test_a_group_without_overdispersion():
     table = pd.concat([small().assign(arm="x"), pd.DataFrame([(2, 3, 5)] * 4, columns=list(small())).assign(arm="y")])
-    model = table.polya.regress("~ arm", list(small()), concentration="~ arm")
+    model = table.polya.regress("~ arm", list(small()), concentration="~ arm", method="mle")
     fits = table.polya.fit_by("arm")
     assert model.loglik == pytest.approx(fits.loglik.sum(), abs=1e-7)
     assert list(model.concentration_coef) == pytest.approx([np.log(fits.concentration["x"]), np.inf])
@@ -281,10 +281,10 @@ def test_terms_that_depend_on_other_rows_cannot_predict_new_ones():
 
 def test_one_extreme_covariate_leaves_the_slope_finite():
     table = pd.DataFrame({"x": np.arange(9.0) - 4, **NINE})
-    wanted = rates("~ x", table).tidy()
+    wanted = rates("~ x", table, method="mle").tidy()
     table.loc[9] = [1e6, 10, 10]
     columns = ["estimate", "std_error", "robust_std_error"]
-    pd.testing.assert_frame_equal(rates("~ x", table).tidy()[columns], wanted[columns], rtol=1e-3)
+    pd.testing.assert_frame_equal(rates("~ x", table, method="mle").tidy()[columns], wanted[columns], rtol=1e-3)
 
 
 def test_what_the_data_leave_open_is_nan():

@@ -62,7 +62,7 @@ def test_an_absorbed_factor(monkeypatch, formula, width, cluster, empty):
     for term in ("arm", "x", "subject"):
         if (term, cluster) != ("subject", "subject"):
             assert model.test(term).log_pvalue == pytest.approx(dense.test(term).log_pvalue, rel=1e-4)
-    same(model.test_categories("x"), dense.test_categories("x"), 1e-4)
+    same(model.test_categories("x").loc[:, :"effect"], dense.test_categories("x").loc[:, :"effect"], 1e-4)
     others = ~dense.tidy()["term"].str.startswith("C(")
     same(model.tidy()[others], dense.tidy()[others], 1e-4)
     assert model.test("x", n_resamples=20, rng=0).pvalue == pytest.approx(

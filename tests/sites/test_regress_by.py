@@ -74,7 +74,9 @@ def test_a_sites_own_test_is_that_of_its_regression(cluster):
         model = rows.polya.regress("~ age + arm", **OUT_OF, cluster=cluster)
         assert fits.test("arm").loc[site, "pvalue"] == pytest.approx(model.test("arm").pvalue, rel=1e-5)
         own = model.test_categories("arm")
-        assert_allclose(fits.test_categories("arm").loc[site][own.columns[-3:]], own.iloc[:, -3:], rtol=1e-4)
+        assert_allclose(fits.test_categories("arm").loc[site, "pvalue"], own["pvalue"], rtol=1e-5)
+        # Beside a covariate, a site's effect is one scoring step toward the regression's.
+        assert_allclose(fits.test_categories("arm").loc[site, "effect"], own["effect"], atol=0.002)
 
 
 def test_effects_and_coefficients_of_two_even_groups_have_closed_forms():

@@ -19,6 +19,14 @@ _CERTAIN = 1e-6
 _FAR_OUT = 1e3
 
 
+class Solution(NamedTuple):
+    """A maximum, with the model and the design of its means, in whose basis it is given."""
+
+    model: RegressionModel
+    mean: Design
+    optimum: NewtonResult
+
+
 @stored("coefficients")
 class Coefficients(NamedTuple):
     """Plain arrays, of which none has an entry for each row."""
@@ -32,7 +40,9 @@ class Coefficients(NamedTuple):
     std_error: Array
 
     @classmethod
-    def of(cls, model: RegressionModel, optimum: NewtonResult, mean: Scaling, spread: Scaling) -> "Coefficients":
+    def of(cls, solution: Solution, spread: Scaling) -> "Coefficients":
+        model, design, optimum = solution
+        mean = design.scaling
         covariance, flat = flat_directions(model, optimum)
         separation, x, z = Separation.of(model, optimum.parameters, flat), mean.terms, spread.to_terms.T
         reference = np.full(x.width, model.layout.free)
@@ -58,18 +68,18 @@ class Coefficients(NamedTuple):
         mean = self.mean.terms.times(mean).reshape(*spread.shape[:-1], self.layout.size - self.layout.spread)
         return np.concatenate([mean, spread @ self.spread.to_terms.T], axis=-1)
 
-    def proportions(self, x: Columns, offset: Array | None, parameters: Array | None = None) -> Array:
+    def proportions(self, x: Columns, offset: Array | None) -> Array:
         """(K, rows), for covariates in the basis. A row is NaN where the fitted data do not determine its limit."""
-        p = self.short_of_limits(x, offset, parameters)
+        p = self.short_of_limits(x, offset)
         if not self.separation.exists:
             return p
         limit = self.separation.of_leads(x, p.argmax(axis=0))
         p = np.where(limit == 0, p, np.where(limit == np.inf, 0, np.nan))
         return p / p.sum(axis=0)
 
-    def short_of_limits(self, x: Columns, offset: Array | None, parameters: Array | None = None) -> Array:
+    def short_of_limits(self, x: Columns, offset: Array | None) -> Array:
         """The proportions at the finite parameters."""
-        ratios = x.times(self.layout.split(self.parameters if parameters is None else parameters)[0])
+        ratios = x.times(self.layout.split(self.parameters)[0])
         return predictions(ratios if offset is None else ratios + offset, np.zeros(1))[0]
 
     def theta(self, z: Array) -> Array:
@@ -78,8 +88,8 @@ class Coefficients(NamedTuple):
             return np.exp(-(self.layout.split(self.parameters)[1] @ z + self.separation.of_spread(z)))
 
 
-def best_fit(model: RegressionModel, mean: Design, spread: Design) -> tuple[RegressionModel, Design, NewtonResult]:
-    """The maximum, with the model and the design in whose basis it is given.
+def best_fit(model: RegressionModel, mean: Design, spread: Design) -> Solution:
+    """The maximum.
 
     A row far out on a covariate sets that covariate's scale. If it is then fitted with certainty, the slope rests on
     the other rows, and rounding hides their information. So they are fitted alone, in a basis that suits them, and
@@ -88,7 +98,7 @@ def best_fit(model: RegressionModel, mean: Design, spread: Design) -> tuple[Regr
     optimum = maximise(model, mean, spread)
     ratios = model.predictors(optimum.parameters)[0]
     if np.abs(ratios).max(initial=0) < -np.log(_CERTAIN):
-        return model, mean, optimum
+        return Solution(model, mean, optimum)
     certain, terms = predictions(ratios, np.zeros(1))[0].max(axis=0) > 1 - _CERTAIN, mean.terms
     sizes = np.abs(terms.dense)
     usual = sizes[:, ~certain].max(axis=1, initial=0)
@@ -96,12 +106,12 @@ def best_fit(model: RegressionModel, mean: Design, spread: Design) -> tuple[Regr
     scaled = usual > 1e-14 * sizes.max(axis=1)
     excess = (sizes[scaled] / usual[scaled, None]).max(axis=0, initial=1)
     if excess.max() < _FAR_OUT:
-        return model, mean, optimum
+        return Solution(model, mean, optimum)
     design = Design.of(terms, mean.fractions / excess**2)
     rescaled = replace(model, mean=design.columns)
     start = np.append(np.zeros(model.layout.size - model.layout.spread), model.layout.split(optimum.parameters)[1])
     start = newton_raphson(rescaled.rows(np.flatnonzero(excess < _FAR_OUT)), start, TOLERANCE).parameters
     if not rescaled.derivatives(start).value > optimum.value - 1e-6:
-        return model, mean, optimum
+        return Solution(model, mean, optimum)
     further = newton_raphson(rescaled, start, TOLERANCE)
-    return rescaled, design, further._replace(n_iter=optimum.n_iter + further.n_iter)
+    return Solution(rescaled, design, further._replace(n_iter=optimum.n_iter + further.n_iter))

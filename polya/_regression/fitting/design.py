@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polya._blocks import slices
-from polya._numerics.least_squares import Labels
+from polya._numerics.least_squares import Partition
 from polya._numerics.products import thin_product
 from polya._numerics.types import Array
 from polya._storage.values import stored
@@ -34,8 +34,8 @@ class Columns(NamedTuple):
         return len(self.dense) + self.n_levels
 
     @property
-    def levels(self) -> Labels | None:
-        return None if self.codes is None else Labels(self.codes[None, None], self.n_levels + 1)
+    def levels(self) -> Partition | None:
+        return None if self.codes is None else Partition(self.codes[None, None], self.n_levels + 1)
 
     def rows(self, rows: slice | Array) -> "Columns":
         return Columns(self.dense[:, rows], None if self.codes is None else self.codes[rows], self.n_levels)
@@ -58,6 +58,15 @@ class Columns(NamedTuple):
         """(k, rows) to (k, L)."""
         assert self.levels is not None
         return self.levels.sums(values[None])[0, :, :-1]
+
+    def indicators(self) -> Any:
+        """Sparse (rows, L), or None."""
+        if self.codes is None:
+            return None
+        from scipy.sparse import csr_array
+
+        rows = np.flatnonzero(self.codes < self.n_levels)
+        return csr_array((np.ones(len(rows)), (rows, self.codes[rows])), shape=(len(self.codes), self.n_levels))
 
     def matrix(self) -> Array:
         """(rows, P + L), with the levels as columns too."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from polya._blocks import each, slices
 from polya._distributions import mass
-from polya._numerics.least_squares import Labels, dot
+from polya._numerics.least_squares import Partition, dot
 from polya._numerics.products import thin_product
 from polya._numerics.rising import rising_terms
 from polya._numerics.types import Array
@@ -66,7 +66,7 @@ class RegressionModel:
     mean: Columns
     concentration: Array  # (Q, rows)
     offset: Array | None  # (K − 1, rows), of the log ratios
-    fixed: float  # log A, where Q is 0
+    fixed: float  # log A, where Q is 0; inf for the multinomial
 
     @cached_property
     def layout(self) -> Layout:
@@ -136,16 +136,18 @@ class RegressionModel:
 
     def row_scores(self, parameters: Array) -> tuple[Array, Array]:
         """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
-        terms = self._row_terms(parameters, None)
-        return terms.score, terms.spread_score
+        parts = list(each(lambda block: block._row_terms(parameters, None), self.blocks()))
+        return np.hstack([part.score for part in parts]), np.hstack([part.spread_score for part in parts])
 
     def _row_terms(self, parameters: Array, weights: Array | None) -> _RowTerms:
         p, concentration = predictions(*self.predictors(parameters))
-        cells, own = _cell_terms(p * concentration, self.counts), rising_terms(concentration, self.totals.astype(float))
-        parts = cells[0].sum(axis=0) - own[0], *cells[1:], *own[1:]
         if p.max() == 1:
             # A row that is fitted with certainty has only rounding errors to add, which a far covariate would magnify.
             weights = ((p * self.counts).sum(axis=0) < self.totals) * (1.0 if weights is None else weights)
+        if self.fixed == np.inf:
+            return _multinomial_terms(p, self.counts, self.totals, 1.0 if weights is None else weights)
+        cells, own = _cell_terms(p * concentration, self.counts), rising_terms(concentration, self.totals.astype(float))
+        parts = cells[0].sum(axis=0) - own[0], *cells[1:], *own[1:]
         value, first, second, own_first, own_second = parts if weights is None else (part * weights for part in parts)
         firsts, seconds, p, second = first.sum(axis=0), second.sum(axis=0), p[:-1], second[:-1]
         expected, v = p * firsts, p * ((seconds + firsts) / 2) - second
@@ -187,12 +189,19 @@ class RegressionModel:
         return Information(self.layout, -(z * terms.spread_second) @ z.T, -blocks, -cross, pair)
 
     @cached_property
-    def _patterns(self) -> tuple[Array, Labels]:
+    def _patterns(self) -> tuple[Array, Partition]:
         """The first row with each distinct set of covariates, and each row's set."""
         keys = self.mean.dense if self.offset is None else np.vstack([self.mean.dense, self.offset])
         # A product of matrices may round equal rows differently.
         _, first, codes = np.unique(keys.round(12) + 0.0, return_index=True, return_inverse=True, axis=1)
-        return first, Labels(codes.reshape(1, 1, -1), len(first))
+        return first, Partition(codes.reshape(1, 1, -1), len(first))
+
+
+def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array | float) -> _RowTerms:
+    expected = p[:-1] * (totals * weights)
+    none = np.zeros(expected.shape)
+    value = np.einsum("kn,kn->n", counts, np.log(p)) * weights
+    return _RowTerms(value, counts[:-1] * weights - expected, p[:-1], expected / 2, -expected, none, none[0], none[0])
 
 
 def _cell_terms(alpha: Array, counts: Array) -> tuple[Array, ...]:

@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from polya._blocks import each
-from polya._comparison.evidence import Sites
-from polya._comparison.hypotheses import Hypothesis
-from polya._comparison.mean_test import compare_means
 from polya._diagnostics.test_result import are_as_large, resampled_pvalue, whole_rows
-from polya._numerics.least_squares import Labels
+from polya._inference.hypotheses import Hypothesis
+from polya._inference.mean_test import gather, mean_test
+from polya._inference.sites import Sites
+from polya._inference.weights import Weighting
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
 MOST_PERMUTED_CELLS = 10**7
@@ -23,7 +24,7 @@ def permutation_test(
     site: Sites,
     labels: Array,
     hypothesis: Callable[[Array, Array], Hypothesis],
-    rho: float | None,
+    weighting: Weighting,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[float, str]:
@@ -40,15 +41,21 @@ def permutation_test(
     order = np.lexsort(keys if site.clusters is None else [*keys, site.clusters.codes.ravel()])
     rows = np.repeat(order, times[order])
     unit = np.arange(len(rows)) if site.clusters is None else site.clusters.codes.ravel()[rows]
-    clusters = None if site.clusters is None else Labels(unit[None, None], site.clusters.size)
+    clusters = None if site.clusters is None else Partition(unit[None, None], site.clusters.size)
 
     def strength(labellings: Array) -> Array:
         tables = np.broadcast_to(counts[:, rows], (len(labellings), len(counts), len(rows)))
         sites = Sites(tables, np.ones((len(labellings), 1, len(rows))), clusters)
-        return np.nan_to_num(-compare_means(sites, hypothesis(rows, labellings), rho).log_pvalue)
+        evidence = gather(sites, hypothesis(rows, labellings), weighting)
+        return np.nan_to_num(-mean_test(evidence, weighting.rho).log_pvalue)
 
+    units_of_labels = np.unique([labels[rows], unit], axis=1)[0]
+    groups = hypothesis(rows, labels[None, rows])
+    if weighting.rho is None and groups.groups is not None and 1 in np.bincount(units_of_labels):
+        # The formula leaves out a group of one row or cluster. Any fixed rho gives a statistic that keeps it in.
+        weighting = Weighting(rho=1 / (1 + float(counts.sum(axis=0).mean())))
     labellings, exhaustive = _labellings(labels[rows], unit, count, rng)
-    step = max(_CELLS_AT_ONCE // (len(rows) * len(counts) * hypothesis(rows, labels[None, rows]).width), 1)
+    step = max(_CELLS_AT_ONCE // (len(rows) * len(counts) * max(groups.full.columns.shape[1], 1)), 1)
     seen, batches = strength(labels[None, rows])[0], iter(lambda: list(islice(labellings, step)), [])
     others = np.concatenate(list(each(strength, map(np.array, batches))))
     if exhaustive:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from polya._comparison.evidence import Sites
-from polya._numerics.least_squares import Labels
+from polya._inference.sites import Sites
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._tallies.block import Block
 
@@ -45,7 +45,7 @@ class SiteRows:
         clusters = None
         if self.cluster is not None:
             codes = self._cluster_at_site[rows] - self._cluster_at_site[rows].min(axis=2, keepdims=True)
-            clusters = Labels(codes, int(codes.max()) + 1)
+            clusters = Partition(codes, int(codes.max()) + 1)
         return Sites(np.ascontiguousarray(counts), frequency, clusters), rows
 
     @cached_property

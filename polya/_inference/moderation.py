@@ -3,7 +3,7 @@
 A site's dispersion is its variance over the multinomial's. The prior is a mixture of the scaled inverse chi-square laws
 of Smyth (2004), with weights that are fitted by EM and vary with depth. The p-value is the F tail averaged over the
 site's posterior (Ignatiadis and Sen, arXiv 2303.02887). One component stands for the site's own test. That, and the
-rest of the construction, is our own, and docs/mathematics.md derives it.
+rest of the construction, is our own, and docs/inference.md derives it.
 """
 
 from itertools import pairwise
@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from polya._blocks import for_each, slices
-from polya._comparison.evidence import Evidence
-from polya._comparison.mean_test import MeanTest
+from polya._inference.evidence import Evidence
+from polya._inference.mean_test import FTest, mean_test
 from polya._numerics.f_law import log_f_tail
 from polya._numerics.products import thin_product
 from polya._numerics.types import TINY, Array
@@ -118,39 +118,33 @@ class _Prior(NamedTuple):
         return np.vstack([likelihood, likelihood.sum(axis=0) * _SPACING / _OWN_RANGE])
 
 
-def site_tests(evidence: Evidence, rho: Rho, clustered: bool) -> MeanTest:
-    if rho != "moderated":
-        return MeanTest.of(evidence, known(rho))
+def site_tests(evidence: Evidence, rho: Rho, clustered: bool) -> tuple[FTest, Array]:
+    """Each site's test, and its rho."""
+    test = mean_test(evidence, known(rho))
+    tested = np.flatnonzero(np.isfinite(test.statistic) & (evidence.dimension > 0) & (evidence.sampling > 0))
+    if rho != "moderated" or len(tested) < 2:
+        return test, evidence.rho
+    sites = _Dispersions.of(evidence.take(tested))
+    prior = _Prior.fit(sites)
+    moderated = evidence.rho.copy()
+
+    def average(part: slice) -> None:
+        which = tested[part]
+        results, moderated[which] = _average(prior, sites.take(part), evidence.take(which), test.log_pvalue[which])
+        for values, result in zip(test, results, strict=True):
+            values[which] = result
+
+    for_each(average, slices(len(tested), _SITES_AT_ONCE))
     # With clusters the dispersion holds their design effect too, so it gives no rho.
-    return _moderate(evidence)._replace(rho=evidence.rho) if clustered else _moderate(evidence)
+    return test, evidence.rho if clustered else moderated
 
 
 def known(rho: Rho) -> float | None:
     return None if isinstance(rho, str) else rho
 
 
-def _moderate(evidence: Evidence) -> MeanTest:
-    """Each site's test, with a prior learned from all of them."""
-    own = MeanTest.of(evidence)
-    tested = np.flatnonzero(np.isfinite(own.statistic) & (own.df > 0) & (evidence.sampling > 0))
-    if len(tested) < 2:
-        return own
-    sites, test = _Dispersions.of(evidence.take(tested)), MeanTest(*(values.copy() for values in own))
-    prior = _Prior.fit(sites)
-
-    def average(part: slice) -> None:
-        which = tested[part]
-        results = _average(prior, sites.take(part), evidence.take(which), own.log_pvalue[which])
-        fields = test.statistic, test.df_numerator, test.df_denominator, test.log_pvalue, test.rho, test.variance
-        for values, result in zip(fields, results, strict=True):
-            values[which] = result
-
-    for_each(average, slices(len(tested), _SITES_AT_ONCE))
-    return test
-
-
-def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array) -> tuple[Array, ...]:
-    """The fields of a `MeanTest`. Its degrees of freedom are those of the F law that is nearest to the mixture."""
+def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array) -> tuple[FTest, Array]:
+    """The test's degrees of freedom are those of the F law that is nearest to the mixture."""
     posterior, ratio = prior.posterior(sites), evidence.explained / sites.unit
     df = np.tile(_COMPONENT_DF + sites.df, (len(prior.scales), 1))
     precision = df / (_COMPONENT_DF * prior.scales[:, None] + sites.df * sites.estimate)
@@ -165,7 +159,7 @@ def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array)
     top = terms.max(axis=0)
     log_pvalue = np.minimum(top + np.log(np.exp(terms - top).sum(axis=0)), 0)
     # As in the site's own test, none is more significant than the multinomial's.
-    log_pvalue = np.maximum(log_pvalue, MeanTest.of(evidence, 0.0).log_pvalue)
+    log_pvalue = np.maximum(log_pvalue, mean_test(evidence, 0.0).log_pvalue)
 
     dispersion = (posterior * np.vstack([df / (df - 2) / precision, sites.estimate])).sum(axis=0)
     precision = np.vstack([precision, 1 / np.maximum(sites.estimate, 1)])
@@ -175,4 +169,4 @@ def _average(prior: _Prior, sites: _Dispersions, evidence: Evidence, own: Array)
     excess = ((dispersion - 1) * evidence.sampling).clip(0, evidence.slope)
     rho = excess / np.where(evidence.slope > 0, evidence.slope, np.nan)
     nearest = np.maximum(2 * mean**2 / variance, df[-1])
-    return ratio * mean, sites.df_numerator, nearest, log_pvalue, rho, sites.unit / mean
+    return FTest(ratio * mean, sites.df_numerator, nearest, log_pvalue, sites.unit / mean), rho

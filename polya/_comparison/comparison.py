@@ -1,0 +1,171 @@
+"""The result of `compare`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from polya._blocks import each
+from polya._comparison.frames import qvalues_of
+from polya._comparison.grouped_rows import GroupedRows
+from polya._comparison.summary import About, summarise
+from polya._diagnostics.test_result import TestResult
+from polya._inference.batches import each_category, in_order
+from polya._inference.estimates import effects
+from polya._inference.evidence import Evidence, lone_rows
+from polya._inference.group_means import GroupMeans
+from polya._inference.hypotheses import Hypothesis
+from polya._inference.mean_test import FTest, gather, mean_test
+from polya._inference.pairs import pair_tests
+from polya._inference.weights import WeightedSites, Weighting, weigh
+from polya._information.intervals import tail_probability
+from polya._numerics.least_squares import Partition
+from polya._report import Summarised, Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Summarised):
+    """The result of `polya.compare`. It keeps the rows, for the tests of pairs of groups.
+
+    Attributes
+    ----------
+    statistic, pvalue, log_pvalue, method, df, df_numerator, df_denominator
+        The joint test, as in a `TestResult`.
+    rho, status
+        The moment estimate of rho within groups, and whether it lies at a boundary or there is no test.
+    per
+        As it was given, but "row" where "auto" found that the rows' shares depend on their totals.
+    proportions, categories, effects
+        Frames of the groups' mean proportions, of each category's effect and test, and of each group's effect.
+
+    Examples
+    --------
+    >>> import polya
+    >>> result = polya.compare(polya.datasets.rodents(), "treatment", reference="Control")
+    >>> print(round(result.effects.loc[("Rodent Exclosure", "Dipodomys merriami"), "ratio"], 2))
+    0.36
+    """
+
+    statistic: float
+    pvalue: float
+    log_pvalue: float
+    method: str
+    df: int
+    df_numerator: float
+    df_denominator: float
+    rho: float
+    status: str
+    per: str
+    _rows: WeightedSites
+    _groups: Partition
+    _means: GroupMeans
+    _categories: pd.DataFrame
+    _about: About
+
+    @classmethod
+    def of(
+        cls,
+        study: GroupedRows,
+        rows: WeightedSites,
+        groups: Partition,
+        weighting: Weighting,
+        evidence: Evidence,
+        tests: pd.DataFrame,
+        confidence_level: float,
+    ) -> Comparison:
+        keys = study.groups.keys
+        categories = study.selection.categories
+        if len(categories) == 2:
+            evidence = evidence.take(np.zeros(2, np.intp))
+        else:
+            hypothesis = Hypothesis.of_groups(groups)
+            parts = each(lambda part: (part[0], gather(part[1], hypothesis, weighting)), each_category(rows.sites))
+            evidence = Evidence._make(in_order(parts))
+        test = mean_test(evidence, weighting.rho)
+        means = GroupMeans.of(rows, groups)
+        lone = groups.sums(lone_rows(rows, groups))[0, 0] > 0
+        # The effect is between groups that the test is about.
+        tested = means._replace(means=np.where(lone, np.nan, means.means)) if (~lone).sum() > 1 else means
+        reference = (
+            None if study.reference is None or (lone[study.reference] and tested is not means) else study.reference
+        )
+        base, other = tested.furthest(reference)
+        columns = effects(*means.pair(base, other), study.level_of_furthest(confidence_level), test)
+        frame = pd.DataFrame({name: values[0] for name, values in columns.items()}, categories)
+        frame.insert(len(frame.columns) - 2, "statistic", test.statistic)
+        frame["qvalue"] = qvalues_of(frame)
+        proportions = pd.DataFrame(means.means[0], categories, [f"proportion_{key}" for key in keys])
+        about = About(
+            facts=study.describe(),
+            keys=keys,
+            reference=study.reference,
+            pairs=np.array([base[0], other[0]]),
+            lone=keys[lone],
+            weighting=weighting,
+            confidence_level=confidence_level,
+        )
+        attributes = {name: tests[name].item() for name in cls.__annotations__ if name in tests}
+        frame = pd.concat([proportions, frame], axis=1)
+        return cls(**attributes, _rows=rows, _groups=groups, _means=means, _categories=frame, _about=about)
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """The mean proportions, groups by categories."""
+        return pd.DataFrame(self._means.means[0].T, self._about.keys.view(), self._categories.index.view(), copy=True)
+
+    @property
+    def categories(self) -> pd.DataFrame:
+        """Each category's proportions, their difference (`effect`) and `ratio`, and a test of it against the rest.
+
+        Of two groups, the effect is the other's proportion less the reference's. Of more, it is the greatest less the
+        least or, if `reference` was given, that of the group furthest from it.
+        """
+        return self._categories.copy()
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """The difference and ratio of each other group to the reference, with a row for each group and category."""
+        return self._effects(self._about.confidence_level)
+
+    def tidy(self, *, confidence_level: float | None = None) -> pd.DataFrame:
+        """`effects` as a plain table, with the two proportions. By default, the level is that given to `compare`."""
+        frame = self._effects(self._about.confidence_level if confidence_level is None else confidence_level)
+        means = self._means.means[0].T
+        base = self._about.reference or 0
+        frame.insert(0, "proportion_baseline", np.tile(means[base], len(means) - 1))
+        frame.insert(1, "proportion_other", np.delete(means, base, axis=0).ravel())
+        return frame.reset_index()
+
+    def summary(self) -> Summary:
+        """The test, and the categories that differ most clearly."""
+        law = self.df, self.df_numerator, self.df_denominator
+        test = TestResult(self.statistic, self.pvalue, self.log_pvalue, self.method, *law)
+        return summarise(self._about, test, self.status, self.rho, self._rows, self._groups, self._categories)
+
+    def _effects(self, confidence_level: float) -> pd.DataFrame:
+        tail_probability(confidence_level)
+        keys = self._about.keys
+        names = self._categories.index
+        base = self._about.reference or 0
+        others = np.delete(np.arange(len(keys)), base)
+        pair = np.broadcast_arrays(base, others[:, None], np.arange(len(names)))[:2]
+        columns = effects(*self._means.pair(*pair), confidence_level, self._pair_tests)
+        frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+        frame["qvalue"] = qvalues_of(frame)
+        levels = [keys[others].to_flat_index(), names.to_flat_index()]
+        return frame.set_axis(pd.MultiIndex.from_product(levels, names=["group", "category"]))
+
+    @cached_property
+    def _pair_tests(self) -> FTest:
+        """(other groups, K)."""
+        base = self._about.reference or 0
+        others = np.delete(np.arange(self._groups.size), base)
+        model = Hypothesis.of_groups(self._groups).full
+        sites = self._rows.sites
+        batches = [self._rows]
+        if sites.counts.shape[1] > 2:
+            batches = [weigh(part, model, self._about.weighting) for _, part in each_category(sites)]
+        return pair_tests(batches, self._groups, np.full(len(others), base), others)

@@ -1,0 +1,11 @@
+"""The test of mean proportions, and the intervals that go with it. Every comparison and regression is a view of these.
+
+Read them in this order. docs/inference.md has the same steps in words.
+
+    sites       the counts, for many sites at once
+    hypotheses  a model of the means, and a pair of them that a test compares
+    weights     each row's weight, and what a mean proportion is
+    evidence    the fit under the null hypothesis, and the sandwich of its residuals
+    mean_test   the F statistic and its p-value
+    estimates   the interval of an estimate
+"""

@@ -1,0 +1,273 @@
+"""What the rows of each site say about a hypothesis: the sums behind the test of mean proportions.
+
+It is a score test (Boos 1992). The null model is fitted, and each category's Pearson residuals are regressed on the
+full one. The sum of squares that the tested contrasts explain is set against its sandwich estimate.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._blocks import each, slices
+from polya._estimation.estimators import STATUSES
+from polya._inference.dimensions import contrast_products, effective_categories
+from polya._inference.hypotheses import Hypothesis
+from polya._inference.sites import weighted_mean
+from polya._inference.units import NEGLIGIBLE_SHARE, Units
+from polya._inference.weights import NO_RESIDUAL, WeightedSites
+from polya._numerics.least_squares import Partition, dot, squared_length
+from polya._numerics.types import TINY, Array
+
+# From "empty" on, a site has no test.
+TEST_STATUSES = ("constant", "separated", *STATUSES, "one-group", "unreplicated")
+_VALUES_AT_ONCE = 2**19
+# Variance ratios below this are rounding errors.
+_NEGLIGIBLE = 1e-9
+# A row with this share of the mean variance is separated. The null's fit stops about a hundred times below it.
+_SEPARATED = 1e-3
+
+
+class Evidence(NamedTuple):
+    """One value a site. The variances are what `explained` is expected to be under the null."""
+
+    explained: Array  # the sum of squares of the tested contrasts
+    sandwich: Array  # the variance that the residuals give
+    sampling: Array  # the variance at rho = 0
+    slope: Array  # what each unit of rho adds to it
+    within: Array  # p (1 − p) at the full model's means, over that at the null's
+    contrasts: Array  # the number tested in each category
+    dimension: Array  # the categories that occur, less one
+    df_numerator: Array
+    df_denominator: Array
+    draws: Array  # the mean total of a row
+    mean: Array  # the first category's pooled mean
+    spread: Array  # 1 − Σ p² at the pooled means
+    rho: Array  # the moment estimate
+    status: Array  # positions in TEST_STATUSES
+    per: Array  # as in `WeightedSites`
+    nobs: Array
+    # For two categories and one tested column: the first's mean change for a unit of it, and that at `explained` = 1.
+    effect: Array
+    effect_unit: Array
+
+    def take(self, sites: Array) -> "Evidence":
+        return self._make(values[sites] for values in self)
+
+
+class _Sums(NamedTuple):
+    """Over a site's categories, in units of the variance that the weights imply."""
+
+    explained: Array
+    sandwich: Array
+    sampling: Array
+    slope: Array
+    working: Array  # contrasts × (categories − 1)
+    within: Array  # the same, with every unit at the typical p (1 − p) of the full model
+    own: Array  # and with each at its own
+    df: Array  # the sandwich's degrees of freedom, times `working`
+    unreplicated: Array  # the part of `working` that lies in units without a residual
+    trace_squared: Array  # over `square_trace`: the share of the contrasts that the variance effectively falls on
+    square_trace: Array
+    separated: Array  # the categories that are absent from every row in which the tested columns lower them
+    contrasts: Array  # the most in any category
+    effect: Array
+    effect_unit: Array
+
+
+def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) -> Evidence:
+    """`at_full` takes the residuals about the full model. That tests nothing, but gives the spread under any effect."""
+    everything = rows.sites.frequency
+    if rows.sites.clusters is not None:
+        hypothesis = hypothesis.with_columns()
+    left_out, unreplicated = _without_replicates(rows, hypothesis.groups)
+    sites = rows.sites._replace(frequency=everything * ~left_out)
+    rows = rows._replace(sites=sites)
+    weights = rows.weights * sites.frequency
+    count, width, length = rows.shares.shape
+    means = (hypothesis.full if at_full else hypothesis.null).means(rows.shares, weights)
+    pooled = weighted_mean(rows.shares, weights)[..., 0]
+    occurs = (pooled > 0) & (pooled < 1)
+    dimension = occurs.sum(axis=1) - (width > 1) * occurs.any(axis=1)
+    # These make the sum over the categories Pearson's chi-square.
+    importance = occurs * (1 - pooled if width > 1 else 1.0)
+    null_residuals = np.empty(rows.shares.shape)
+
+    def examine_some(part: slice) -> _Sums:
+        mean = np.where(occurs[:, part, None], means[:, part], 0.5)
+        sums, null_residuals[:, part] = _regress(rows.shares[:, part], mean, importance[:, part], rows, hypothesis)
+        return sums
+
+    def join(first: _Sums, second: _Sums) -> _Sums:
+        return _Sums._make(map(np.add, first, second))._replace(contrasts=np.maximum(first.contrasts, second.contrasts))
+
+    step = _VALUES_AT_ONCE // (count * length * max(hypothesis.full.columns.shape[1], 1))
+    sums = reduce(join, each(examine_some, slices(width, step)))
+
+    contrasts = np.rint(sums.contrasts).astype(int)
+    evenness = np.divide(sums.trace_squared, sums.square_trace, out=np.ones(count), where=sums.square_trace > 0)
+    evenness = evenness.clip(1 / np.maximum(contrasts, 1), 1)
+    categories = np.ones(count)
+    if dimension.max() > 1:
+        null_residuals *= np.sqrt(importance)[..., None]
+        categories = np.where(dimension > 1, effective_categories(null_residuals, sites, weights, hypothesis), 1)
+    df = np.maximum(sums.df / (sums.working + TINY), 1)
+    unreplicated |= (sums.unreplicated > 1e-3) | (contrasts == 0) & left_out.any(axis=(1, 2))
+    status, rho = _status(rows, sums, dimension, unreplicated)
+    # An interval needs the variance at the estimate, so the correction for skew is undone.
+    skew = np.sqrt(np.divide(sums.own, sums.within, out=np.ones(count), where=sums.within > _NEGLIGIBLE))
+    return Evidence(
+        explained=sums.explained,
+        sandwich=sums.sandwich,
+        sampling=sums.sampling,
+        slope=sums.slope,
+        within=sums.within / (sums.working + TINY),
+        contrasts=contrasts,
+        dimension=dimension,
+        df_numerator=categories * np.maximum(contrasts * evenness, 1),
+        df_denominator=categories * np.maximum(df * evenness, 1),
+        draws=weighted_mean(rows.totals, everything).ravel(),
+        mean=weighted_mean(rows.shares[:, :1], rows.weights * everything).ravel(),
+        spread=dot(pooled, 1 - pooled) * (1 if width > 1 else 2),
+        rho=rho,
+        status=status,
+        per=rows.per,
+        nobs=everything.sum(axis=(1, 2)),
+        effect=sums.effect,
+        effect_unit=sums.effect_unit * skew,
+    )
+
+
+def lone_rows(rows: WeightedSites, groups: Partition) -> Array:
+    """Those of a group of one row or one cluster. Nothing shows how much such a group varies."""
+    frequency, clusters = rows.sites.frequency, rows.sites.clusters
+    if clusters is None or rows.known:
+        return rows.lone
+    # A group is one cluster if the codes of its rows' clusters do not vary.
+    mean = groups.of_rows(groups.sums(frequency * clusters.codes) / (groups.sums(frequency) + TINY))
+    varies = groups.sums(frequency * (np.abs(clusters.codes - mean) > 0.25)) > 0
+    return rows.lone | ~groups.of_rows(varies) & (frequency > 0)
+
+
+def _without_replicates(rows: WeightedSites, groups: Partition | None) -> tuple[Array, Array]:
+    """The lone rows, which are left out so that the other groups are tested; and the sites that have no two others."""
+    if groups is None or not (lone := lone_rows(rows, groups)).any():
+        return np.zeros((1, 1, 1), bool), np.zeros(len(rows.rho), bool)
+    present = np.count_nonzero(groups.sums(rows.sites.frequency), axis=2)
+    others = np.count_nonzero(groups.sums(rows.sites.frequency * ~lone), axis=2)
+    return lone & (others > 1)[..., None], ((present > 1) & (others < 2))[:, 0]
+
+
+def _regress(
+    shares: Array, mean: Array, importance: Array, rows: WeightedSites, hypothesis: Hypothesis
+) -> tuple[_Sums, Array]:
+    """For some categories: their sums, and their residuals under the null. `mean` is the null model's."""
+    frequency, clusters = rows.sites.frequency, rows.sites.clusters
+    weights = rows.weights * frequency
+    variance = np.maximum(mean * (1 - mean), TINY)
+    working = _working_variance(variance, weights)
+    average = weighted_mean(working, weights) + TINY if mean.shape[2] > 1 else working
+    # With one mean for all rows, all categories share one projection.
+    root = np.sqrt(weights * working / average if mean.shape[2] > 1 else weights)
+    null, full = hypothesis.projections(root)
+    scale = np.sqrt(weights / working)
+    z = (shares - mean) * (scale * (importance > 0)[..., None])
+    fitted = full.fit(z)
+    null_fitted = null.fit(z)
+    change = fitted - null_fitted
+
+    share = full.leverage() - null.leverage()
+    contrasts = share.sum(axis=2).max(axis=1)
+    telling = share > NEGLIGIBLE_SHARE
+    if mean.shape[2] > 1:
+        # Rows that the null model fits at 0 or 1, such as a pair that lacks the category, say nothing of the spread.
+        spread = variance + np.abs(shares - mean)
+        telling = telling & (spread > _SEPARATED * weighted_mean(spread, share * telling))
+    share = share * telling
+    tested = full.basis[:, :, null.basis.shape[2] :]
+    # Each row's p (1 − p) at the full model's mean, over that at the null's.
+    step = fitted / (scale + (scale == 0))
+    full_mean = (mean + (step if hypothesis.full.saturated else step * variance / working)).clip(0, 1)
+    level = full_mean * (1 - full_mean) / variance
+    if clusters is None:
+        units = Units.of_rows(null, full, share, z - fitted, frequency * telling)
+    else:
+        units = Units.of_clusters(tested, full, share, z - fitted, clusters)
+        level = clusters.sums(share * level) / (units.share + TINY)
+
+    # The correction for skew. A small group whose mean is low by chance also looks quiet, which would make the
+    # sandwich too small. Under the null it has the others' p (1 − p).
+    within = weighted_mean(level, units.copies * units.freedom)[..., 0] * units.contrasts
+    shown = own = dot(units.copies * units.share, level)
+    if clusters is None and not hypothesis.full.saturated:
+        # Beside covariates, a row's residual also shows the variance of the rows that its fit draws on.
+        factor = units.share / units.freedom
+        shown = dot(units.copies * factor, level * (2 * units.freedom - 1)) + full.pair_sum(full, factor, level)
+    sandwich = units.sandwich() * np.divide(within, shown, out=np.ones(own.shape), where=shown > _NEGLIGIBLE)
+
+    expected = share * rows.weights if mean.shape[2] == 1 else share * rows.weights * variance / working
+    products = contrast_products(units) if contrasts.max() > 1.5 else np.zeros((2, 1))
+    effect = effect_unit = np.full(len(z), np.nan)
+    if tested.shape[2] == 1 and shares.shape[1] == 1:
+        length = dot(tested[:, 0, 0], hypothesis.full.columns[:, -1] * root[:, 0])
+        effect_unit = np.sqrt(average[:, 0, 0]) * (importance[:, 0] > 0) / np.where(length > 0, length, np.nan)
+        effect = dot(tested[:, 0, 0], z[:, 0]) * effect_unit
+    sums = _Sums(
+        explained=dot(importance, squared_length(change)),
+        sandwich=dot(importance, sandwich),
+        sampling=dot(importance, dot(expected, 1 / rows.totals)),
+        slope=dot(importance, dot(expected, np.maximum(1 - 1 / rows.totals, 0))),
+        working=dot(importance, units.contrasts),
+        within=dot(importance, within),
+        own=dot(importance, own),
+        df=dot(importance, units.degrees_of_freedom() * units.contrasts),
+        unreplicated=dot(units.copies * units.share, units.freedom <= NO_RESIDUAL).min(axis=1),
+        trace_squared=dot(importance**2, products[0]),
+        square_trace=dot(importance**2, products[1]),
+        separated=_is_separated(shares, change, frequency).sum(axis=1),
+        contrasts=contrasts,
+        effect=effect,
+        effect_unit=effect_unit,
+    )
+    return sums, z - null_fitted
+
+
+def _working_variance(variance: Array, weights: Array) -> Array:
+    """Halfway from each row's p (1 − p) to their mean, in logs. Any choice gives the same score.
+
+    With p (1 − p) itself, one odd sample would give its pair nearly all the leverage, and leave no residual.
+    """
+    if variance.shape[2] == 1:
+        return variance
+    mean = weighted_mean(variance, weights)
+    return np.where(variance > _SEPARATED * mean, np.sqrt(variance * np.maximum(mean, TINY**0.5)), variance)
+
+
+def _is_separated(shares: Array, change: Array, frequency: Array) -> Array:
+    least = _SEPARATED * np.abs(change).max(axis=2, keepdims=True) + _NEGLIGIBLE
+    lowered = frequency * (change < -least)
+    raised = frequency * (change > least)
+    return (dot(lowered, shares) == 0) & lowered.any(axis=2) | (dot(raised, 1 - shares) == 0) & raised.any(axis=2)
+
+
+def _status(rows: WeightedSites, sums: _Sums, dimension: Array, unreplicated: Array) -> tuple[Array, Array]:
+    """Each site's status, and its rho: NaN without a test, and exactly 0 or 1 at a boundary."""
+    totals = rows.totals[:, 0]
+    frequency = rows.sites.frequency[:, 0]
+    estimated = not rows.known
+    all_or_none = (dot(rows.sites.counts.max(axis=1) < totals, frequency) == 0) & estimated
+    multinomial = rows.rho * totals.max(axis=1) <= _NEGLIGIBLE
+    conditions = {
+        "empty": ~frequency.any(axis=1),
+        "unreplicated": unreplicated & estimated,
+        "one-group": sums.contrasts < 0.5,
+        "constant": dimension == 0,
+        "separated": sums.separated > 0,
+        "unidentified": np.isnan(rows.rho),
+        "all-or-none": all_or_none,
+        "multinomial": multinomial,
+    }
+    codes = [TEST_STATUSES.index(name) for name in conditions]
+    status = np.select(list(conditions.values()), codes, TEST_STATUSES.index("interior"))
+    unknown = np.isnan(rows.rho) | (status >= TEST_STATUSES.index("empty")) & estimated
+    return status, np.select([unknown, all_or_none, multinomial & estimated], [np.nan, 1.0, 0.0], rows.rho)

@@ -1,0 +1,183 @@
+"""A model of the mean proportions, and the pair of models that a test compares."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from polya._inference.sites import weighted_mean
+from polya._numerics.least_squares import Partition, Projection
+from polya._numerics.types import TINY, Array
+
+MOST_CLUSTERED_CELLS = 2 * 10**8
+# A separated row's mean stops here, where its weight is negligible and still above the rounding error of the others.
+_LEAST_MEAN = 1e-11
+# The test projects the null model out again, so an error in its fit counts only at second order.
+_TOLERANCE = 1e-5
+_MAX_ITER = 200
+
+
+class MeanModel(NamedTuple):
+    """The log ratios of the means are linear in the `columns`, with a term for each of the `levels` besides."""
+
+    columns: Array  # (sites or 1, columns, rows)
+    levels: Partition | None = None
+    offset: Array | None = None  # (sites or 1, k, rows), of the log of each share; of two categories, of the log odds
+    # Whether each distinct row of covariates has a mean of its own, as groups do. The link then makes no difference.
+    saturated: bool = False
+
+    @classmethod
+    def of(cls, columns: Array, levels: Partition | None = None, offset: Array | None = None) -> "MeanModel":
+        """For (columns, rows). If they span the constant, they are centred, so that no covariate needs scaling."""
+        if levels is not None or _spans(columns, None, np.ones(columns.shape[1])):
+            varying = columns[np.ptp(columns, axis=1) > 1e-13 * np.abs(columns[:, 0])]
+            constant = np.ones((int(levels is None), columns.shape[1]))
+            columns = np.vstack([constant, varying - varying.mean(axis=1, keepdims=True)])
+        # Only a saturated model can fit an arbitrary function of its own terms.
+        mixture = np.sqrt(np.arange(2, len(columns) + 2)) @ (columns / (np.abs(columns).max(axis=1)[:, None] + TINY))
+        arbitrary = np.cos(100 * mixture + (0 if levels is None else levels.codes.ravel()))
+        return cls(columns[None], levels, offset, offset is None and _spans(columns, levels, arbitrary))
+
+    def take(self, rows: Array) -> "MeanModel":
+        """For sites made of these (sites or 1, 1, rows) rows of one design."""
+        columns = np.ascontiguousarray(self.columns[0][:, rows[:, 0]].swapaxes(0, 1))
+        levels = self.levels and self.levels._replace(codes=self.levels.codes[0, 0, rows])
+        offset = None if self.offset is None else self.offset[0][:, rows[:, 0]].swapaxes(0, 1)
+        return MeanModel(columns, levels, offset, self.saturated)
+
+    def projection(self, root: Array) -> Projection:
+        return Projection.of(self.columns, self.levels, root)
+
+    def least_squares(self, response: Array, weights: Array) -> Array:
+        """The fitted values, and 0 in a row without weight."""
+        root = np.sqrt(weights)
+        return self.projection(root).fit(root * response) / (root + (root == 0))
+
+    def means(self, shares: Array, weights: Array) -> Array:
+        """The quasi-likelihood fit (Wedderburn 1974). One mean for all rows has an axis of rows of length 1."""
+        if not self.saturated:
+            return self.fit_logit(shares, weights)[0]
+        if self.levels is None and self.columns.shape[1] == 1:
+            return weighted_mean(shares, weights)
+        return self.least_squares(shares, weights).clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
+
+    def fit_logit(self, shares: Array, weights: Array) -> tuple[Array, Array]:
+        """The means and their linear predictor, by Fisher scoring.
+
+        Of two categories, `shares` holds only the first. With more, each takes a step of its own as a log-linear
+        model, and the rows are then scaled to sum to 1.
+        """
+        binary = shares.shape[1] == 1
+        pooled = weighted_mean(shares, weights)
+        present = (pooled > 0) & (pooled < 1)
+        tolerance = _TOLERANCE * pooled * (1 - pooled) + _LEAST_MEAN
+        pooled = pooled.clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
+        ones = np.ones((1, 1, shares.shape[2]))
+        predictor = np.log(pooled / (1 - pooled) if binary else pooled) * self.least_squares(ones, ones)
+        if self.offset is not None:
+            predictor += self.offset - self.least_squares(self.offset, ones)
+        means = _means_of(predictor, present)
+        active = np.flatnonzero(present.any(axis=(1, 2)))
+        for _ in range(_MAX_ITER):
+            if not len(active):
+                break
+            mean = means[active]
+            here = predictor[active]
+            variance = mean * (1 - mean) if binary else mean
+            step = self._of_sites(active).least_squares((shares[active] - mean) / variance, weights[active] * variance)
+            step *= present[active]
+            # The quasi-likelihood is flat far out, where a long step would not come back.
+            step /= np.maximum((np.abs(step) / (2 + np.abs(here) / 2)).max(axis=(1, 2), keepdims=True), 1)
+            predictor[active] = here + step
+            means[active] = ahead = _means_of(here + step, present[active])
+            active = active[(np.abs(ahead - mean) > tolerance[active]).any(axis=(1, 2))]
+        return means, predictor
+
+    def _of_sites(self, sites: Array) -> "MeanModel":
+        return self._replace(columns=self.columns[sites]) if len(self.columns) > 1 else self
+
+
+class Hypothesis(NamedTuple):
+    """The `null` model is enough. The `full` one has its columns and, after them, the tested ones or a factor."""
+
+    null: MeanModel
+    full: MeanModel
+    # The groups that are compared, unless a tested column is a quantity. A group of one cluster cannot be tested.
+    groups: Partition | None
+
+    @classmethod
+    def of_groups(cls, groups: Partition) -> "Hypothesis":
+        """All groups have one mean."""
+        ones = np.ones((1, 1, groups.codes.shape[2]))
+        return cls(MeanModel(ones, saturated=True), MeanModel(ones[:, :0], groups, saturated=True), groups)
+
+    @classmethod
+    def of_columns(cls, kept: Array, tested: Array, like: MeanModel, groups: Partition | None) -> "Hypothesis":
+        """The `tested` columns add nothing to those `kept`. Together they span the model that this is `like`."""
+        ones = np.ones((1, tested.shape[1]))
+        # Without an intercept, a factor's columns hold the constant, and it must outlive them.
+        if len(tested) > 1 and _spans(np.vstack([kept, tested]), None, ones[0]):
+            kept = np.vstack([ones, kept])
+        null = MeanModel.of(kept, like.levels, like.offset)
+        if _spans(null.columns[0], null.levels, ones[0]):
+            tested = tested - tested.mean(axis=1, keepdims=True)
+        return cls(null, like._replace(columns=np.concatenate([null.columns, tested[None]], axis=1)), groups)
+
+    @property
+    def tests_columns(self) -> bool:
+        return self.full.levels is self.null.levels
+
+    def take(self, rows: Array) -> "Hypothesis":
+        """As `MeanModel.take`, for one without levels."""
+        groups = self.groups and self.groups._replace(codes=self.groups.codes[0, 0, rows])
+        return Hypothesis(self.null.take(rows), self.full.take(rows), groups)
+
+    def with_columns(self) -> "Hypothesis":
+        """With a tested factor as indicator columns, which clusters and permutations need."""
+        if self.tests_columns:
+            return self
+        assert self.full.levels is not None
+        codes, size = self.full.levels
+        require_room_for_clusters(size, size, codes.shape[2])
+        indicators = codes == np.arange(1, size)[:, None]
+        kept = np.broadcast_to(self.null.columns, (len(codes), *self.null.columns.shape[1:]))
+        return self._replace(full=self.full._replace(columns=np.concatenate([kept, indicators], axis=1), levels=None))
+
+    def projections(self, root: Array) -> tuple[Projection, Projection]:
+        """Of the null and the full model."""
+        full = self.full.projection(root)
+        if self.tests_columns:
+            return full._replace(basis=full.basis[:, :, : self.null.columns.shape[1]]), full
+        return self.null.projection(root), full
+
+
+def groups_in(columns: Array) -> Partition | None:
+    """The distinct rows of those (columns, rows) that belong to factors, which hold only 0 and ±1."""
+    signs = np.rint(columns).clip(-1, 1)
+    signs = signs[np.abs(columns - signs).max(axis=1) < 1e-9]
+    keys, codes = np.unique((np.sqrt(np.arange(len(signs)) + np.pi) @ signs).round(9), return_inverse=True)
+    return Partition(codes[None, None], len(keys)) if len(keys) > 1 else None
+
+
+def with_siblings(terms: dict[str, list[int]], columns: Sequence[int]) -> list[int]:
+    """All columns of the terms that these belong to."""
+    return [k for own in terms.values() if set(own) & set(columns) for k in own]
+
+
+def require_room_for_clusters(columns: int, contrasts: int, rows: int) -> None:
+    if float(columns) * contrasts * rows > MOST_CLUSTERED_CELLS:
+        raise ValueError(
+            f"With cluster=, a test is limited to {MOST_CLUSTERED_CELLS:,} rows × groups × groups, or rows × columns × "
+            f"tested columns. This has {rows:,} × {columns:,} × {contrasts:,}. Merge some levels."
+        )
+
+
+def _spans(columns: Array, levels: Partition | None, values: Array) -> bool:
+    fitted = Projection.of(columns[None], levels, np.ones((1, 1, len(values)))).fit(values[None, None])
+    return bool(np.abs(values - fitted).max() < 1e-7)
+
+
+def _means_of(predictor: Array, present: Array) -> Array:
+    means = expit(predictor) if predictor.shape[1] == 1 else softmax(np.where(present, predictor, -1 / TINY), axis=1)
+    return means.clip(_LEAST_MEAN, 1 - _LEAST_MEAN)

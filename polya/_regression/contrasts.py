@@ -1,0 +1,229 @@
+"""Contrasts between two sets of covariates, and the tests of a term that go with them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space
+
+from polya._comparison.frames import frame_of, qvalues_of, result_of
+from polya._data.tables import as_frame
+from polya._diagnostics.test_result import TestResult
+from polya._inference.estimates import effects
+from polya._inference.evidence import TEST_STATUSES
+from polya._inference.hypotheses import groups_in
+from polya._inference.mean_test import FTest
+from polya._numerics.types import Array
+from polya._regression.estimates import Direction, RegressionEstimates
+from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
+from polya._regression.inference.bands import Side
+from polya._regression.inference.likelihood_tests import Residual, corrected_test
+from polya._regression.state import Kept, Training
+from polya._report import listed, shown
+
+MOST_PAIRED_LEVELS = 200
+# Of a covariate's range. Over so short a step, the change in a proportion is its slope.
+_SHORT_STEP = 1e-5
+
+
+class Setting(NamedTuple):
+    """One side of a contrast, with the formula's own columns."""
+
+    x: Columns
+    offset: Array | None
+    fractions: Array
+
+    @classmethod
+    def of_table(cls, estimates: RegressionEstimates, data: Any) -> "Setting":
+        table = as_frame(data)
+        rows = len(table.index)
+        return cls(estimates.mean.columns(table), estimates.offset(table), np.ones(rows) / max(rows, 1))
+
+    @classmethod
+    def of_values(cls, training: Training, values: Mapping[Hashable, Any]) -> "Setting":
+        """The fitted rows, with these covariates set."""
+        frame = training.covariates.copy()
+        for name, value in values.items():
+            if name not in frame:
+                raise ValueError(f"{shown(name)} is no covariate of the formula. Name one of {listed(frame.columns)}.")
+            if not pd.api.types.is_scalar(value):
+                raise ValueError(f"Give {shown(name)} one value, for all rows. To set each row's own, pass a frame.")
+            frame[name] = value
+        return cls.of_fitted(training, training.estimates.mean.columns(as_frame(frame)))
+
+    @classmethod
+    def of_fitted(cls, training: Training, x: Columns) -> "Setting":
+        model = training.rows.model
+        return cls(x, model.offset, model.frequency / model.frequency.sum())
+
+
+def contrast(
+    estimates: RegressionEstimates, of_rows: Training | Kept, settings: list[Setting], confidence_level: float
+) -> tuple[dict[str, Array], FTest]:
+    """The columns of its frame, and its test, by the model's categories."""
+    sides = [Side(estimates.found.mean.basis(x), offset, fractions) for x, offset, fractions in settings]
+    bands = of_rows.bands
+    means, difference, log_ratio = bands.contrast(sides, lambda: of_rows.worth)
+    direction = _direction(*settings)
+    test = difference.wald_test()
+    if direction and estimates.is_scored(direction):
+        test = of_rows.tests_along([direction]).take(0)
+    elif direction and len(estimates.order) == 2:
+        # This is the coefficients' own test, unless they are unbounded.
+        own = bands.combination(*np.transpose(direction)).wald_test()
+        test = test if np.isnan(own.log_pvalue) else own
+    return {"baseline": means[0], "other": means[1], **effects(difference, log_ratio, confidence_level, test)}, test
+
+
+def frame_of_contrast(estimates: RegressionEstimates, columns: dict[str, Array]) -> pd.DataFrame:
+    absent = {"pvalue": 1.0, "ratio": np.nan, "ratio_low": np.nan, "ratio_high": np.nan}
+    full = {name: estimates.of_all(values, absent.get(name, 0.0)) for name, values in columns.items()}
+    return pd.DataFrame(full, estimates.selection.categories)
+
+
+def pairwise(training: Training, factor: Hashable, confidence_level: float) -> pd.DataFrame:
+    estimates = training.estimates
+    names = {key: name for name in training.factors for key in (name, f"C({name})")}
+    if factor not in names:
+        remedy = f"Name one of {listed(list(training.factors))}" if names else "The formula has none"
+        raise ValueError(f"{shown(factor)} is no factor. {remedy}. For two values of a quantity, use contrast().")
+    levels = training.factors[names[factor]][1]
+    if len(levels) > MOST_PAIRED_LEVELS:
+        raise ValueError(
+            f"pairwise() is limited to {MOST_PAIRED_LEVELS} levels, and {shown(factor)} has {len(levels):,}. "
+            "Use contrast() for the pairs that matter."
+        )
+    settings = [Setting.of_values(training, {names[factor]: level}) for level in levels]
+    found = (contrast(estimates, training, list(pair), confidence_level)[0] for pair in combinations(settings, 2))
+    frame = pd.concat(frame_of_contrast(estimates, columns) for columns in found)
+    frame = frame.rename(columns={"baseline": "proportion_baseline", "other": "proportion_other"})
+    categories = estimates.selection.categories.to_flat_index()
+    ends = np.repeat(list(combinations(range(len(levels)), 2)), len(categories), axis=0).T
+    keys = [levels[ends[0]], levels[ends[1]], categories[np.resize(range(len(categories)), len(frame))]]
+    frame.index = pd.MultiIndex.from_arrays(keys, names=["baseline", "other", "category"])
+    return frame.assign(qvalue=qvalues_of(frame))
+
+
+def test_term(training: Training, places: list[int], n_resamples: int | None, rng: np.random.Generator) -> TestResult:
+    estimates = training.estimates
+    free = estimates.found.layout.free
+    tests = training.term_tests
+    df = free * len(places)
+    if df == 1 and estimates.is_scored(((places[0], 1),)):
+        test = training.tests_along([((places[0], 1),)])
+    elif df == 1:
+        test = training.bands.combination(np.array(places), np.ones(1)).wald_test()
+    elif estimates.method == "mle":
+        test, df = _wald_test(training, places)
+    else:
+        evidence = tests.joint(tests.dropping(places))
+        test = tests.of(evidence)
+        df = int(evidence.contrasts[0] * evidence.dimension[0])
+    result = result_of(test, df)
+    if n_resamples:
+        pvalue, method = tests.permute(tests.dropping(places), n_resamples, rng)
+        return replace(result, pvalue=pvalue, log_pvalue=float(np.log(pvalue)), method=method)
+    if np.isnan(result.pvalue):
+        units = "rows, weights included," if training.rows.clusters is None else "clusters"
+        raise ValueError(
+            f"There is no test by a formula. Either the {units} are too few for so many coefficients, as in a group "
+            "of one, or this is Wald's test and a coefficient is unbounded. Try n_resamples=."
+        )
+    return result
+
+
+def category_tests(training: Training, places: list[int], confidence_level: float) -> pd.DataFrame:
+    estimates = training.estimates
+    tests = training.term_tests
+    count = len(estimates.order)
+    if estimates.method == "mle" and len(places) > 1 and count > 2:
+        raise ValueError(
+            "Under method='mle', each category is tested only for one coefficient. Name one, use pairwise(), or fit "
+            "with the default method."
+        )
+    evidence = tests.each_category(tests.dropping(places))
+    test = tests.of(evidence)
+    columns = {}
+    if len(places) == 1:
+        settings, step = _unit_change(training, places[0])
+        found, test = contrast(estimates, training, settings, confidence_level)
+        columns = {name: found[name] / step for name in ("effect", "conf_low", "conf_high")}
+    elif estimates.method == "mle":
+        test = _wald_test(training, places)[0]
+    # Two categories share one test, and one that never occurs is added last.
+    each = np.arange(count) % len(evidence.status)
+    test = test.take(np.arange(count) % len(test.statistic))
+    frame = frame_of(evidence.take(each), test, evidence.rho[each]).assign(**columns)
+    absent = {"df": 0, "pvalue": 1.0, "qvalue": 1.0, "status": TEST_STATUSES[0], "method": "none", "log_pvalue": 0.0}
+    frame = frame.set_axis(estimates.order).reindex(range(len(estimates.selection.categories)))
+    never = ~frame.index.isin(estimates.order)
+    if never.any():
+        frame.loc[never] = frame.loc[never].fillna(
+            absent | {"effect": 0.0} | dict(frame.iloc[estimates.order[0]][["nobs", "per"]])
+        )
+    return frame.astype({"df": int}).set_axis(estimates.selection.categories)
+
+
+def _direction(baseline: Setting, other: Setting) -> Direction | None:
+    """If the contrast moves one coefficient or switches levels, alike in every row, it tests that combination."""
+    if len(baseline.fractions) != len(other.fractions) or not np.array_equal(baseline.offset, other.offset):  # type: ignore[arg-type]
+        return None
+    change = other.x.dense - baseline.x.dense
+    if other.x.codes is not None and not np.array_equal(other.x.codes, baseline.x.codes):  # type: ignore[arg-type]
+        if np.ptp(other.x.codes) or np.ptp(baseline.x.codes):  # type: ignore[arg-type]
+            return None
+        mean = (other.x.sums(other.fractions[None]) - baseline.x.sums(baseline.fractions[None]))[0]
+    else:
+        mean = change @ other.fractions
+    size = np.abs(mean).max(initial=0)
+    if not size:
+        return None
+    signs = np.rint(mean / size)
+    dense = signs[: len(change)]
+    steps = dense @ change / max(dense @ dense, 1)
+    if (
+        np.abs(mean / size - signs).max() > 1e-9
+        or steps.min() < 0
+        or np.abs(change - np.outer(dense, steps)).max(initial=0) > 1e-9 * size
+    ):
+        return None
+    places = np.flatnonzero(signs)
+    return tuple(zip(places.tolist(), (signs[places] * signs[places[0]]).astype(int).tolist(), strict=True))
+
+
+def _unit_change(training: Training, place: int) -> tuple[list[Setting], float]:
+    """The fitted rows without and with a level, or a short step apart in a quantity; and the length of that step."""
+    x = training.rows.mean.terms
+    siblings = next((own for own in training.estimates.terms.values() if place in own), [place])
+    if place >= len(x.dense):
+        sides = [x._replace(codes=np.full(x.dense.shape[1], code)) for code in (x.n_levels, place - len(x.dense))]
+        return [Setting.of_fitted(training, side) for side in sides], 1.0
+    before = x.dense.copy()
+    step = _SHORT_STEP * (np.ptp(before[place]) or 1)
+    if groups_in(before[[place]]) is not None:
+        before[siblings] = 0
+        step = 1.0
+    after = before.copy()
+    after[place] += step
+    return [Setting.of_fitted(training, x._replace(dense=dense)) for dense in (before, after)], step
+
+
+def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
+    """Under "mle": that these coefficients are 0 for every category, and the number tested."""
+    found = training.estimates.found
+    if found.layout.free * len(places) > MOST_DENSE_COLUMNS:
+        raise ValueError(f"Under method='mle', a test is limited to {MOST_DENSE_COLUMNS:,} coefficients.")
+    hypothesis = training.term_tests.dropping(places)
+    loadings = found.mean.terms.rows(np.array(places)).sums(np.eye(len(places)))
+    # Without an intercept, a factor's columns hold the constant, and it outlives them.
+    if len(places) > 1 and "Intercept" not in training.estimates.mean.names:
+        loadings = null_space((loadings @ training.rows.mean.constant)[None].round(6)).T @ loadings
+    loadings = np.pad(np.kron(np.eye(found.layout.free), loadings), ((0, 0), (0, found.layout.spread)))
+    rows = training.rows
+    residual = Residual.of(hypothesis, training.weighted.draws.ravel(), rows.model.frequency, rows.clusters)
+    test = corrected_test(None, loadings, found, training.bands.sandwich, residual)
+    bounded = np.isfinite(found.layout.split(found.estimate)[0][:, places]).all()
+    return FTest._make(np.where(bounded, test, np.nan)), len(loadings)
