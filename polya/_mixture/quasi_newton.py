@@ -9,13 +9,13 @@ from scipy.special import softmax
 
 from polya._mixture import em
 from polya._mixture.patterns import LEAST_PROPORTION, Patterns
-from polya._numerics.lbfgs import ascend
 from polya._numerics.rising import rising_terms
 from polya._numerics.types import Array
 
 _EM_CYCLES = 3
 _MOST_ROUNDS = 100
 _MOST_EVALUATIONS = 200
+_MEMORY = 30
 # Within these, every alpha is in the range of `rising_terms`.
 _LOG_THETA_RANGE = (-57.0, 27.0)
 
@@ -31,6 +31,8 @@ def converge(patterns: Patterns, state: em.State, tolerance: float) -> tuple[em.
 
 
 def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
+    from scipy.optimize import minimize
+
     unit = patterns.weights.mean()
     parts = state.weights[0], state.theta[0], state.proportions[0]
     start = np.log(np.maximum(np.nan_to_num(np.column_stack(parts)), LEAST_PROPORTION))
@@ -40,12 +42,14 @@ def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
     def at(move: Array) -> em.State:
         return _at(patterns, start + move.reshape(start.shape) / scale)
 
-    def height(move: Array) -> tuple[float, Array]:
+    def loss(move: Array) -> tuple[float, Array]:
         here = at(move)
-        return (here.loglik[0] - state.loglik[0]) / unit, (_derivatives(patterns, here)[0] / scale).ravel() / unit
+        return (state.loglik[0] - here.loglik[0]) / unit, -(_derivatives(patterns, here)[0] / scale).ravel() / unit
 
-    # On a flat ridge the gain that a step predicts falls well short of what is left.
-    top = at(ascend(height, np.zeros(start.size), 0.01 * tolerance * len(patterns.weights), _MOST_EVALUATIONS))
+    # On a flat ridge the gain of one step falls well short of what is left.
+    least_gain = 0.01 * tolerance * len(patterns.weights)
+    options = {"ftol": least_gain, "gtol": 0, "maxfun": _MOST_EVALUATIONS, "maxcor": _MEMORY}
+    top = at(minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options).x)
     return top if top.loglik[0] > state.loglik[0] else state
 
 
