@@ -1,7 +1,8 @@
 """The factors of a formula, which are the pieces that its terms multiply: their names, and their values.
 
-formulaic runs each factor's code once. Its columns first get names of our own, since formulaic would give `A+` and
-`A-` one name, and would let a column hide a function.
+formulaic runs each factor's code once, apart from coding it, so that the checks can come between the two. Columns and
+functions first get names of our own, since formulaic would give `A+` and `A-` one name, and would let a column hide a
+function. The state of transforms is keyed by that renamed code, in saved files too.
 """
 
 import ast
@@ -59,28 +60,15 @@ class Factor(NamedTuple):
         """Transforms such as center() fill an empty `state`, and obey a filled one."""
         if self.code is None:
             return frame[self.text] if self.columns else context[self.text]
-        if self.declared and not self.own_coding and "C" not in context:
-            return function("C", context)(frame[self.declared])
-        found: list[Any] = []
-
-        def keep(value: Any) -> Array:
-            found.append(value)
-            return np.zeros(1)
-
-        scope = {name: _unpacked(context[name]) for name in self.values if name in context}
+        scope = formulaic("transforms").TRANSFORMS | {name: _unpacked(value) for name, value in context.items()}
         scope |= {f"_column{k}": frame[name] for k, name in enumerate(self.columns)}
         scope |= {f"_function{k}": function(name, context) for k, name in enumerate(self.functions)}
-        types = formulaic("parser.types")
-        term = types.Term([types.Factor(f"_keep({self.code})", eval_method="python")])
-        spec = formulaic().ModelSpec(formula=[term], output="numpy", na_action="ignore", transform_state=state)
+        stateful_eval = formulaic("utils.stateful_transforms").stateful_eval
         try:
             with np.errstate(all="ignore"):
-                matrix = spec.get_model_matrix(pd.DataFrame(index=range(1)), context={**scope, "_keep": keep})
-        except formulaic("errors").FormulaicError as error:
-            cause = error.__cause__ or error
-            raise ValueError(f"{self.text} in the formula failed with {type(cause).__name__}: {cause}") from cause
-        state.update(matrix.model_spec.transform_state)
-        return found[0]
+                return stateful_eval(self.code, scope, metadata=None, state=state, spec=None)
+        except Exception as error:
+            raise ValueError(f"{self.text} in the formula failed with {type(error).__name__}: {error}") from error
 
     def is_rowwise(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any], value: Any) -> bool:
         """Whether the rows with the most extreme `value` get the same when each is alone."""
