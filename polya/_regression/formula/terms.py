@@ -21,7 +21,7 @@ from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Collinear, Columns, Design, require_room
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
-from polya._regression.formula.factors import Factor, Module, bare, formulaic, function, is_declared, kept
+from polya._regression.formula.factors import Factor, Module, formulaic, function, is_declared, kept
 from polya._report import listed, shown
 from polya._storage.values import is_plain, stored
 
@@ -55,7 +55,8 @@ class Formula:
         _check_powers(text, parsed)
         factors = _factors(parsed, lambda name: has_covariate(table, name))
         formula = cls(text, {name: None for factor in factors for name in factor.columns})
-        formula.__dict__.update(_parsed=parsed, _factors=factors)
+        formula._parsed = parsed
+        formula._factors = factors
         formula._take_names(caller, table)
         frame, index = formula._covariates(table, rows), table.index[rows]
         for name in {factor.text if factor.code is None else factor.declared for factor in factors} & set(frame):
@@ -184,7 +185,8 @@ class Formula:
             found = factor.levels(value, self.levels.get(factor.text), index)
             if self.levels.setdefault(factor.text, found and found[1]) is None and found:
                 raise ValueError(f"{factor.text} held numbers in the fit, but holds {shown(found[1][0])} here.")
-            codes |= {factor.text: found[0]} if found else {}
+            if found:
+                codes[factor.text] = found[0]
         return values, codes
 
     def _widest(self, values: dict[str, Any]) -> str | None:
@@ -199,35 +201,40 @@ class Formula:
 
     def _columns(self, values: dict[str, Any], codes: dict[str, Array], index: pd.Index, copies: int) -> Columns:
         """The first call also learns the columns' names."""
-        given, widths = dict(values), {text: len(bare(v)) for text, v in values.items() if isinstance(bare(v), dict)}
+        given = dict(values)
+        widths = {text: len(value) for text, value in values.items() if isinstance(value, dict)}
         for text, own in codes.items():
             levels = self.levels[text] or []
             # Two levels stand in for the absorbed ones, to learn whether the first is dropped for an intercept.
-            column = categorical(own % 2, [0, 1]) if text == self.absorbed else categorical(own, levels)
-            metadata = getattr(values[text], "__formulaic_metadata__", None) if is_declared(values[text]) else None
-            given[text] = column if metadata is None else formulaic().FactorValues(column, metadata=metadata)
-            widths[text] = len(column.cat.categories) - 1
+            given[text] = categorical(own % 2, [0, 1]) if text == self.absorbed else categorical(own, levels)
+            widths[text] = len(given[text].cat.categories) - 1
+            if is_declared(values[text]):
+                given[text] = formulaic().FactorValues(given[text], metadata=values[text].__formulaic_metadata__)
         sizes = {str(term): math.prod(widths.get(factor.expr, 1) for factor in term.factors) for term in self._parsed}
         what = f"{self.text!r}, mostly by {max(sizes, key=sizes.__getitem__, default='')},"
         require_room(what, sum(sizes.values()), len(index), copies)
         matrix, spec = self._encode(given, index)
         require_room(what, matrix.shape[1], len(index), copies)
 
-        names: list[str] = []
-        spans, absorbed, stand_in = {}, self.levels.get(self.absorbed or "") or [], []
-        for term, own in zip(self._parsed, spec.term_indices.values(), strict=True):
-            added = [spec.column_names[k] for k in own] if not self.names else []
-            if term.factors[0].expr == self.absorbed:
-                stand_in, mark = list(own), "T." * (len(own) == 1)
-                added = [f"{self.absorbed}[{mark}{level}]" for level in absorbed[2 - len(own) :]] if added else []
-            spans[str(term)] = range(len(names), len(names) + len(added))
-            names += added
-        self.names, self.spans = self.names or names, self.spans or spans
+        if not self.names:
+            self._learn_names(spec)
         if self.absorbed is None:
             return Columns(matrix.T)
-        dropped = 2 - len(stand_in)
-        own = (codes[self.absorbed] - dropped) % len(absorbed)
-        return Columns(np.delete(matrix, stand_in, axis=1).T, own, len(absorbed) - dropped)
+        span = self._absorbed_span
+        count = len(self.levels[self.absorbed] or ())
+        dropped = count - len(span)
+        dense = np.delete(matrix, span[: 2 - dropped], axis=1)
+        return Columns(dense.T, (codes[self.absorbed] - dropped) % count, len(span))
+
+    def _learn_names(self, spec: Any) -> None:
+        for term, own in zip(self._parsed, spec.term_indices.values(), strict=True):
+            names = [spec.column_names[k] for k in own]
+            if (text := term.factors[0].expr) == self.absorbed:
+                dropped = 2 - len(own)
+                levels = self.levels[text] or []
+                names = [f"{text}[{'T.' * dropped}{level}]" for level in levels[dropped:]]
+            self.spans[str(term)] = range(len(self.names), len(self.names) + len(names))
+            self.names += names
 
     def _encode(self, values: dict[str, Any], index: pd.Index) -> tuple[Array, Any]:
         """Every factor is looked up by its text, which formulaic then uses in the names of the columns."""
