@@ -4,6 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import polya
+from polya._data.tables import as_table
+from polya._regression.formula import Formula
 
 
 def study():
@@ -52,6 +54,20 @@ def test_a_callers_variable_hides_no_function():
 def test_a_covariate_may_be_a_level_of_the_index():
     table = study().set_index(["g", "x"])
     assert_allclose(fitted("~ g + x", table).predict(table), fitted("~ g + x", study()).predict(study()))
+
+
+def test_a_coefficient_names_its_one_column():
+    formula = Formula.fit("~ x * g", as_table(study()), slice(None), {}, 1, absorb=False)[0]
+
+    def named(term):
+        return [formula.names[column] for column in formula.columns_of(term)]
+
+    for name in ("Intercept", "g[T.w]", "x:g[T.v]"):
+        assert named(name) == [name]
+    # This is a term and a coefficient, and the term wins.
+    assert named("x") == ["x", "x:g[T.v]", "x:g[T.w]"]
+    with pytest.raises(ValueError, match=r"no term.*'x:g'.*coefficients.*'g\[T.v\]'"):
+        named("g[T.u]")
 
 
 def test_random_effects_point_to_clusters():

@@ -120,7 +120,10 @@ class Formula:
         return self._columns(*self._values(frame, table.index, copy.deepcopy(self.state)), table.index, 1)
 
     def columns_of(self, term: str) -> list[int]:
-        """Of a term and the interactions that contain it. A variable's name stands for all terms that use it."""
+        """Of a term and the interactions that contain it.
+
+        A variable's name stands for all terms that use it. Failing both, a coefficient's name gives its one column.
+        """
         terms = {"Intercept" if str(known) == "1" else str(known): known for known in self._parsed}
         if term in self.kinds:
             using = {factor.text for factor in self._factors if term in factor.columns}
@@ -128,9 +131,14 @@ class Formula:
         else:
             named = {_parts(name): known for name, known in terms.items()}.get(_parts(str(term)))
             found = [own for own in terms.values() if named is not None and set(named.factors) <= set(own.factors)]
-        if not found:
-            raise ValueError(f"{term!r} is no term of {self.text!r}. Name one of {listed(list(terms))}.")
-        return [column for own in found for column in self.spans[str(own)]]
+        if found:
+            return [column for own in found for column in self.spans[str(own)]]
+        if term in self.names:
+            return [self.names.index(term)]
+        raise ValueError(
+            f"{term!r} is no term of {self.text!r}. Name one of {listed(list(terms))}, "
+            f"or one of the coefficients {listed(self.names)}."
+        )
 
     def design(self, columns: Columns, weights: Array | None) -> Design:
         try:
