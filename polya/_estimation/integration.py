@@ -4,6 +4,7 @@ The proportions go by Laplace's method (Tierney and Kadane 1986), with a correct
 rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics.md.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,50 +42,78 @@ class Grid(NamedTuple):
     uncertainty: Array  # (J, G): their variance, over p (1 − p)
 
     def weights(self, log_prior: Array) -> Array:
-        log_posterior = self.log_marginal + log_prior
-        weights = np.exp(np.maximum(log_posterior - log_posterior.max(axis=0), -700))
-        return weights / weights.sum(axis=0)
+        return normalised(self.log_marginal + log_prior)
 
 
 def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> Grid:
-    """Start with a grid over the prior, and move or narrow each group's until it resolves the posterior."""
-    likelihood, start = prior.likelihood(tallies), prior.start(tallies)
+    """Each group's grid starts over its prior, and is refined until it resolves the posterior."""
+    likelihood = prior.likelihood(tallies)
+    start = prior.start(tallies).copy()
     if prior.theta is not None:
         log_theta = np.clip(np.log(np.full((1, tallies.n_groups), prior.theta + TINY)), *_LOG_THETA_RANGE)
         return _evaluate(tallies, prior, likelihood, start, log_theta)
+    grids: list[Grid] = []
+
+    def log_posterior(log_theta: Array, groups: Array) -> Array:
+        own = prior.take(groups)
+        grid = _evaluate(tallies.take(groups), own, likelihood.take(groups), start[:, groups], log_theta)
+        # The first pass has every group, and later ones overwrite theirs.
+        grids.append(grid)
+        for whole, part in zip(grids[0], grid, strict=True):
+            whole[..., groups] = part
+        density = grid.log_marginal + own.spread.log_density(log_theta)
+        start[:, groups] = grid.proportions[density.argmax(axis=0), :, np.arange(len(groups))].T
+        return density
+
+    step = np.full(tallies.n_groups, 2.1 * prior.spread.scale * step_per_sd(points))
+    refine(log_posterior, prior.spread.location, step, points)
+    return grids[0]
+
+
+def step_per_sd(points: int) -> float:
+    """The step, in standard deviations, at which the errors from a grid's ends and from its spacing balance."""
+    return np.sqrt(2 * np.pi / points)
+
+
+def refine(
+    log_density: Callable[[Array, Array], Array], centre: Array, step: Array, points: int
+) -> tuple[Array, Array]:
+    """Move, widen or narrow G grids of log theta, each until it resolves its density.
+
+    `centre` and `step` are (G,), and `points` is odd. `log_density(log_theta, groups)` takes (points, A) values for
+    the A groups that are still unresolved. The results are log theta and weights that sum to 1, each (points, G).
+    """
     offsets = np.arange(points)[:, None] - points // 2
-    # The error from the grid's ends and that from its spacing balance when the step goes as 1 / √points.
-    step_per_sd = np.sqrt(2 * np.pi / points)
-    centre, step = prior.spread.location, np.full(tallies.n_groups, 2.1 * prior.spread.scale * step_per_sd)
-    active, result = np.arange(tallies.n_groups), None
+    result = np.empty((2, points, len(step)))
+    active = np.arange(len(step))
     for _ in range(_MOST_PASSES):
         step = np.minimum(step, 2.0)
-        centre = np.clip(centre, _LOG_THETA_RANGE[0] + offsets[-1] * step, _LOG_THETA_RANGE[1] - offsets[-1] * step)
-        grid = _evaluate(tallies, prior, likelihood, start, centre + offsets * step)
-        if result is None:
-            result = grid
-        else:
-            for whole, part in zip(result, grid, strict=True):
-                whole[..., active] = part
-        log_prior = prior.spread.log_density(grid.log_theta)
-        weights = grid.weights(log_prior)
-        mean, variance = moments(weights, grid.log_theta)
+        reach = offsets[-1] * step
+        log_theta = np.clip(centre, _LOG_THETA_RANGE[0] + reach, _LOG_THETA_RANGE[1] - reach) + offsets * step
+        density = log_density(log_theta, active)
+        weights = normalised(density)
+        result[..., active] = log_theta, weights
+        mean, variance = moments(weights, log_theta)
         short = np.maximum(weights[0], weights[-1]) > _EDGE_WEIGHT
-        again = np.flatnonzero(short | (variance < (_RESOLVED * step) ** 2))
-        if not len(again):
+        again = short | (variance < (_RESOLVED * step) ** 2)
+        if not again.any():
             break
-        top = np.clip(weights.argmax(axis=0), 1, points - 2)[again]
-        before, peak, after = (grid.log_marginal + log_prior)[top + np.arange(-1, 2)[:, None], again]
         # The parabola through the highest three points says where the mode is, and how wide.
-        bend, step, short = np.maximum(2 * peak - before - after, 1.0), step[again], short[again]
-        vertex = grid.log_theta[top, again] + step * np.clip((after - before) / (2 * bend), -1, 1)
-        centre = np.where(short, mean[again], vertex)
-        step = step * np.where(short, 1.5, np.clip(1.3 * step_per_sd / np.sqrt(bend), 0.25 / points, 0.7))
-        active, start = active[again], grid.proportions[top, :, again].T
-        if len(again) < tallies.n_groups:
-            tallies, prior, likelihood = tallies.take(again), prior.take(again), likelihood.take(again)
-    assert result is not None
-    return result
+        top = np.clip(weights.argmax(axis=0), 1, points - 2)
+        before, peak, after = np.take_along_axis(density, top + np.arange(-1, 2)[:, None], 0)
+        bend = np.maximum(2 * peak - before - after, 1.0)
+        vertex = log_theta[0] + step * (top + np.clip((after - before) / (2 * bend), -1, 1))
+        narrowing = np.clip(1.3 * step_per_sd(points) / np.sqrt(bend), 0.25 / points, 0.7)
+        centre = np.where(short, mean, vertex)[again]
+        step = (step * np.where(short, 1.5, narrowing))[again]
+        active = active[again]
+    return result[0], result[1]
+
+
+def normalised(log_weights: Array) -> Array:
+    """Weights that sum to 1 along the first axis. None is 0."""
+    weights = np.exp(np.maximum(log_weights - log_weights.max(axis=0), -700))
+    return weights / weights.sum(axis=0)
 
 
 def moments(weights: Array, values: Array) -> tuple[Array, Array]:
