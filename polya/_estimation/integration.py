@@ -12,7 +12,7 @@ import numpy as np
 from polya._blocks import slices
 from polya._estimation.likelihood import Likelihood
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import MAX_ITER, moved
+from polya._estimation.newton import MAX_ITER, moved, relative_size
 from polya._estimation.priors import Prior
 from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder, sum_of_others
 from polya._numerics.types import TINY, Array
@@ -173,16 +173,11 @@ def _near_mode(likelihood: Likelihood, proportions: Array, theta: Array, free: b
     """Proportions one small step from their mode, that step, and the information of each log p there."""
     if not free:
         return proportions, proportions, proportions
-    result, active = np.empty((3, *proportions.shape)), np.arange(len(theta))
     for _ in range(MAX_ITER):
         step, diagonal = likelihood.step_and_information(proportions, theta)
-        result[:, :, active] = proportions, step, diagonal * proportions**2
-        relative = np.abs(step / proportions).max(axis=0)
-        going = np.flatnonzero((((diagonal * step**2).sum(axis=0) > _GAIN) & (relative > 1e-12)) | (relative > 0.05))
-        if not len(going):
+        relative = relative_size(step, proportions)
+        gaining = ((diagonal * step**2).sum(axis=0) > _GAIN) & (relative > 1e-12)
+        if not (gaining | (relative > 0.05)).any():
             break
         proportions = moved(proportions, step)
-        if 2 * len(going) < len(active):
-            likelihood, active = likelihood.take(going), active[going]
-            proportions, theta = proportions.take(going, 1), theta[going]
-    return result[0], result[1], result[2]
+    return proportions, step, diagonal * proportions**2
