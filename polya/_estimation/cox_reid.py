@@ -7,13 +7,13 @@ Cox and Reid (1987), "Parameter orthogonality and approximate conditional infere
 Society B 49, 1–39. The orthogonal scale is our own, and is in `orthogonality`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from polya._blocks import slices
-from polya._estimation.estimators import blocks, informative, pooled_proportions
+from polya._estimation.estimators import informative, pooled_proportions
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.newton import best_proportions
@@ -23,7 +23,6 @@ from polya._tallies.tallies import Tallies
 
 # A maximum or a limit beyond this counts as rho = 1.
 _LAST_THETA = 1e12
-_KEPT_CELLS = 2**18
 # A small table takes many points of the grid at once.
 _BATCH_CELLS = 2**10
 # The grid that brackets the maxima has this spacing in v up to this theta, and doubling steps beyond.
@@ -42,11 +41,11 @@ class Profile:
     """A function of v = log(1 + theta · scale). Every group must hold counts, and some row more than one."""
 
     def __init__(self, tallies: Tallies, fixed: Array | None = None, adjusted: bool = True) -> None:
-        self._tallies, self._free = tallies, fixed is None
-        self._adjusted = adjusted and self._free
-        self._proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
-        self._blocks = list(blocks(tallies))
-        self._kept: dict[int, tuple[Tallies, Likelihood]] = {}
+        self._tallies = tallies
+        self._likelihood = Likelihood.of(tallies, free=fixed is None)
+        self._adjusted = adjusted and fixed is None
+        start = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
+        self._proportions = categories_first(start)
         self.scale = 2.0 * tallies.value.max()
         self._end = self.v_of(_LAST_THETA)
 
@@ -72,13 +71,12 @@ class Profile:
         return np.inf if v >= self._end else float(np.expm1(v) / self.scale)
 
     def loglik(self, v: float) -> float:
-        total = 0.0
-        for _, tallies, likelihood, proportions, theta in self._best_at(np.array([v])):
-            total += log_likelihood(tallies, proportions.T, theta).sum()
-            if self._adjusted:
-                absent = likelihood.padding[:-1]
-                diagonal = likelihood.sums(proportions, theta)[1][0, :-1] + absent
-                total -= (np.log(diagonal).sum() + np.log(((1 - absent) / diagonal).sum(axis=0)).sum()) / 2
+        likelihood, proportions, theta = self._best_at(np.array([v]))
+        total = log_likelihood(self._tallies, proportions.T, theta).sum()
+        if self._adjusted:
+            absent = likelihood.padding[:-1]
+            diagonal = likelihood.sums(proportions, theta)[1][0, :-1] + absent
+            total -= (np.log(diagonal).sum() + np.log(((1 - absent) / diagonal).sum(axis=0)).sum()) / 2
         passed = np.append(self._grid[self._grid < v], v)
         flow = np.interp(passed, self._grid, self._flow)
         return total - np.diff(passed) @ (flow[1:] + flow[:-1]) / 2
@@ -89,17 +87,16 @@ class Profile:
 
     def _score_on_proportions(self, v: Array) -> tuple[Array, Array]:
         """With the adjustment on the scale of the proportions. Also gives the best of those, as (points, G, K)."""
-        total, best = np.zeros(len(v)), np.empty((len(v), *self._proportions.shape))
-        for groups, _, likelihood, proportions, theta in self._best_at(v):
-            profile = likelihood.derivatives(proportions, theta)
-            score, inverse = profile.score, profile.inverse_information
-            if self._adjusted:
-                diagonal, cross = likelihood.sums(proportions, theta, cubed=True)[1][:2, :-1]
-                fraction = inverse / (inverse.sum(axis=0) + TINY)
-                score = score + ((cross + profile.dp_dtheta * diagonal) * inverse * (1 - fraction)).sum(axis=0)
-            total += score.reshape(len(v), -1).sum(axis=1)
-            best[:, groups] = proportions.T.reshape(len(v), len(groups), -1)
-        return total * np.exp(v) / self.scale, best
+        likelihood, proportions, theta = self._best_at(v)
+        profile = likelihood.derivatives(proportions, theta)
+        score = profile.score
+        if self._adjusted:
+            diagonal, cross = likelihood.sums(proportions, theta, cubed=True)[1][:2, :-1]
+            inverse = profile.inverse_information
+            fraction = inverse / (inverse.sum(axis=0) + TINY)
+            score = score + ((cross + profile.dp_dtheta * diagonal) * inverse * (1 - fraction)).sum(axis=0)
+        total = score.reshape(len(v), -1).sum(axis=1)
+        return total * np.exp(v) / self.scale, proportions.T.reshape(len(v), -1, len(proportions))
 
     def peaks(self) -> list[tuple[float, float]]:
         """Every local maximum, as (v, loglik), in order."""
@@ -138,23 +135,16 @@ class Profile:
             v, above, stride = ahead, there, 2 * stride
         return self.theta_of(limit)
 
-    def _best_at(self, v: Array) -> Iterator[tuple[Array, Tallies, Likelihood, Array, Array]]:
-        """By block. The last three have a copy of its groups for each point."""
-        for number, groups in enumerate(self._blocks):
-            if number in self._kept:
-                tallies, likelihood = self._kept[number]
-            else:
-                tallies = self._tallies.take(groups)
-                likelihood = Likelihood.of(tallies, free=self._free)
-                if number == 0 or self._tallies.sums.size <= _KEPT_CELLS:
-                    self._kept[number] = tallies, likelihood
-            theta, start = (np.expm1(v) / self.scale).repeat(len(groups)), categories_first(self._proportions[groups])
-            if len(v) > 1:
-                copies = np.arange(len(theta)) % len(groups)
-                likelihood, start = likelihood.take(copies), start.take(copies, 1)
-            proportions = best_proportions(likelihood, start, theta).proportions
-            self._proportions[groups] = proportions.T[-len(groups) :]
-            yield groups, tallies, likelihood, proportions, theta
+    def _best_at(self, v: Array) -> tuple[Likelihood, Array, Array]:
+        """The likelihood, its best proportions and theta, with a copy of the groups for each point."""
+        groups = self._tallies.n_groups
+        theta = (np.expm1(v) / self.scale).repeat(groups)
+        copies = np.arange(len(theta)) % groups
+        likelihood = self._likelihood.take(copies)
+        proportions = best_proportions(likelihood, self._proportions.take(copies, 1), theta).proportions
+        # The next search starts here.
+        self._proportions = proportions[:, -groups:]
+        return likelihood, proportions, theta
 
 
 def _root(function: Callable[[float], float], left: float, right: float, at_left: float, at_right: float) -> float:
