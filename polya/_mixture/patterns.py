@@ -37,26 +37,21 @@ class Patterns:
     def of(cls, block: Block, weights: Array) -> "Patterns":
         from scipy.sparse import csr_array
 
-        occupied, levels = block.occupied(), distinct(np.concatenate([block.counts, block.totals]))
-        cell = np.concatenate([block.categories, np.full(len(weights), block.n_categories)], dtype=np.int64)
-        keys, pair = distinct(cell * len(levels[0]) + levels[1])
-        starts, of_totals = np.append(0, occupied.cumsum()), pair[len(block.counts) :]
-
-        def incidence(rows: slice) -> tuple[slice, Any]:
-            ends = starts[rows.start : rows.stop + 1] - starts[rows.start]
-            last = np.column_stack([of_totals[rows], np.full(len(ends) - 1, len(keys))]).ravel()
-            columns = np.insert(pair[starts[rows.start] : starts[rows.stop]].astype(np.int32), ends[1:].repeat(2), last)
-            values, ends = np.ones(len(columns)), (ends + 2 * np.arange(len(ends))).astype(np.int32)
-            values[ends[1:] - 1] = occupied[rows] - 1
-            matrix = csr_array((values, columns, ends), (len(ends) - 1, len(keys) + 1))
-            # The order of a sum must not depend on that of the table's columns.
-            matrix.sort_indices()
-            return rows, matrix
-
+        assert block.row is not None
+        rows = np.arange(len(weights))
+        levels, level = distinct(np.concatenate([block.counts, block.totals]))
+        cell = np.concatenate([block.categories, np.full(len(rows), block.n_categories)], dtype=np.int64)
+        keys, pair = distinct(cell * len(levels) + level)
+        values = np.append(np.ones(len(pair)), block.occupied() - 1)
+        row = np.concatenate([block.row, rows, rows], dtype=np.int32)
+        column = np.concatenate([pair, np.full(len(rows), len(keys))], dtype=np.int32)
+        # This sorts each row, so the order of a sum does not depend on that of the table's columns.
+        matrix = csr_array((values, (row, column)))
         # Every block has a sum for each pair, so it must have enough entries to pay for them.
-        parts = slices(len(weights), -(-len(weights) // max(len(pair) // max(_ENTRIES_AT_ONCE, 4 * len(keys)), 1)))
-        cell, level = np.divmod(keys, len(levels[0]))
-        return cls(block, weights, cell, levels[0][level], list(each(incidence, parts)))
+        count = max(len(pair) // max(_ENTRIES_AT_ONCE, 4 * len(keys)), 1)
+        incidence = [(part, matrix[part]) for part in slices(len(rows), -(-len(rows) // count))]
+        cell, level = np.divmod(keys, len(levels))
+        return cls(block, weights, cell, levels[level], incidence)
 
     def take(self, rows: Array, weights: Array) -> "Patterns":
         return replace(Patterns.of(self.block.sparse_rows(rows), weights), prior=self.prior)
@@ -125,26 +120,19 @@ def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]
     weights = np.ones(len(block.totals)) if weights is None else weights
     block = block.sparse_rows(np.arange(len(weights))) if block.row is None else block
     assert block.row is not None
-    row, category = block.row, block.categories
-
-    def traits(part: slice) -> Array:
-        x, copies = block.counts[part].astype(float), weights[row[part]]
-        terms = copies * x / block.totals[row[part]], copies, copies * x
-        return np.array([np.bincount(category[part], values, block.n_categories) for values in terms])
-
-    sums = reduce(np.add, each(traits, slices(len(row), max(_ENTRIES_AT_ONCE, 4 * block.n_categories))))
+    x = block.counts.astype(float)
+    copies = weights[block.row]
+    traits = copies * x / block.totals[block.row], copies, copies * x
+    sums = np.array([np.bincount(block.categories, trait, block.n_categories) for trait in traits])
     present = np.lexsort(sums.astype(np.float32))[::-1][: np.count_nonzero(sums[1])]
     rank = np.zeros(block.n_categories, np.intp)
     rank[present] = np.arange(len(present))
-    block = Block(len(present), block.counts, block.totals, row, category := rank[category])
+    block = Block(len(present), block.counts, block.totals, block.row, rank[block.categories])
 
     multipliers = np.random.default_rng(0).integers(0, 2**63, len(present), np.uint64) * np.uint64(2) + np.uint64(1)
-
-    def hashed(part: slice) -> Array:
-        mixed = (block.counts[part].astype(np.uint64) + np.uint64(1)) * (own := multipliers[category[part]])
-        return (mixed ^ (mixed >> np.uint64(31))) * own
-
-    entries = np.concatenate(list(each(hashed, slices(len(row), _ENTRIES_AT_ONCE))))
+    own = multipliers[block.categories]
+    mixed = (block.counts.astype(np.uint64) + np.uint64(1)) * own
+    entries = (mixed ^ (mixed >> np.uint64(31))) * own
     hashes = np.add.reduceat(entries, np.append(0, block.occupied().cumsum()[:-1]))
     _, first, pattern = np.unique(hashes, return_index=True, return_inverse=True)
     return Patterns.of(block.sparse_rows(first), np.bincount(pattern, weights)), present
