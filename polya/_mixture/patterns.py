@@ -17,7 +17,6 @@ from polya._tallies.tallies import Tallies
 # These stand in for the limits, to rounding error.
 _THETA_RANGE = (1e-25, 1e18)
 LEAST_PROPORTION = 1e-100
-_LOG_GAMMA_UP_TO = 1e4
 _TERMS_AT_ONCE = 2**16
 _ENTRIES_AT_ONCE = 2**18
 _FEW_COLUMNS = 3
@@ -71,11 +70,9 @@ class Patterns:
         concentration = 1 / np.clip(np.nan_to_num(theta, nan=0.0), *_THETA_RANGE)
         alpha = np.vstack([np.maximum(proportions.T, LEAST_PROPORTION) * concentration, concentration])
         x, terms = self.value[:, None].astype(float), np.zeros((len(self.cell) + 1, len(theta)))
-        moderate, log_gamma = concentration.max() < _LOG_GAMMA_UP_TO, gammaln(alpha)
 
         def fill(part: slice) -> None:
-            a = alpha[self.cell[part]]
-            terms[part] = gammaln(a + x[part]) - log_gamma[self.cell[part]] if moderate else log_rising(a, x[part])
+            terms[part] = log_rising(alpha[self.cell[part]], x[part])
 
         for_each(fill, slices(len(x), _TERMS_AT_ONCE // len(theta)))
         terms[:-1] -= self._log_factorials
