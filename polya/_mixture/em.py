@@ -15,7 +15,7 @@ from polya._estimation import minka, newton
 from polya._estimation.estimators import Estimator, estimate, pooled_proportions, posterior_mode
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.priors import Prior, climb
-from polya._mixture.patterns import Patterns, times
+from polya._mixture.patterns import Patterns
 from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
@@ -54,7 +54,7 @@ def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array)
     def of(block: tuple[slice, Any]) -> Array:
         rows, incidence = block
         # With the rows last, sums over a few components are quick.
-        joint = np.add(times(incidence, terms.T).reshape(*theta.shape, -1), log_weights, order="C")
+        joint = np.add((incidence @ terms).T.reshape(*theta.shape, -1), log_weights, order="C")
         joint -= (top := joint.max(axis=1, keepdims=True))
         np.exp(np.maximum(joint, -700, out=joint), out=joint)
         joint[weights == 0] = 0

@@ -19,7 +19,6 @@ _THETA_RANGE = (1e-25, 1e18)
 LEAST_PROPORTION = 1e-100
 _TERMS_AT_ONCE = 2**16
 _ENTRIES_AT_ONCE = 2**18
-_FEW_COLUMNS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +84,7 @@ class Patterns:
 
         def of(block: tuple[slice, Any]) -> Array:
             rows, incidence = block
-            return times(incidence, responsibilities[rows].T * self.weights[rows])
+            return (incidence @ (responsibilities[rows] * self.weights[rows, None])).T
 
         sums = reduce(np.add, each(of, self._transposed))
         weight, excess = sums[:, :-1].ravel(), sums[:, -1]
@@ -101,11 +100,6 @@ class Patterns:
     @cached_property
     def _log_factorials(self) -> Array:
         return gammaln(self.value + 1.0)[:, None]
-
-
-def times(matrix: Any, vectors: Array) -> Array:
-    """A sparse matrix times each row of `vectors`. SciPy is quicker with a few of them one at a time."""
-    return np.array([matrix @ vector for vector in vectors]) if len(vectors) <= _FEW_COLUMNS else (matrix @ vectors.T).T
 
 
 def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]:
