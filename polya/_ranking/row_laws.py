@@ -50,20 +50,10 @@ class RowLaws(NamedTuple):
 
     def mean(self, out: Array | None = None) -> Array:
         """(K, rows)."""
-        mean = np.empty(self.counts.shape) if out is None else out
         if len(self.prior.weight) == 1:
             prior = self._by_row()
-            return _shrunk(self.counts, self.totals, prior.proportions[0], self._theta(prior)[0], mean)
-        start = 0
-        for piece in self.pieces():
-            prior = piece._by_row()
-            theta = np.minimum(piece._theta(prior), _HUGE_THETA)
-            pull, part = (
-                piece._weights(prior) / (1 + theta * piece.totals),
-                slice(start, start := start + len(piece.totals)),
-            )
-            mean[:, part] = piece.counts * (pull * theta).sum(axis=0) + np.einsum("jr,jkr->kr", pull, prior.proportions)
-        return mean
+            return _shrunk(self.counts, self.totals, prior.proportions[0], self._theta(prior)[0], out)
+        return np.concatenate([piece._mean_over_nodes() for piece in self.pieces()], axis=1, out=out)
 
     def dirichlets(self, contrast: bool = False) -> Dirichlets:
         """`contrast` leaves out the error that rows of one group share, which cancels in their difference."""
@@ -100,6 +90,11 @@ class RowLaws(NamedTuple):
             proportions = sampling.dirichlet(rng, proportions, strength, (size, len(groups)))
         alpha = proportions[:, unit] / theta[..., None] + self.counts.T
         return sampling.dirichlet(rng, alpha, 1 / theta + self.totals, (size, rows))
+
+    def _mean_over_nodes(self) -> Array:
+        prior = self._by_row()
+        means = _shrunk(self.counts, self.totals, prior.proportions, self._theta(prior)[:, None], None)
+        return np.einsum("jr,jkr->kr", self._weights(prior), means)
 
     def _by_row(self) -> Hyperposterior:
         return self.prior if self.group is None else self.prior.take(self.group)
