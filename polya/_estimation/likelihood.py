@@ -60,7 +60,6 @@ class Likelihood(NamedTuple):
     padding: Array  # (K + 1, G): 1 for a total and for a category that never occurs, else 0
     movable: Array  # (K, G): 1 for a proportion that is estimated and not 0, else 0
     largest: int
-    place: Array | None  # each cell's position when several bands are put end to end
 
     @classmethod
     def of(cls, tallies: Tallies, free: bool = True) -> "Likelihood":
@@ -68,15 +67,11 @@ class Likelihood(NamedTuple):
         present = np.sign(categories_first(tallies.sums))
         present[-1] = 0
         largest = int(np.maximum.reduce(tallies.value, initial=1))
-        bands, place = list(_bands(tallies, largest)), None
-        if len(bands) > 1:
-            place = np.empty(len(present), np.intp)
-            place[np.concatenate([np.asarray(band.categories) for band in bands])] = np.arange(len(place))
-        return cls(bands, 1 - present, present[:-1] * free, largest, place)
+        return cls(list(_bands(tallies, largest)), 1 - present, present[:-1] * free, largest)
 
     def take(self, groups: Array) -> "Likelihood":
         bands = [Band(band.categories, band.powers, band.weights.take(groups, 1)) for band in self.bands]
-        return Likelihood(bands, self.padding.take(groups, 1), self.movable.take(groups, 1), self.largest, self.place)
+        return Likelihood(bands, self.padding.take(groups, 1), self.movable.take(groups, 1), self.largest)
 
     def with_pseudocounts(self, pseudocounts: Array) -> "Likelihood":
         """Times Π p^a, for (K, G) pseudocounts a. That is what a rows with a single count would add, at the node 0."""
@@ -86,7 +81,7 @@ class Likelihood(NamedTuple):
             bands[-1].weights[..., 0] += added[band.categories]
         padding = np.zeros(added.shape)
         padding[-1] = 1
-        return Likelihood(bands, padding, 1 - padding[:-1], self.largest, self.place)
+        return Likelihood(bands, padding, 1 - padding[:-1], self.largest)
 
     def value(self, proportions: Array, theta: Array) -> Array:
         """The log-likelihood less a constant, with a rounding error of about 1e-15 for each draw."""
@@ -104,10 +99,10 @@ class Likelihood(NamedTuple):
         p[:-1] += proportions
         square = np.empty((3, *p.shape))
         square[0], square[1], square[2] = p * p, p * (theta + theta), theta * theta
-        if self.place is None:
-            return p, _band_sums(self.bands[0], square, cubed)
-        sums = [_band_sums(band, square.take(np.asarray(band.categories), 1), cubed) for band in self.bands]
-        return p, np.concatenate(sums, axis=1).take(self.place, 1)
+        sums = np.empty(square.shape)
+        for band in self.bands:
+            sums[:, band.categories] = _band_sums(band, square[:, band.categories], cubed)
+        return p, sums
 
     def step(self, proportions: Array, theta: Array) -> Array:
         """`ProfileDerivatives.step` alone."""
@@ -160,19 +155,15 @@ def _step(gradient: Array, inverse_information: Array) -> Array:
 def _band_sums(band: Band, square: Array, cubed: bool) -> Array:
     """`square` holds the coefficients of (p + t·theta)² in t, so that both ends are matrix products."""
     nodes = band.powers.shape[1]
-    weights, coefficients = band.weights.reshape(-1, nodes), square.reshape(3, -1).T
-    if weights.size <= _CACHE_VALUES:
-        return _over_nodes(weights, coefficients, band.powers, cubed).reshape(square.shape)
-    parts = slices(len(weights), _CACHE_VALUES // nodes)
-    sums = [_over_nodes(weights[part], coefficients[part], band.powers, cubed) for part in parts]
-    return np.hstack(sums).reshape(square.shape)
-
-
-def _over_nodes(weights: Array, coefficients: Array, powers: Array, cubed: bool) -> Array:
-    terms = coefficients.dot(powers)
-    if cubed:
-        terms *= np.sqrt(terms)
-    return powers.dot(np.divide(weights, terms, terms).T)
+    weights = band.weights.reshape(-1, nodes)
+    coefficients = square.reshape(3, -1).T
+    sums = np.empty((3, len(weights)))
+    for part in slices(len(weights), _CACHE_VALUES // nodes):
+        terms = coefficients[part].dot(band.powers)
+        if cubed:
+            terms *= np.sqrt(terms)
+        sums[:, part] = band.powers.dot(np.divide(weights[part], terms, terms).T)
+    return sums.reshape(square.shape)
 
 
 def _bands(tallies: Tallies, largest: int) -> Iterator[Band]:
