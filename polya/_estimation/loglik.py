@@ -5,11 +5,13 @@ formula that is a·log(1 + x/a) + x·log(1 + a/x) plus small terms. For huge cou
 between cells to many digits, and are then summed again in double-double arithmetic.
 """
 
+import math
+
 import numpy as np
 from scipy.special import xlogy
 
 from polya._blocks import slices
-from polya._numerics.double_double import Pair, log1p_ratio, sum_by
+from polya._numerics.double_double import Pair, log1p_ratio
 from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder
 from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
@@ -55,15 +57,16 @@ def _between_limits(tallies: Tallies, proportions: Array, theta: Array) -> Array
 
 
 def _large_terms_exactly(tallies: Tallies, alpha: Array) -> Array:
-    groups, width = tallies.n_groups, tallies.n_categories + 1
-    concentration = sum_by(np.repeat(np.arange(groups), width - 1), Pair(alpha.ravel()), groups)
-    high = np.column_stack([alpha, concentration.high]).ravel()
-    low = np.column_stack([np.zeros_like(alpha), concentration.low]).ravel()
-    group, category = np.divmod(tallies.cell, width)
-    signed = np.where(category == width - 1, -tallies.weight, tallies.weight)
-    terms = np.empty((2, len(group)))
-    for part in slices(len(group), _BLOCK):
-        a, x = Pair(high[tallies.cell[part]], low[tallies.cell[part]]), Pair(tallies.value[part].astype(float))
+    width = tallies.n_categories + 1
+    high = np.column_stack([alpha, alpha.sum(axis=1)])
+    # What rounding took from each sum of alpha.
+    low = np.zeros(high.shape)
+    low[:, -1] = [math.fsum([*row[:-1], -row[-1]]) for row in high.tolist()]
+    signed = np.where(tallies.cell % width == width - 1, -tallies.weight, tallies.weight)
+    terms = np.empty((2, len(signed)))
+    for part in slices(len(signed), _BLOCK):
+        a = Pair(high.take(tallies.cell[part]), low.take(tallies.cell[part]))
+        x = Pair(tallies.value[part].astype(float))
         term = (a * log1p_ratio(x, a) + x * log1p_ratio(a, x)) * Pair(signed[part])
-        terms[0, part], terms[1, part] = term.high, term.low
-    return sum_by(group, Pair(terms[0], terms[1]), groups).high
+        terms[:, part] = term.high, term.low
+    return np.array([math.fsum(own.flat) for own in np.hsplit(terms, tallies.bounds[width:-1:width])])

@@ -50,17 +50,6 @@ def log1p_ratio(top: Pair, bottom: Pair) -> Pair:
     return series + Pair(high[index], low[index]) + Pair(high[-1:], low[-1:]) * Pair(exponent.astype(float))
 
 
-def sum_by(group: Array, terms: Pair, groups: int) -> Pair:
-    """Sum the terms of each group. Rounded to a coarse enough grid they add exactly, and what is left is small."""
-    total = Pair(np.zeros(groups))
-    rest = terms.high
-    for _ in range(2):
-        grid = np.ldexp(4.0, np.frexp(np.bincount(group, np.abs(rest), groups))[1])[group]
-        coarse = (grid + rest) - grid
-        total, rest = total + Pair(np.bincount(group, coarse, groups)), rest - coarse
-    return total + Pair(np.bincount(group, rest + terms.low, groups))
-
-
 def _normalised(high: Array, low: Array) -> Pair:
     total = high + low
     return Pair(total, low - (total - high))
