@@ -104,6 +104,14 @@ class Likelihood(NamedTuple):
             sums[:, band.categories] = _band_sums(band, square[:, band.categories], cubed)
         return p, sums
 
+    def draws(self, proportions: Array, theta: Array) -> tuple[Array, Array]:
+        """Each cell's Σ p / (p + t·theta), and the sum of its squares, as (K + 1, G).
+
+        They are the score in log alpha and its information, and what the counts are worth in independent draws.
+        """
+        p, (diagonal, cross, _) = self.sums(proportions, theta)
+        return p * (p * diagonal + theta * cross), p * p * diagonal
+
     def step(self, proportions: Array, theta: Array) -> Array:
         """`ProfileDerivatives.step` alone."""
         return self.step_and_information(proportions, theta)[0]

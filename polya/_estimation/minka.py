@@ -24,9 +24,8 @@ _MOST_SQUARED_LENGTH = 1e3
 
 def update(likelihood: Likelihood, proportions: Array, theta: Array) -> tuple[Array, Array]:
     """One step of the textbook iteration."""
-    p, (diagonal, cross, _) = likelihood.sums(proportions, theta)
     # Each cell's a · Σ[ψ(a + x) − ψ(a)].
-    terms = p * (p * diagonal + theta * cross)
+    terms = likelihood.draws(proportions, theta)[0]
     total = terms[:-1].sum(axis=0) + TINY
     return terms[:-1] / total if likelihood.movable.any() else proportions, theta * terms[-1] / total
 

@@ -7,16 +7,16 @@ the root of its information in the complete data. See "Mixtures" in docs/mathema
 import numpy as np
 from scipy.special import softmax
 
+from polya._estimation.likelihood import Likelihood
 from polya._mixture import em
 from polya._mixture.patterns import LEAST_PROPORTION, Patterns
-from polya._numerics.rising import rising_terms
 from polya._numerics.types import Array
 
 _EM_CYCLES = 3
 _MOST_ROUNDS = 100
 _MOST_EVALUATIONS = 200
 _MEMORY = 30
-# Within these, every alpha is in the range of `rising_terms`.
+# Within these, every alpha is in the range of `log_rising`.
 _LOG_THETA_RANGE = (-57.0, 27.0)
 
 
@@ -63,13 +63,13 @@ def _derivatives(patterns: Patterns, state: em.State) -> tuple[Array, Array]:
     """The gradient in those logs, and the diagonal of the complete data's information."""
     weights, proportions, theta = (part[0] for part in state[:3])
     tallies = patterns.tallies(state.responsibilities[0])
-    alpha = (np.column_stack([proportions, np.ones(len(theta))]) / theta[:, None]).ravel()
-    first, second = rising_terms(alpha[tallies.cell], tallies.value.astype(float))[1:]
-    score, information = tallies.by_cell(tallies.weight * first), tallies.by_cell(tallies.weight * (first - second))
-    own, rows = score[:, :-1], tallies.occurrences[:, -1]
-    of_theta = score[:, -1] - own.sum(axis=1)
+    score, information = Likelihood.of(tallies).draws(proportions.T, theta)
+    own = score[:-1]
+    of_theta = score[-1] - own.sum(axis=0)
     if patterns.prior is not None:
-        own, of_theta = own + patterns.prior.pseudocounts.T, of_theta + patterns.prior.spread.slopes(np.log(theta))[0]
-    gradient = [rows - rows.sum() * weights, of_theta, own - proportions * own.sum(axis=1, keepdims=True)]
-    diagonal = [rows, information[:, :-1].sum(axis=1) - information[:, -1], information[:, :-1]]
-    return np.column_stack(gradient), np.column_stack(diagonal)
+        own += patterns.prior.pseudocounts
+        of_theta += patterns.prior.spread.slopes(np.log(theta))[0]
+    rows = tallies.occurrences[:, -1]
+    gradient = [rows - rows.sum() * weights, of_theta, own - proportions.T * own.sum(axis=0)]
+    diagonal = [rows, information[:-1].sum(axis=0) - information[-1], information[:-1]]
+    return np.vstack(gradient).T, np.vstack(diagonal).T

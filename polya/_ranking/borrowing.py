@@ -61,10 +61,9 @@ def _shared_pseudocounts(tallies: Tallies, prior: Prior) -> Array:
     """(K, 1). Each group becomes one row, of the independent draws that it is worth, in a table of its own."""
     own = hyperposterior(tallies, prior, MOST_NODES)
     theta = np.exp((own.weight * np.log(np.clip(own.theta, TINY, 1e12))).sum(axis=0))
-    likelihood = Likelihood.of(tallies).with_pseudocounts(np.zeros(prior.pseudocounts.shape))
-    p, (diagonal, cross, _) = likelihood.sums((own.weight[:, None] * own.proportions).sum(axis=0), theta)
+    proportions = (own.weight[:, None] * own.proportions).sum(axis=0)
     # A count is worth Σ p / (p + j theta) draws for the mean of a proportion, and the sum of squares for its variance.
-    draws, information = (p * (p * diagonal + theta * cross))[:-1], (p * p * diagonal)[:-1]
+    draws, information = (cells[:-1] for cells in Likelihood.of(tallies).draws(proportions, theta))
     worth = np.minimum(draws * information.sum(axis=0) / draws.sum(axis=0), 2.0**52 / len(draws))
     counts = np.maximum(np.rint(worth), draws > 0).astype(np.int64)
     table = tally(Block(len(counts), counts, counts.sum(axis=0)))
