@@ -8,6 +8,7 @@ import pandas as pd
 
 from polya._data import arrow
 from polya._numerics.types import Array
+from polya._report import listed
 
 # Results are labelled where the arguments were: one value a row, or one for each category of each row.
 RowValues: TypeAlias = float | np.ndarray | pd.Series
@@ -22,7 +23,7 @@ class Labels(NamedTuple):
         """Where a category is: by label if there are labels, and else by number."""
         known = list(range(width) if self.categories is None else self.categories)
         if category not in known:
-            raise ValueError(f"There is no category {category!r}. Choose from {_listed(known)}.")
+            raise ValueError(f"There is no category {category!r}. Choose from [{listed(known)}].")
         return known.index(category)
 
     def with_rows(self, name: str, rows: pd.Index | None) -> "Labels":
@@ -31,8 +32,8 @@ class Labels(NamedTuple):
             return self
         if self.rows is not None and not self.rows.equals(rows):
             raise ValueError(
-                f"The index of {name}, {_listed(rows)}, differs from the other arguments', "
-                f"{_listed(self.rows)}. Reindex it, or pass an array to go by position."
+                f"The index of {name}, [{listed(rows)}], differs from the other arguments', "
+                f"[{listed(self.rows)}]. Reindex it, or pass an array to go by position."
             )
         return Labels(self.categories, rows)
 
@@ -100,12 +101,7 @@ def _reorder(name: str, values: Array, given: pd.Index, wanted: pd.Index) -> Arr
     order = given.get_indexer(wanted)
     if len(given) != len(wanted) or (order < 0).any():
         raise ValueError(
-            f"{name} must have the categories {_listed(wanted)}; got {_listed(given)}. "
+            f"{name} must have the categories [{listed(wanted)}]; got [{listed(given)}]. "
             "Select or rename them, or pass an array to go by position."
         )
     return values[..., order]
-
-
-def _listed(labels: Any) -> str:
-    shown = ", ".join(map(repr, list(labels[:8])))
-    return f"[{shown}, ...]" if len(labels) > 8 else f"[{shown}]"
