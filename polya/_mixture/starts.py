@@ -5,7 +5,6 @@ chance of missing the highest maximum.
 """
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -92,14 +91,12 @@ def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: i
             state = em.step(patterns, responsibilities, state, floor * min(1, 4 / components))
             responsibilities = state.responsibilities
         assert state is not None
-        return state
-
-    def leaders(first: em.State, second: em.State) -> em.State:
-        return _highest(em.State(*map(np.concatenate, zip(first, second, strict=True))), finalists)
+        return _highest(state, finalists)
 
     labels, cells = _distinct_partitions(labels, components), len(patterns.block.counts) + len(patterns.weights)
     batches = (labels[part] for part in slices(len(labels), _CELLS_AT_ONCE // (components * cells)))
-    state = _highest(reduce(leaders, each(early, batches)), finalists)
+    leaders = em.State(*map(np.concatenate, zip(*each(early, batches), strict=True)))
+    state = _highest(leaders, finalists)
     return _highest(em.run(patterns, state, _SEARCH_TOLERANCE, 50)[0], 1)
 
 
