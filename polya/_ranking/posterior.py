@@ -26,7 +26,7 @@ from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._ranking import scores
 from polya._ranking.learned import LearnedPrior
-from polya._ranking.row_laws import Dirichlets, RowLaws
+from polya._ranking.row_posteriors import Dirichlets, RowPosteriors
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, number, shown
 
 # By default `rank` makes this many draws of all rows, or fewer down to the least, to stay within the values.
@@ -62,7 +62,7 @@ class Posterior(Summarised):
     0.73
     """
 
-    _laws: RowLaws
+    _laws: RowPosteriors
     _index: pd.Index
     _categories: pd.Index
     _certain: str = ""  # why the posterior claims a certainty that the data cannot give, if it does
@@ -89,7 +89,7 @@ class Posterior(Summarised):
             certain = f"rho is 0, so every row would seem to have exactly the prior's proportions. {remedy}"
         elif np.any(prior.theta == np.inf):
             certain = f"rho is 1, so a category that a row lacks would seem impossible there. {remedy}"
-        laws = RowLaws(prior, group, block.dense().astype(float), block.totals.astype(float), fitted)
+        laws = RowPosteriors(prior, group, block.dense().astype(float), block.totals.astype(float), fitted)
         return cls(laws, counts.table.index, categories, certain)
 
     @property
@@ -121,7 +121,7 @@ class Posterior(Summarised):
         tail = tail_probability(confidence_level)
         wanted = slice(None) if category is None else [self._position(category)]
 
-        def ends(piece: RowLaws) -> tuple[Array, Array]:
+        def ends(piece: RowPosteriors) -> tuple[Array, Array]:
             weight, mean, theta = piece.dirichlets()
             alpha = mean / theta[:, None]
             return beta.interval(weight[:, None], alpha[:, wanted], sum_of_others(alpha, 1)[:, wanted], tail)

@@ -7,7 +7,7 @@ import numpy as np
 from polya._blocks import for_each, slices, streams
 from polya._numerics import beta
 from polya._numerics.types import Array
-from polya._ranking.row_laws import Dirichlets, RowLaws
+from polya._ranking.row_posteriors import Dirichlets, RowPosteriors
 
 _CELLS_AT_ONCE = 2**20
 # A beta law of this strength stands in for a score that cannot vary.
@@ -53,7 +53,7 @@ class ScoreLaws(NamedTuple):
         return np.array([self.least + self.width * mean, self.width * np.sqrt(variance), low, high])
 
 
-def prob_greater(pair: RowLaws, values: Array) -> float:
+def prob_greater(pair: RowPosteriors, values: Array) -> float:
     """That the first of two rows has the higher score."""
     shared = pair.fitted and (pair.group is None or bool(pair.group[0] == pair.group[1]))
     laws = ScoreLaws.of(pair.dirichlets(contrast=shared), values, one_range=True)
@@ -64,7 +64,7 @@ def prob_greater(pair: RowLaws, values: Array) -> float:
     return float(np.average(chances, weights=joint[tuple(nodes.T)]))
 
 
-def ranks(laws: RowLaws, values: Array, size: int, tail: float, rng: np.random.Generator) -> Array:
+def ranks(laws: RowPosteriors, values: Array, size: int, tail: float, rng: np.random.Generator) -> Array:
     """(4, rows), from joint draws: the mean rank, the ends of its interval, and the chance of rank 1."""
     values, classes = np.unique(values, return_inverse=True)
     laws, rows = laws.merged(classes), len(laws.totals)

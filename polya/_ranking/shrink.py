@@ -21,7 +21,7 @@ from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
-from polya._ranking.row_laws import RowLaws
+from polya._ranking.row_posteriors import RowPosteriors
 from polya._tallies.block import Block
 
 
@@ -126,7 +126,8 @@ def _means(
     mean = np.empty((len(categories), len(counts.table.index)))
 
     def fill(rows: slice, block: Block, _: object) -> None:
-        RowLaws(prior, None if group is None else group[rows], block.dense(), block.totals, fitted).mean(mean[:, rows])
+        own = None if group is None else group[rows]
+        RowPosteriors(prior, own, block.dense(), block.totals, fitted).mean(mean[:, rows])
 
     counts.map_whole(fill)
     return pd.DataFrame(mean.T, index=counts.table.index, columns=categories, copy=False)

@@ -26,23 +26,23 @@ class Dirichlets(NamedTuple):
     theta: Array  # (J, rows): 1 / the sum of alpha
 
 
-class RowLaws(NamedTuple):
+class RowPosteriors(NamedTuple):
     prior: Hyperposterior
     group: Array | None  # (rows,): each row's group in the prior; None if there is only one
     counts: Array  # (K, rows)
     totals: Array
     fitted: bool  # the prior has learned from these rows already
 
-    def take(self, rows: Array | slice) -> "RowLaws":
+    def take(self, rows: Array | slice) -> "RowPosteriors":
         group = None if self.group is None else self.group[rows]
-        return RowLaws(self.prior, group, self.counts[:, rows], self.totals[rows], self.fitted)
+        return RowPosteriors(self.prior, group, self.counts[:, rows], self.totals[rows], self.fitted)
 
-    def pieces(self) -> Iterator["RowLaws"]:
+    def pieces(self) -> Iterator["RowPosteriors"]:
         """Consecutive rows, few enough at a time for `dirichlets`."""
         size = _CELLS_AT_ONCE // (len(self.counts) * len(self.prior.weight)) + 1
         return map(self.take, slices(len(self.totals), size))
 
-    def merged(self, classes: Array) -> "RowLaws":
+    def merged(self, classes: Array) -> "RowPosteriors":
         """With the categories of each class, numbered from 0, added together. Sums of a Dirichlet are Dirichlet."""
         members = (classes == np.arange(classes.max() + 1)[:, None]).astype(float)
         prior = self.prior._replace(proportions=members @ self.prior.proportions)
