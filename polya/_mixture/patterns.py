@@ -74,7 +74,7 @@ class Patterns:
             terms[part] = log_rising(alpha[self.cell[part]], x[part])
 
         for_each(fill, slices(len(x), _TERMS_AT_ONCE // len(theta)))
-        terms[:-1] -= self._log_factorials
+        terms[:-1] -= gammaln(x + 1)
         terms[self.cell.searchsorted(self.block.n_categories) :] *= -1
         return terms
 
@@ -84,22 +84,14 @@ class Patterns:
 
         def of(block: tuple[slice, Any]) -> Array:
             rows, incidence = block
-            return (incidence @ (responsibilities[rows] * self.weights[rows, None])).T
+            return (incidence.T @ (responsibilities[rows] * self.weights[rows, None])).T
 
-        sums = reduce(np.add, each(of, self._transposed))
+        sums = reduce(np.add, each(of, self.incidence))
         weight, excess = sums[:, :-1].ravel(), sums[:, -1]
         cell, value = (self.cell + width * np.arange(count)[:, None]).ravel(), np.tile(self.value, count)
         if not weight.all():
             cell, value, weight = cell[weight > 0], value[weight > 0], weight[weight > 0]
         return Tallies(count, width - 1, cell, value, weight, excess)
-
-    @cached_property
-    def _transposed(self) -> list[tuple[slice, Any]]:
-        return [(rows, matrix.T) for rows, matrix in self.incidence]
-
-    @cached_property
-    def _log_factorials(self) -> Array:
-        return gammaln(self.value + 1.0)[:, None]
 
 
 def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]:
