@@ -133,7 +133,7 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
 
 
 def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
-    """Small groups take many points at once. Large ones take them in turn, each started in line with the last two."""
+    """Small groups take many points at once. Large ones take them in turn, each started from the last."""
     points, groups = log_theta.shape
     parts: list[tuple[Array, Array, Array, Array]] = []
     size = _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands)
@@ -154,7 +154,7 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
             # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
             own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
             uncertainty = own / (1 + own)
-        start = moved(p, p - parts[-1][2]) if parts and size <= 1 else p[:, -groups:]
+        start = p[:, -groups:]
         parts.append((peak, marginal, p, uncertainty))
     peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     shape = log_theta.shape
@@ -164,8 +164,6 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
 
 def spread_of(values: Array, axis: int = 0) -> Array:
     """Σ v_k v_l over k ≠ l. For proportions it is Σ p (1 − p), without cancelling."""
-    if values.shape[axis] == 2:
-        return 2 * values.prod(axis=axis)
     return (values * sum_of_others(values, axis)).sum(axis=axis)
 
 
