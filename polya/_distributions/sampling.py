@@ -1,6 +1,6 @@
 """Random draws. Only the ratios of `proportions` count, and `concentration` may be 0 or inf.
 
-`size` is the shape of the rows drawn, by default that of the broadcast parameters.
+`size` is the shape of the rows drawn.
 """
 
 import numpy as np
@@ -20,11 +20,9 @@ def dirichlet_multinomial(
     totals: Array | int,
     proportions: Array,
     concentration: Array | float,
-    size: tuple[int, ...] | None = None,
+    size: tuple[int, ...],
 ) -> Array:
     """Counts (*size, K), from `totals` (...), `proportions` (..., K) and `concentration` (...)."""
-    if size is None:
-        size = np.broadcast_shapes(np.shape(totals), proportions.shape[:-1], np.shape(concentration))
     shares = dirichlet(rng, proportions, concentration, size)
     if np.max(totals, initial=0) <= _NUMPY_MULTINOMIAL_UP_TO:
         return rng.multinomial(np.asarray(totals, dtype=np.int64), shares)
@@ -37,7 +35,10 @@ def dirichlet(
     concentration: Array | float,
     size: tuple[int, ...] | None = None,
 ) -> Array:
-    """Shares (*size, K), from `proportions` (..., K) and `concentration` (...). Right for tiny alpha."""
+    """Shares (*size, K), from `proportions` (..., K) and `concentration` (...). Right for tiny alpha.
+
+    The default `size` is the shape of the broadcast parameters.
+    """
     proportions = proportions / proportions.sum(axis=-1, keepdims=True)
     # Beyond these the draws are already the limit's, to rounding error.
     alpha = proportions * np.clip(concentration, 1e-200, 1e300)[..., None]

@@ -42,7 +42,7 @@ def test_many_rows_with_uneven_totals(concentration, most):
     rng = np.random.default_rng(0)
     alpha = concentration * np.array([0.001, 0.3, 0.699])
     totals = (most ** rng.random(4000)).astype(int)
-    counts = dirichlet_multinomial(rng, totals, alpha, concentration)
+    counts = dirichlet_multinomial(rng, totals, alpha, concentration, totals.shape)
     exact = [float(log_mass(row, alpha)) for row in counts[:50].tolist()]
     values = [route(counts, totals, alpha, alpha.sum()) for route in ROUTES]
     for value in values:
