@@ -64,6 +64,10 @@ _WORKERS = """workers
     The most threads to use. The default is one for each core. The result does not depend on it."""
 
 
+class Argument(str):
+    """The name of a keyword argument, as opposed to a column label."""
+
+
 def with_shared_help(function: _Function) -> _Function:
     """Fill in the docstring's lines `{counts}` and `{workers}`. The function is not wrapped."""
     # Python -OO drops docstrings, and from 3.13 they come without their indent.

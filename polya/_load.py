@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Any
 
 from polya._fit.fit import Fit
 from polya._fit.fit_by import GroupedFit
@@ -9,6 +10,12 @@ from polya._mixture.mixture import Mixture
 from polya._regression.formula import scope_of
 from polya._regression.regress import Regression
 from polya._storage.files import read
+
+_READERS: dict[str, Any] = {
+    "fit": Fit._from_record,
+    "grouped_fit": GroupedFit._from_record,
+    "mixture": Mixture._from_record,
+}
 
 
 def load(
@@ -42,10 +49,9 @@ def load(
     ...     polya.load(path).nobs
     24
     """
-    result, caller = read(path), sys._getframe(1)
+    result = read(path, _READERS)
     if isinstance(result, Regression):
-        return result._with_formulas(formula, concentration, scope_of(caller))
+        return result._with_formulas(formula, concentration, scope_of(sys._getframe(1)))
     if formula is not None or concentration is not None:
         raise ValueError(f"The file holds a {type(result).__name__}, which has no formula. Pass only its path.")
-    assert isinstance(result, Fit | GroupedFit | Mixture)
     return result

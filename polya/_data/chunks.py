@@ -34,7 +34,7 @@ def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
         raise CountsError("There are no counts: the iterator gave no rows. An iterator can be read only once.")
     selection = settle_pieces(opening, request)
     pieces = _tallied_pieces(chain(opening, chunks), selection, request)
-    tallied = fold(pieces, TalliedTable.join, lambda piece: piece.size)
+    tallied = fold(pieces, TalliedTable.join)
     for argument in request.row_arguments:
         if _by_position(argument, tallied.labelled) and len(argument) != tallied.footer.rows:
             raise CountsError(f"An array of {len(argument):,} values was given for {tallied.footer.rows:,} rows.")
@@ -73,8 +73,6 @@ def _tallied_pieces(pieces: Iterator[Any], selection: Selection, request: TallyR
         if getattr(piece, "shape", (1,))[:1] != (0,):
             tallied = read_piece(piece, number, selection, request, start)
             start += tallied.footer.rows
-            if request.sample_after is not None and tallied.sample is not None:
-                request = replace(request, sample_after=request.sample_after.plus(tallied.sample.seen))
             yield tallied
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,7 @@ from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._tallies.block import Block
-from polya._tallies.group_sample import GroupSample
-from polya._tallies.row_sample import RowSample, Sampler, Seen
+from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies, fold, pool, tally
 
 T = TypeVar("T")
@@ -98,8 +97,7 @@ class TallyRequest:
     grouped: bool = False
     by: Any = None
     squares: bool = False  # the sums of squares that moment estimators need
-    sample_after: Seen | None = None  # to keep a sample of rows: how much of the table precedes them
-    sample_groups: bool = False  # to keep a sample of each group's rows
+    sample: bool = False  # a sample of each group's rows
 
     @property
     def row_arguments(self) -> list[Any]:
@@ -119,28 +117,6 @@ class TallyRequest:
         return {"by": self.by} if self.grouped else {}
 
 
-class _Part(NamedTuple):
-    """What is kept of each group, from some of the rows."""
-
-    tallies: Tallies
-    sample: GroupSample | None
-
-    @classmethod
-    def join(cls, parts: list["_Part"], targets: list[Array], n_groups: int) -> "_Part":
-        samples = [part.sample for part in parts if part.sample is not None]
-        sample = GroupSample.join(samples, targets, n_groups) if samples else None
-        return cls(pool([part.tallies for part in parts], targets, n_groups), sample)
-
-    @property
-    def size(self) -> int:
-        return self.tallies.size + _size(None if self.sample is None else self.sample.rows)
-
-
-def _size(sample: RowSample | None) -> int:
-    """Roughly, the memory held, in entries of the tallies. A sampled count takes far less than one."""
-    return 0 if sample is None else sample.counts.size // 8
-
-
 @dataclass(frozen=True, eq=False)
 class TalliedTable:
     """What is left of a table once it has been read: its tallies, their labels, and perhaps a sample of rows."""
@@ -150,8 +126,7 @@ class TalliedTable:
     keys: pd.Index | None
     footer: Footer
     labelled: bool
-    sample: RowSample | None = None
-    group_sample: GroupSample | None = None
+    sample: RowSample | None
 
     @classmethod
     def of(cls, counts: Counts, request: TallyRequest) -> "TalliedTable":
@@ -159,56 +134,43 @@ class TalliedTable:
         codes, keys = groups_of(counts.table, request.by) if request.grouped else (None, None)
         n_groups = 1 if keys is None else len(keys)
         require_room(n_groups, len(counts.source.names))
-        sampler = None if request.sample_after is None else Sampler(request.sample_after)
-        footer = Footer()
+        selection = counts.selection.without_rows()
 
-        def tallied(rows: slice, block: Block, weights: Array | None) -> tuple[Block, Array | None, _Part, Footer]:
+        def of_block(rows: slice, block: Block, weights: Array | None) -> TalliedTable:
             group = None if codes is None else codes[rows]
-            piece = tally(block, weights, group, n_groups, request.squares)
-            kept = (
-                GroupSample.of(block, weights, group, n_groups) if request.sample_groups and group is not None else None
+            tallies = tally(block, weights, group, n_groups, request.squares)
+            plain = tallies if weights is None and keys is None else None
+            return cls(
+                selection=selection,
+                tallies=tallies,
+                keys=keys,
+                footer=Footer.of(block, counts.table.index, rows.start, plain),
+                labelled=counts.table.labelled,
+                sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )
-            plain = piece if weights is None and keys is None else None
-            return block, weights, _Part(piece, kept), Footer.of(block, counts.table.index, rows.start, plain)
 
-        def parts() -> Iterator[_Part]:
-            nonlocal footer
-            # Every part has all the groups, so it must have enough rows to pay for them.
-            for block, weights, part, own in counts.map(tallied, 16 * n_groups):
-                footer = footer + own if footer.rows else own
-                if sampler is not None:
-                    sampler.add(block, weights, part.tallies)
-                yield part
-
-        tallies, kept = fold(
-            parts(),
-            lambda batch: _Part.join(batch, [np.arange(n_groups)] * len(batch), n_groups),
-            lambda part: part.size,
-        )
-        sample = None if sampler is None else sampler.sample()
-        return cls(counts.selection.without_rows(), tallies, keys, footer, counts.table.labelled, sample, kept)
+        # Every block has all the groups, so it must have enough rows to pay for them.
+        return fold(counts.map(of_block, 16 * n_groups), cls.join)
 
     @classmethod
     def join(cls, pieces: list["TalliedTable"]) -> "TalliedTable":
         """Consecutive pieces of one table."""
         first = pieces[0]
-        targets, keys = [np.zeros(1, np.intp)] * len(pieces), None
-        if first.keys is not None:
+        keys = first.keys
+        targets = [np.arange(first.tallies.n_groups)] * len(pieces)
+        if any(piece.keys is not keys for piece in pieces):
             targets, keys = unite([piece.keys for piece in pieces])
             require_room(len(keys), first.tallies.n_categories)
-        tallies, kept = _Part.join([piece._part for piece in pieces], targets, 1 if keys is None else len(keys))
+        tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
         footer = sum((piece.footer for piece in pieces[1:]), first.footer)
-        samples = [piece.sample for piece in pieces if piece.sample is not None]
-        sample = RowSample.join(samples) if samples else None
-        return cls(first.selection, tallies, keys, footer, first.labelled, sample, kept)
+        samples = [piece.sample for piece in pieces if piece.sample]
+        sample = RowSample.join(samples, targets, tallies.n_groups).thinned(tallies) if samples else None
+        return replace(first, tallies=tallies, keys=keys, footer=footer, sample=sample)
 
     @property
     def size(self) -> int:
-        return self._part.size + _size(self.sample)
-
-    @property
-    def _part(self) -> _Part:
-        return _Part(self.tallies, self.group_sample)
+        """Roughly, the memory held, in entries of the tallies. A sampled count takes far less than one."""
+        return self.tallies.size + (self.sample.block.counts.size // 8 if self.sample else 0)
 
     def finished(self) -> "TalliedTable":
         """Make the checks that need every row."""

@@ -15,12 +15,10 @@ from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import listed, shown
-from polya._storage.values import stored
 
 OUTCOMES = pd.Index(["success", "failure"])
 
 
-@stored("selection")
 @dataclass(frozen=True, eq=False)
 class Selection:
     """The caller's choice of counts. Once settled on a table, it picks the same from any other."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Argument
 from polya._blocks import slices
 from polya._data import values
 from polya._data.tables import RawTable
@@ -15,7 +16,6 @@ from polya._data.values import MAX_TOTAL
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
-from polya._storage.values import stored
 from polya._tallies.block import Block
 
 _BLOCK_CELLS = 2**19
@@ -63,11 +63,6 @@ class CountStorage:
                 f"Row {shown(self.index[start + row])} has a total of {int(totals[row]):,}, which is over the limit "
                 "of 2**53. Check that every column holds counts, and name those that do with columns=."
             )
-
-
-@stored("argument")
-class Argument(str):
-    """The name of a keyword argument, as opposed to a column label."""
 
 
 def name_of(name: Any) -> str:

@@ -4,7 +4,7 @@ One category against the rest is beta-binomial, with a proportion and a rho of i
 other rows. The method is our own: see "Outliers" in docs/mathematics.md.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +20,7 @@ from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block
-from polya._tallies.row_sample import RowSample
-from polya._tallies.tallies import Tallies, add, tally
+from polya._tallies.tallies import Tallies, against_the_rest, tally
 
 TAILS = {"two-sided": tails.log_two_sided, "greater": tails.log_at_least, "less": tails.log_at_most}
 _CELLS_AT_ONCE = 2**18
@@ -38,7 +37,7 @@ def predictive_tails(
     x, n, given, theta = block.dense(), block.totals, fitted.estimator.proportions, fitted.estimator.held_theta
     if len(x) > 2:
         if given is None or theta is None:
-            margins = _margins(_fitted_rows(fitted, block, weights))
+            margins = against_the_rest(*_fitted_rows(fitted, block, weights), np.arange(len(x)))
             prior = predictive_prior(margins, None if given is None else _pairs(given), theta)
             # The predictive mean would overstate a rare category's share: it is mostly the prior's where rho is large.
             share = estimate(margins, Estimator(theta=theta)).proportions[:, 0] if given is None else given
@@ -117,38 +116,21 @@ def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
     return replace(margins, cell=margins.cell[kept], value=margins.value[kept], weight=weight[kept])
 
 
-def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> list[tuple[Block, Array | None]]:
-    """The fitted table in blocks, or a sample of it."""
+def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> tuple[Block, Array | None]:
+    """The fitted table or a sample of it, with its weights."""
     sample, mine = fitted.sample, fitted.tallies
-    if not (isinstance(sample, RowSample) and sample.whole):
+    if not (sample and sample.whole[0]):
         own = tally(block, weights)
         if (
             np.array_equal(own.value, mine.value)
             and np.array_equal(own.cell, mine.cell)
             and np.allclose(own.weight, mine.weight)
         ):
-            return [(block, weights)]
-    fitted.require_rows("With three or more categories, judging other rows")
-    assert isinstance(sample, RowSample)
+            return block, weights
+    sample = fitted.require_rows("With three or more categories, judging other rows")
     # A sample knows only as much as its own rows do.
-    scale = 1.0 if sample.whole else min(sample.n_rows / fitted.nobs, 1.0)
-    return [(part, scale * weight) for part, weight in sample.blocks()]
-
-
-def _margins(rows: list[tuple[Block, Array | None]]) -> Tallies:
-    """One group for each category, with its count and the rest of the row as two categories."""
-
-    def pieces() -> Iterator[Tallies]:
-        for block, weights in rows:
-            width = block.n_categories
-            for part in slices(len(block.totals), _CELLS_AT_ONCE // width):
-                chosen = block.take(np.arange(len(block.totals))[part])
-                x, n = chosen.dense().astype(np.int64), np.tile(chosen.totals.astype(np.int64), width)
-                pairs = Block(2, np.array([x.ravel(), n - x.ravel()]), n)
-                group = np.repeat(np.arange(width), x.shape[1])
-                yield tally(pairs, None if weights is None else np.tile(weights[part], width), group, width)
-
-    return add(pieces())
+    scale = 1.0 if sample.whole[0] else min(len(sample.weights) / fitted.nobs, 1.0)
+    return sample.block, scale * sample.weights
 
 
 def _pairs(proportions: Array) -> Array:

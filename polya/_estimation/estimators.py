@@ -17,7 +17,6 @@ from polya._estimation.newton import LocalMaximum
 from polya._estimation.priors import Prior, climb, weak_prior
 from polya._estimation.scan import find_starts
 from polya._numerics.types import TINY, Array
-from polya._storage.values import stored
 from polya._tallies.tallies import Tallies
 
 T = TypeVar("T")
@@ -30,7 +29,6 @@ _BLOCK_CELLS = 2**16
 _TIE = 1e-12
 
 
-@stored("estimator")
 @dataclass(frozen=True, eq=False)
 class Estimator:
     method: str = "newton"
@@ -53,7 +51,6 @@ class Estimator:
         return self.method in ("newton", "fixed-point")
 
 
-@stored("estimates")
 class Estimates(NamedTuple):
     proportions: Array  # (G, K); NaN for a group without counts
     theta: Array  # (G,): 1 / A, so 0 for the multinomial, inf for all-or-none, and NaN if unidentified

@@ -1,9 +1,9 @@
 """One estimate with the tallies behind it: what every method of a `Fit` works from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimat
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._numerics.types import Array
-from polya._storage.values import stored
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
@@ -29,38 +28,57 @@ _OBSTACLES = {
 }
 
 
-@stored("findings")
+class Variances(NamedTuple):
+    alpha: Array  # (G, K)
+    proportions: Array  # (G, K)
+    theta: Array  # (G,)
+    from_rows: bool = True  # False for what stands in for the sandwich in an old file, with NaN for what it cannot
+
+    def take(self, groups: Array) -> "Variances":
+        return Variances(self.alpha[groups], self.proportions[groups], self.theta[groups], self.from_rows)
+
+
 class Findings(NamedTuple):
-    """What the sample of rows showed. A saved fit has this in its place."""
+    """What the sample of rows shows to the summary. A saved fit has this in its place."""
 
     whole: bool
     mean_shares: Array
     unequal: Sequence[tuple[int, float]]  # the categories that reject the common rho, each with its own
-    sandwich: tuple[Array, Array, float] | None  # the variances of alpha, the proportions and theta
 
 
-@stored("table_estimate")
 @dataclass(frozen=True, eq=False)
 class TableEstimate:
     tallies: Tallies
     selection: Selection
     estimator: Estimator
-    proportions: Array
-    theta: float
-    n_iter: int
-    converged: bool
+    found: Estimates  # of one group
     rows: int | None = None  # all that were read, with counts or without
-    sample: RowSample | Findings | None = None
-
-    @classmethod
-    def of(cls, tallies: Tallies, selection: Selection, estimator: Estimator, found: Estimates) -> Self:
-        """From the tallies and estimates of one group."""
-        proportions, theta, n_iter, converged = (values[0] for values in found)
-        return cls(tallies, selection, estimator, proportions, float(theta), int(n_iter), bool(converged))
+    held: RowSample | None = None  # perhaps more rows than `sample` keeps
+    findings: Findings | None = None  # from a file
+    sandwich: Variances | None = None  # from a file, or from the batch of all groups
 
     def __getstate__(self) -> dict[str, Any]:
-        """Repeated rows are saved once. Merging them any sooner would slow every fit."""
-        return self.__dict__ | {"sample": self.sample.merged() if isinstance(self.sample, RowSample) else self.sample}
+        return self.__dict__ | {"held": self.sample}
+
+    @cached_property
+    def sample(self) -> RowSample | None:
+        return self.held and self.held.thinned(self.tallies)
+
+    @property
+    def proportions(self) -> Array:
+        return self.found.proportions[0]
+
+    @property
+    def theta(self) -> float:
+        return float(self.found.theta[0])
+
+    @property
+    def n_iter(self) -> int:
+        return int(self.found.n_iter[0])
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.found.converged[0])
 
     @property
     def categories(self) -> pd.Index:
@@ -69,7 +87,7 @@ class TableEstimate:
     @property
     def point(self) -> tuple[Array, Array]:
         """The estimate with the core's leading axis of groups."""
-        return self.proportions[None], np.array([self.theta])
+        return self.found.proportions, self.found.theta
 
     @property
     def alpha(self) -> Array:
@@ -103,6 +121,10 @@ class TableEstimate:
     def status(self) -> str:
         return STATUSES[int(status_codes(np.array(self.theta), np.array(self.nobs)))]
 
+    @property
+    def has_intervals(self) -> bool:
+        return self.estimator.maximises_likelihood and self.nobs > 0
+
     @cached_property
     def loglik(self) -> float:
         return float(log_likelihood(self.tallies, *self.point)[0])
@@ -121,9 +143,10 @@ class TableEstimate:
         if lost and len(counts.table.index) == self.rows:
             raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
 
-    def require_rows(self, what: str) -> None:
-        if not isinstance(self.sample, RowSample):
+    def require_rows(self, what: str) -> RowSample:
+        if self.sample is None:
             raise ValueError(f"{what} needs the fitted rows, which a saved fit does not hold. Fit them again.")
+        return self.sample
 
     def require(self, what: str, *boundaries: str) -> None:
         """Raise unless the status is interior, or one of the `boundaries` at which `what` has a useful limit."""
@@ -137,8 +160,7 @@ def estimate_table(tallied: TalliedTable, arguments: FitArguments) -> TableEstim
     """Fit one model to all the rows, and warn if the iterations ran out."""
     estimator = arguments.estimator(tallied)
     found = estimate(tallied.tallies, estimator)
-    fitted = TableEstimate.of(tallied.tallies, tallied.selection, estimator, found)
-    fitted = replace(fitted, rows=tallied.footer.rows, sample=tallied.sample)
+    fitted = TableEstimate(tallied.tallies, tallied.selection, estimator, found, tallied.footer.rows, tallied.sample)
     if not fitted.converged:
         warn_unconverged(f"The fit stopped at iteration {fitted.n_iter:,}, short of the maximum. {arguments.remedy}")
     return fitted

@@ -35,6 +35,8 @@ def rho_profile(uncertainty: Uncertainty, confidence_level: float) -> RhoProfile
     plain, adjusted = (intervals.rho_profile(fitted, adjusted) for adjusted in (False, True))
     if plain is None or adjusted is None:
         raise ValueError("There is no profile to plot: these data say nothing about rho.")
+    if np.isnan(drop):
+        raise ValueError("The profile needs the fitted rows, or a file of a later version. Fit them again.")
     curves = {"profile": plain} | ({"adjusted (Cox-Reid)": adjusted} if fitted.estimator.proportions is None else {})
     ends = [plain.v_of(min(theta, 1e3)) for curve in curves.values() for theta in curve.interval(2.5 * drop)]
     grid = np.linspace(min(ends), max(*ends, min(ends) + 1e-9), 80)

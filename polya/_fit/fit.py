@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -32,7 +32,7 @@ from polya._diagnostics import misfit, outliers, overdispersion
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.table_estimate import Findings, TableEstimate, estimate_table
-from polya._fit import curves
+from polya._fit import curves, records
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import logpmf
 from polya._fit.summary import summarise
@@ -43,8 +43,7 @@ from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._storage.files import Saved
-from polya._storage.values import stored
-from polya._tallies.row_sample import Seen
+from polya._storage.values import Record
 from polya.plot import Histogram, RhoProfile, frequencies
 
 if TYPE_CHECKING:
@@ -115,12 +114,11 @@ def fit(
     """
     arguments = FitArguments(method, proportions, rho, start, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
-    request = TallyRequest(selection, squares=method == "moments", sample_after=Seen())
+    request = TallyRequest(selection, squares=method == "moments", sample=True)
     with threads(workers):
         return Fit(estimate_table(read_tallies(data, request), arguments))
 
 
-@stored("fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Scored, Saved):
     """The result of `polya.fit`. It keeps tallies of the data, and a bounded sample of the rows.
@@ -333,13 +331,33 @@ class Fit(Scored, Saved):
     def _selection(self) -> Selection:
         return self._fitted.selection
 
-    def _without_rows(self) -> Fit:
-        fitted, uncertainty = self._fitted, self._uncertainty
-        if fitted.sample is None:
-            return self
-        robust = fitted.estimator.maximises_likelihood and uncertainty.has_sandwich
-        shown = fitted.sample.whole, misfit.mean_shares(fitted.sample), misfit.unequal_spread(uncertainty)
-        return Fit(replace(fitted, sample=Findings(*shown, uncertainty.sandwich if robust else None)))
+    def _record(self) -> Record:
+        fitted = self._fitted
+        shown = misfit.findings(self._uncertainty)
+        record = Record(
+            selection=records.write_selection(fitted.selection),
+            estimator=records.write_estimator(fitted.estimator),
+            tallies=records.write_tallies(fitted.tallies),
+            estimates=records.write_estimates(fitted.found),
+            sandwich=records.write_sandwich(self._uncertainty.sandwich if fitted.has_intervals else None),
+            rows=fitted.rows,
+            findings=shown and Record(whole=shown.whole, mean_shares=shown.mean_shares, unequal=shown.unequal),
+        )
+        return Record(fit=record)
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any]) -> Fit:
+        shown = record["findings"]
+        fitted = TableEstimate(
+            selection=records.read_selection(record["selection"]),
+            estimator=records.read_estimator(record["estimator"]),
+            tallies=records.read_tallies(record["tallies"]),
+            found=records.read_estimates(record["estimates"]),
+            sandwich=records.read_sandwich(record["sandwich"]),
+            rows=record["rows"],
+            findings=shown and Findings(shown["whole"], shown["mean_shares"], shown["unequal"]),
+        )
+        return cls(fitted)
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)

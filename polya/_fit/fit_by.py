@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Unpack
 
@@ -24,19 +24,22 @@ from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimat
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.shared_rho import shared_theta
-from polya._estimation.table_estimate import TableEstimate
+from polya._estimation.table_estimate import TableEstimate, Variances
 from polya._extras import progress_bar
+from polya._fit import records
 from polya._fit.fit import Fit
 from polya._fit.logpmf import logpmf_by_group
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
-from polya._information.intervals import StandardErrors, standard_errors
+from polya._information.fisher_observed import observed_covariance
+from polya._information.intervals import StandardErrors, standard_errors, tidy_by
+from polya._information.sandwich import Sandwich
 from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
 from polya._storage.files import Saved
-from polya._storage.values import UNSAVED, stored
-from polya._tallies.group_sample import GroupSample
+from polya._storage.values import Record
+from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
 _SHOWN_CATEGORIES = 3
@@ -102,7 +105,7 @@ def fit_by(
         raise ValueError("rho='shared' has an estimator of its own. Use the default method.")
     arguments = FitArguments(method, proportions, None if shared else rho, None, accelerate, max_iter)
     selection = Selection(columns, successes, trials, failures, weights)
-    request = TallyRequest(selection, grouped=True, by=by, squares=True, sample_groups=True)
+    request = TallyRequest(selection, grouped=True, by=by, squares=shared or method == "moments", sample=True)
     on_workers = is_dask(data) and not shared
     if on_workers:
         tallied, waiting = read_tallies_and_map(data, request, partial(_estimate_share, arguments))
@@ -121,7 +124,13 @@ def fit_by(
     assert tallied.keys is not None
     by_label = not any(is_array(key) or is_dask(key) for key in (by if isinstance(by, list) else [by]))
     return GroupedFit(
-        tallied.keys, by_label, tallied.selection, estimator, estimates, tallied.tallies, tallied.group_sample
+        _keys=tallied.keys,
+        _by_label=by_label,
+        _selection=tallied.selection,
+        _estimator=estimator,
+        _estimates=estimates,
+        _tallies=tallied.tallies,
+        _sample=tallied.sample and tallied.sample.thinned(tallied.tallies),
     )
 
 
@@ -148,7 +157,6 @@ def _describe_shared(estimator: Estimator) -> str:
     return text + ", allowing for each group's own proportions" * (estimator.proportions is None)
 
 
-@stored("grouped_fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`.
@@ -174,7 +182,8 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     _estimator: Estimator
     _estimates: Estimates
     _tallies: Tallies
-    _sample: GroupSample | None = field(default=None, metadata=UNSAVED)
+    _sample: RowSample | None = None
+    _saved_sandwich: Variances | None = None  # from a file, in place of the sample
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -236,6 +245,13 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
             parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
 
+    def tidy(self) -> pd.DataFrame:
+        """The groups' keys, and then each group's `Fit.tidy()` as far as `std_error`.
+
+        Intervals and robust errors take a search of each group's profile likelihood. For those, use `fits[key].tidy()`.
+        """
+        return tidy_by(self._keys, self._selection.categories, *self._estimates[:2], self._errors)
+
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
         """The log probability of each row under each group's fit, given its total: rows by groups.
 
@@ -280,14 +296,48 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     def __getitem__(self, key: Hashable) -> Fit:
         group = np.array([position_of(self._keys, key)])
         found = Estimates(*(values[group] for values in self._estimates))
-        fitted = TableEstimate.of(self._tallies.take(group), self._selection, self._estimator, found)
-        return Fit(replace(fitted, sample=self._sample.of_group(group[0]) if self._sample and fitted.nobs else None))
+        tallies = self._tallies.take(group)
+        held = self._sample.of_group(group[0]) if self._sample and len(tallies.cell) else None
+        sandwich = self._sandwich and self._sandwich.take(group)
+        return Fit(TableEstimate(tallies, self._selection, self._estimator, found, held=held, sandwich=sandwich))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._keys)
 
     def __len__(self) -> int:
         return len(self._keys)
+
+    def _record(self) -> Record:
+        record = Record(
+            keys=self._keys,
+            by_label=self._by_label,
+            selection=records.write_selection(self._selection),
+            estimator=records.write_estimator(self._estimator),
+            tallies=records.write_tallies(self._tallies),
+            estimates=records.write_estimates(self._estimates),
+            sandwich=records.write_sandwich(self._sandwich),
+        )
+        return Record(grouped_fit=record)
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any]) -> GroupedFit:
+        return cls(
+            _keys=record["keys"],
+            _by_label=record["by_label"],
+            _selection=records.read_selection(record["selection"]),
+            _estimator=records.read_estimator(record["estimator"]),
+            _tallies=records.read_tallies(record["tallies"]),
+            _estimates=records.read_estimates(record["estimates"]),
+            _saved_sandwich=records.read_sandwich(record["sandwich"]),
+        )
+
+    @cached_property
+    def _sandwich(self) -> Variances | None:
+        """Every group's intervals come from this one batch, so that they are the same to the last digit once saved."""
+        if self._sample is None or not self._estimator.maximises_likelihood:
+            return self._saved_sandwich
+        covariance = observed_covariance(self._tallies, self._estimator, *self._estimates[:2])
+        return Sandwich(self._sample, self._tallies, covariance).variances()
 
     @cached_property
     def _learned(self) -> LearnedPrior:

@@ -9,7 +9,7 @@ from polya._data.selection import Selection
 from polya._data.sources import Argument
 from polya._diagnostics import misfit
 from polya._estimation.estimators import pooled_proportions
-from polya._estimation.table_estimate import TableEstimate
+from polya._estimation.table_estimate import Findings, TableEstimate
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, span
@@ -60,7 +60,9 @@ def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summ
     if fitted.estimator.maximises_likelihood:
         facts["Intervals"] = _intervals(uncertainty)
     table = np.array([tidy[name] for name in ("estimate", "robust_std_error", "conf_low", "conf_high")]).T
-    return Summary.of(title, facts, [_categories(fitted, table), _dispersion(table)], _notes(uncertainty, table))
+    findings = misfit.findings(uncertainty)
+    grids = [_categories(fitted, findings, table), _dispersion(table)]
+    return Summary.of(title, facts, grids, _notes(fitted, findings, table))
 
 
 def _rows(fitted: TableEstimate) -> str:
@@ -88,27 +90,25 @@ def _method(fitted: TableEstimate) -> str:
 
 
 def _intervals(uncertainty: Uncertainty) -> str:
-    fitted = uncertainty.fitted
-    if fitted.sample is not None:
+    if uncertainty.sandwich.from_rows:
         return "robust, as are the standard errors"
-    text = "the model's, not robust" if fitted.tallies.squares is None else "they allow for each category's own spread"
+    text = "approximate, since the file is of an old version that kept no robust variances"
     if uncertainty.profile is None:
         return text
-    of_rho = "alpha and rho have none" if uncertainty.lacks_rows_for_rho else "rho's is the model's"
-    return f"{text}; {of_rho}, since a saved file holds no rows"
+    return text + ("; alpha and rho have none" if np.isnan(uncertainty.theta_ratio) else "; rho's is the model's")
 
 
-def _categories(fitted: TableEstimate, table: Array) -> Grid:
+def _categories(fitted: TableEstimate, findings: Findings | None, table: Array) -> Grid:
     width, caption = len(fitted.categories), ""
     shown = np.arange(width)
     if width > MOST_ROWS:
         shown = np.argsort(-fitted.proportions, kind="stable")[: MOST_ROWS - 2]
         caption = f"The {len(shown)} largest of {width:,} categories. tidy() has them all."
-    if (sample := fitted.sample) is None:
+    if findings is None:
         name, seen = "pooled share", pooled_proportions(fitted.tallies.sums)[0]
     else:
-        name, seen = "mean share", misfit.mean_shares(sample)
-        if not sample.whole:
+        name, seen = "mean share", findings.mean_shares
+        if not findings.whole:
             caption = f"{caption} Mean shares are estimated from a sample of the rows.".strip()
     rows = [
         (label(category), *map(number, (*alpha[:2], p[0])), span(*p[2:]), number(share, 3))
@@ -125,13 +125,12 @@ def _dispersion(table: Array) -> Grid:
     return Grid(("", "estimate", "std error", "95% interval"), rows)
 
 
-def _notes(uncertainty: Uncertainty, table: Array) -> list[str]:
-    fitted = uncertainty.fitted
+def _notes(fitted: TableEstimate, findings: Findings | None, table: Array) -> list[str]:
     notes = [_meaning(fitted, table[-1, 2] == 0)]
     if not fitted.converged:
         notes.insert(0, f"NOT CONVERGED: the fit stopped at iteration {fitted.n_iter:,}, short of the maximum.")
-    if unequal := misfit.unequal_spread(uncertainty):
-        notes.append(_unequal_spread(fitted, unequal))
+    if findings and findings.unequal:
+        notes.append(_unequal_spread(fitted, findings))
     absent = fitted.categories[fitted.proportions == 0]
     if len(absent) and fitted.estimator.proportions is None:
         notes.append(f"Never seen, so with a proportion of 0 and no standard error: {labels(absent, len(absent))}.")
@@ -142,8 +141,8 @@ def _notes(uncertainty: Uncertainty, table: Array) -> list[str]:
     return notes
 
 
-def _unequal_spread(fitted: TableEstimate, unequal: list[misfit.OwnRho]) -> str:
-    worst = [f"{number(own.rho, 2)} for {label(fitted.categories[own.category])}" for own in unequal[:_MOST_NAMED]]
+def _unequal_spread(fitted: TableEstimate, findings: Findings) -> str:
+    worst = [f"{number(rho, 2)} for {label(fitted.categories[k])}" for k, rho in findings.unequal[:_MOST_NAMED]]
     named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
     return (
         f"One rho does not describe these categories: fitted alone against the rest, rho is {named}. "

@@ -60,6 +60,10 @@ class Covariance:
     dp_dtheta: Array  # (G, K)
     of_theta: Array  # (G,): inf where theta is unidentified
 
+    @property
+    def interior(self) -> Array:
+        return (self.theta > 0) & (self.theta < np.inf)
+
     def of_rho(self) -> Array:
         return self.of_theta / (1 + self.theta) ** 4
 

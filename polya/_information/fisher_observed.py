@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from polya._estimation.estimators import blocks, informative
+from polya._estimation.estimators import Estimator, blocks, informative
 from polya._estimation.likelihood import Likelihood, categories_first
-from polya._information.fisher_matrix import Information
-from polya._numerics.types import Array
+from polya._information.fisher_matrix import Covariance, Information
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 
@@ -23,3 +23,21 @@ def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
     of_categories, of_total = diagonal[:, :-1], diagonal[:, -1]
     surplus = of_categories - of_total[:, None]
     return Information(proportions, theta, of_categories, cross[:, :-1], of_theta, of_total, surplus, score)
+
+
+def observed_covariance(tallies: Tallies, estimator: Estimator, proportions: Array, theta: Array) -> Covariance:
+    """The inverse at a maximum, for groups of any status. At a boundary theta is held there."""
+    free = estimator.proportions is None
+    finite = theta < np.inf
+    proportions = np.where(proportions > 0, proportions, 0)
+    at = np.where(finite, theta, 0)
+    found = observed(tallies, proportions, at).inverse(free, (at > 0) & (estimator.theta is None))
+    # At rho = 1, as with totals of 1, each row is a single draw.
+    single_draws = free * proportions / (tallies.occurrences[:, -1:] + TINY)
+    return Covariance(
+        proportions=proportions,
+        theta=np.where(finite, theta, np.inf),
+        inverse_information=np.where(finite[:, None], found.inverse_information, single_draws),
+        dp_dtheta=found.dp_dtheta * finite[:, None],
+        of_theta=found.of_theta,
+    )

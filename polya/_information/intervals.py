@@ -14,9 +14,9 @@ from scipy.special import expit
 
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import Estimator
-from polya._estimation.scales import rho_of
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.fisher_observed import observed
+from polya._information.fisher_observed import observed_covariance
 from polya._information.robust import Uncertainty
 from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
@@ -49,20 +49,13 @@ def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimato
     """From the observed information. They describe the maximum of the likelihood, so other methods get none."""
     alpha, of_p = np.full((2, *proportions.shape), np.nan)
     of_theta = np.full(len(theta), np.nan)
-    free = estimator.proportions is None
     if estimator.maximises_likelihood:
-        finite = np.flatnonzero(theta < np.inf)
-        inside = theta[finite] > 0
-        information = observed(tallies.take(finite), proportions[finite], theta[finite])
-        covariance = information.inverse(free, inside & (estimator.theta is None))
-        of_p[finite] = covariance.of_proportions()
-        alpha[finite[inside]], of_theta[finite[inside]] = (covariance.of_alpha()[inside], covariance.of_theta[inside])
-        # At rho = 1, as with totals of 1, each row is a single draw.
-        single = np.flatnonzero(~(theta < np.inf) & (tallies.occurrences[:, -1] > 0))
-        of_p[single] = free * proportions[single] * (1 - proportions[single]) / tallies.occurrences[single, -1:]
-        if free:
-            edge = (proportions == 0) | (np.count_nonzero(proportions, axis=1) == 1)[:, None]
-            alpha[edge] = of_p[edge] = np.nan
+        covariance = observed_covariance(tallies, estimator, proportions, theta)
+        edge = (proportions == 0) | (np.count_nonzero(proportions, axis=1) == 1)[:, None]
+        known = ~np.isnan(proportions) & ~(edge & (estimator.proportions is None))
+        alpha = np.where(known & covariance.interior[:, None], covariance.of_alpha(), np.nan)
+        of_p = np.where(known, covariance.of_proportions(), np.nan)
+        of_theta = np.where(covariance.interior, covariance.of_theta, np.nan)
     if estimator.shared_error is not None:
         of_theta[(theta > 0) & (theta < np.inf)] = estimator.shared_error**2
     error = np.sqrt(of_theta)
@@ -78,11 +71,9 @@ def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
 def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
     """NaN wherever the observed information's `errors` are."""
     fitted = uncertainty.fitted
-    if not _has_intervals(fitted):
+    if not fitted.has_intervals:
         return errors
     robust, inflation = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
-    if uncertainty.lacks_rows_for_rho:
-        errors, inflation = errors._replace(alpha=errors.alpha * np.nan), np.nan
     alpha, proportions = (
         np.where(np.isnan(plain), np.nan, np.sqrt(variance))
         for plain, variance in ((errors.alpha, robust.alpha), (errors.proportions, robust.proportions))
@@ -93,7 +84,7 @@ def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardE
 def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
     """How far the adjusted profile may fall below its peak within rho's interval."""
     drop = normal_quantile(confidence_level) ** 2 / 2
-    return drop * uncertainty.theta_ratio if _has_intervals(uncertainty.fitted) else drop
+    return drop * uncertainty.theta_ratio if uncertainty.fitted.has_intervals else drop
 
 
 def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
@@ -106,9 +97,9 @@ def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[f
         return (fitted.theta, fitted.theta) if estimator.shared_error is None else (np.nan, np.nan)
     if (profile := uncertainty.profile) is None:
         return 0.0, np.inf
-    if uncertainty.lacks_rows_for_rho:
+    if math.isnan(drop := profile_drop(uncertainty, confidence_level)):
         return np.nan, np.nan
-    low, high = profile.interval(profile_drop(uncertainty, confidence_level))
+    low, high = profile.interval(drop)
     # With many categories and few rows, the adjustment can shift the interval past the estimate itself.
     return min(low, fitted.theta), max(high, fitted.theta)
 
@@ -117,11 +108,6 @@ def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[flo
     uncertainty.fitted.require("An interval", "multinomial", "all-or-none", "unidentified")
     if not uncertainty.fitted.estimator.maximises_likelihood:
         raise ValueError("The method of moments and 'map' give no intervals. Fit with the default method for those.")
-    if uncertainty.lacks_rows_for_rho:
-        raise ValueError(
-            "An interval for rho needs the fitted rows, which a saved GroupedFit does not hold. Fit them again, and "
-            "save the group's own Fit to keep its interval."
-        )
     low, high = rho_of(np.array(theta_interval(uncertainty, confidence_level))).tolist()
     return low, high
 
@@ -130,24 +116,46 @@ def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: flo
     tail_probability(confidence_level)  # checks the level, also for a fit with no intervals
     fitted, width = uncertainty.fitted, len(uncertainty.fitted.proportions)
     ends, robust = np.full((2, 2 * width + 2), np.nan), robust_errors(uncertainty, errors)
-    if _has_intervals(fitted):
+    if fitted.has_intervals:
         thetas = np.array(theta_interval(uncertainty, confidence_level))
         with np.errstate(all="ignore"):
             by_category = _category_ends(uncertainty, robust, confidence_level)
             ends = np.column_stack([*by_category, 1 / thetas[::-1], rho_of(thetas)])
-    columns = (
-        ["alpha"] * width + ["proportion"] * width + ["concentration", "rho"],
-        pd.Series([*fitted.categories, *fitted.categories, None, None], dtype=object),
-        np.concatenate([fitted.alpha, fitted.proportions, [fitted.concentration, fitted.rho]]),
-        np.concatenate([values.ravel() for values in errors]),
-        *ends,
-        np.concatenate([values.ravel() for values in robust]),
-    )
-    return pd.DataFrame(dict(zip([*TIDY_COLUMNS, "robust_std_error"], columns, strict=True)))
+    frame = tidy_estimates(fitted.categories, *fitted.point, errors)
+    frame["conf_low"], frame["conf_high"] = ends
+    frame["robust_std_error"] = np.column_stack(robust)[0]
+    return frame
 
 
-def _has_intervals(fitted: TableEstimate) -> bool:
-    return fitted.estimator.maximises_likelihood and fitted.status != "empty"
+def tidy_by(
+    keys: pd.Index, categories: pd.Index, proportions: Array, theta: Array, errors: StandardErrors | None = None
+) -> pd.DataFrame:
+    """`tidy_estimates`, after a column for each level of the groups' keys."""
+    frame = tidy_estimates(categories, proportions, theta, errors)
+    names = ["group" + f"_{level}" * (keys.nlevels > 1) for level in range(keys.nlevels)]
+    # A key keeps its own name, unless that would give one name two meanings.
+    taken = {None, *TIDY_COLUMNS, "robust_std_error"}
+    if keys.nlevels == len(set(keys.names) - taken):
+        names = keys.names
+    groups = keys.repeat(2 * len(categories) + 2).to_frame(index=False, name=names if keys.nlevels > 1 else names[0])
+    return pd.concat([groups, frame], axis=1)
+
+
+def tidy_estimates(
+    categories: pd.Index, proportions: Array, theta: Array, errors: StandardErrors | None = None
+) -> pd.DataFrame:
+    """The first columns of `tidy()`, for one group after another."""
+    parameters = np.repeat(["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1])
+    labels = pd.Series([*categories, *categories, None, None], dtype=object).to_numpy()
+    estimates = alpha_of(proportions, theta), proportions, concentration_of(theta), rho_of(theta)
+    columns = {
+        "parameter": np.tile(parameters.astype(object), len(theta)),
+        "category": pd.Series(np.tile(labels, len(theta)), dtype=object),
+        "estimate": np.column_stack(estimates).ravel(),
+    }
+    if errors:
+        columns["std_error"] = np.column_stack(errors).ravel()
+    return pd.DataFrame(columns)
 
 
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:

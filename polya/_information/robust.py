@@ -11,21 +11,46 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.cox_reid import Profile, has_profile
-from polya._estimation.scales import rho_of
-from polya._estimation.table_estimate import Findings, TableEstimate
+from polya._estimation.scales import effective_draws, rho_of
+from polya._estimation.table_estimate import TableEstimate, Variances
 from polya._information.fisher_matrix import Covariance
-from polya._information.fisher_observed import observed
-from polya._information.sandwich import Leverage, Sandwich
+from polya._information.fisher_observed import observed_covariance
+from polya._information.sandwich import FULL_LEVERAGE, Sandwich
 from polya._numerics.f_law import t_quantile
 from polya._numerics.types import TINY, Array
-from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
 
-class Variances(NamedTuple):
-    alpha: Array
-    proportions: Array
-    theta: float
+class Leverage(NamedTuple):
+    """Each row's part in the estimate of a proportion, by the weights of Williams (1982)."""
+
+    rho: float
+    totals: Array
+    rows: Array  # with each total
+
+    def of(self, totals: Array) -> Array:
+        return effective_draws(totals, self.rho) / (self.rows @ effective_draws(self.totals, self.rho))
+
+    @property
+    def leaves_residuals(self) -> bool:
+        """False if one row decides the estimate."""
+        return bool(self.of(self.totals[-1:])[0] < FULL_LEVERAGE)
+
+    def degrees_of_freedom(self) -> float:
+        """Of the sandwich, by Bell and McCaffrey (2002). For equal totals it is the rows less one."""
+        if not self.leaves_residuals:
+            return 1.0
+        leverage = self.of(self.totals)
+        odds = leverage**2 / (1 - leverage)
+        # Over all pairs of different rows, in a form that does not cancel when one row dominates.
+        by_total = self.rows * odds
+        pairs = 2 * by_total[1:] @ by_total.cumsum()[:-1] + (by_total * odds) @ np.maximum(self.rows - 1, 0)
+        return 1 / float(np.clip(self.rows @ leverage**2 + pairs, TINY, 1))
+
+    def inflation(self, rho: float) -> float:
+        """The variance of the estimate if the truth is `rho`, over that at the rho which weighted the rows."""
+        ratio = effective_draws(self.totals, self.rho) / effective_draws(self.totals, rho)
+        return float((self.rows * self.of(self.totals)) @ ratio)
 
 
 class _CachedProfile(Profile):
@@ -47,7 +72,7 @@ class _CachedProfile(Profile):
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """The variances of a likelihood fit that has counts. Each is computed on first use."""
+    """The variances of a likelihood fit that has counts, as one group. Each is computed on first use."""
 
     fitted: TableEstimate
 
@@ -73,120 +98,61 @@ class Uncertainty:
 
     @cached_property
     def covariance(self) -> Covariance:
-        """From the observed information. At a boundary theta is held there."""
-        fitted, estimator = self.fitted, self.fitted.estimator
-        free, p = estimator.proportions is None, fitted.proportions[None]
-        if fitted.theta < np.inf:
-            return observed(fitted.tallies, *fitted.point).inverse(free, fitted.theta > 0 and estimator.theta is None)
-        # At rho = 1, as with totals of 1, each row is a single draw.
-        return Covariance(p, np.array([np.inf]), free * p / fitted.nobs, np.zeros(p.shape), np.zeros(1))
+        return observed_covariance(self.fitted.tallies, self.fitted.estimator, *self.fitted.point)
 
     @cached_property
     def model(self) -> Variances:
         """The model's variances, with the rows taken to vary as the adjusted rho says."""
         covariance = self.covariance
         inflation = self._leverage.inflation(self._adjusted_rho)
-        more = (inflation - 1) * covariance.at_known_theta()[0]
-        alpha = covariance.of_alpha()[0] + more / self.fitted.theta**2 if self._interior else np.full(len(more), np.nan)
-        return Variances(alpha, covariance.of_proportions()[0] + more, float(covariance.of_theta[0]))
+        more = (inflation - 1) * covariance.at_known_theta()
+        alpha = covariance.of_alpha() + more / self.fitted.theta**2 if covariance.interior[0] else more * np.nan
+        return Variances(alpha, covariance.of_proportions() + more, covariance.of_theta)
 
     @cached_property
     def sandwich(self) -> Variances:
-        """Zeros where there is nothing to find it from."""
-        theta, width = self.fitted.theta, len(self.fitted.proportions)
-        if isinstance(saved := self.fitted.sample, Findings) and saved.sandwich is not None:
-            return Variances(*saved.sandwich)
-        if self._sandwich is None:
-            return self._by_pearson() if self._has_pearson else Variances(np.zeros(width), np.zeros(width), 0.0)
-        if not self._interior:
-            return Variances(np.zeros(width), self._sandwich.variances(np.zeros((1, width)))[0][0], 0.0)
-        slopes = np.concatenate([self.covariance.alpha_slope(), self.covariance.dp_dtheta])
-        (alpha, proportions), of_theta = self._sandwich.variances(slopes)
-        return Variances(alpha / theta**2, proportions, of_theta)
-
-    @property
-    def has_sandwich(self) -> bool:
-        return self.fitted.sample is not None and self._leverage.leaves_residuals
-
-    @property
-    def lacks_rows_for_rho(self) -> bool:
-        """In a loaded `GroupedFit`. Where categories differ in spread, the model's variance of rho is far too small."""
-        fitted = self.fitted
-        return fitted.sample is None and int(np.count_nonzero(fitted.proportions)) > 2 and self.profile is not None
+        return self.fitted.sandwich or self._sandwich("The sandwich").variances()
 
     @property
     def robust(self) -> Variances:
         """The larger of the two."""
-        model, sandwich = self.model, self.sandwich
-        alpha, proportions = np.maximum(model[:2], sandwich[:2])
-        return Variances(alpha, proportions, max(model.theta, sandwich.theta))
+        return Variances(*map(np.maximum, self.model[:3], self.sandwich[:3]))
 
     @property
     def theta_ratio(self) -> float:
         """theta's robust variance over the model's. It is 1 at a boundary, where neither means anything."""
-        of_theta = float(self.covariance.of_theta[0])
-        return max(self.sandwich.theta / of_theta, 1.0) if of_theta > 0 else 1.0
+        return float(np.maximum(self.sandwich.theta[0] / (self.covariance.of_theta[0] or np.inf), 1))
 
     def margins(self, confidence_level: float) -> tuple[Array, Array]:
         """Half the width of each alpha's and each proportion's interval, before the change of scale."""
         model, sandwich = self._quantiles(confidence_level)
-        return (
-            np.maximum(model * np.sqrt(self.model.alpha), sandwich * np.sqrt(self.sandwich.alpha)),
-            np.maximum(model * np.sqrt(self.model.proportions), sandwich * np.sqrt(self.sandwich.proportions)),
-        )
+        alpha, proportions = np.maximum(model * np.sqrt(self.model[:2]), sandwich * np.sqrt(self.sandwich[:2]))
+        return alpha, proportions
 
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
-        self.fitted.require_rows("The robust covariance")
+        sandwich = self._sandwich("The robust covariance")
         covariance, robust, in_alpha = self.covariance, self.robust, parametrization == "alpha"
         of_rho = robust.theta / (1 + self.fitted.theta) ** 4
-        variances = robust.alpha if in_alpha else np.append(robust.proportions[:-1], of_rho)
+        variances = robust.alpha[0] if in_alpha else np.append(robust.proportions[0, :-1], of_rho)
         model = covariance.in_alpha() if in_alpha else covariance.in_rho()
         if not np.isfinite(variances).all():
             return model
-        matrix = model
-        if self._sandwich is not None:
-            matrix = self._sandwich.matrix((covariance.alpha_slope() if in_alpha else covariance.dp_dtheta)[0])
-            kept = np.delete(np.arange(len(matrix)), -1 if in_alpha else -2)
-            matrix = matrix[np.ix_(kept, kept)]
-            # Rows that agree exactly leave only rounding errors, which have no correlations to give.
-            if (np.diag(matrix) < 1e-20 * np.diag(model) * (self.fitted.theta**2 if in_alpha else 1)).any():
-                matrix = model
+        matrix = sandwich.matrix((covariance.alpha_slope() if in_alpha else covariance.dp_dtheta)[0])
+        kept = np.delete(np.arange(len(matrix)), -1 if in_alpha else -2)
+        matrix = matrix[np.ix_(kept, kept)]
+        # One row, or rows that agree exactly, leave only rounding errors, which have no correlations to give.
+        if (np.diag(matrix) < 1e-20 * np.diag(model) * (self.fitted.theta**2 if in_alpha else 1)).any():
+            matrix = model
         scale = np.sqrt(np.divide(variances, np.diag(matrix), out=np.zeros(len(matrix)), where=np.diag(matrix) > 0))
         return matrix * np.outer(scale, scale)
-
-    def _by_pearson(self) -> Variances:
-        """Without rows: the model's variances, times each category's Pearson statistic over what the model expects."""
-        tallies, (totals, rows), model = self.fitted.tallies, self.fitted.totals, self.model
-        assert tallies.squares is not None
-        counts, draws = tallies.sums[0, :-1], tallies.sums[0, -1]
-        expected = rows @ ((1 + (totals - 1) * self._adjusted_rho) * (1 - totals / draws))
-        excess = np.maximum(tallies.squares[0] - counts**2 / draws, 0)
-        ratio = excess / (expected * counts / draws * (1 - counts / draws) + TINY)
-        more = (ratio - 1) * model.proportions
-        alpha = np.maximum(model.alpha + more / self.fitted.theta**2, 0) if self._interior else 0 * more
-        return Variances(alpha, ratio * model.proportions, 0.0)
-
-    @property
-    def _has_pearson(self) -> bool:
-        return (
-            self.fitted.sample is None and self.fitted.tallies.squares is not None and self._leverage.leaves_residuals
-        )
-
-    @property
-    def _interior(self) -> bool:
-        return 0 < self.fitted.theta < np.inf
 
     @cached_property
     def _leverage(self) -> Leverage:
         return Leverage(self.fitted.rho if self.fitted.theta < np.inf else 1.0, *self.fitted.totals)
 
-    @cached_property
-    def _sandwich(self) -> Sandwich | None:
-        fitted = self.fitted
-        if not (self.has_sandwich and isinstance(fitted.sample, RowSample)):
-            return None
-        return Sandwich(fitted.sample, fitted.tallies, self.covariance, self._leverage)
+    def _sandwich(self, what: str) -> Sandwich:
+        return Sandwich(self.fitted.require_rows(what), self.fitted.tallies, self.covariance)
 
     @property
     def _adjusted_rho(self) -> float:
@@ -196,11 +162,10 @@ class Uncertainty:
         """Critical values for the model's standard error, and for the sandwich's."""
         fitted, normal = self.fitted, float(t_quantile(np.inf, confidence_level))
         df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
-        if self.has_sandwich:
+        if self._leverage.leaves_residuals:
             return normal, float(t_quantile(df, confidence_level))
-        pearson = float(t_quantile(df, confidence_level)) * self._has_pearson
         if fitted.estimator.theta is not None:
-            return normal, pearson
+            return normal, 0.0
         # With no sandwich to allow for the noise in rho, the model's interval must. Every category tells of rho.
         df = max(df * (int(np.count_nonzero(fitted.proportions)) - 1), 1)
-        return float(t_quantile(df, confidence_level)), pearson
+        return float(t_quantile(df, confidence_level)), 0.0

@@ -7,157 +7,167 @@ Its influence on p_k is
     s_k (g_k − Σ s g / Σ s) + d_k t.
 
 g_k is 0 where the count is, so the work goes by the entries that are not, and needs no K by K matrix.
+
+Shapes: G groups are worked at once, and a table is one group. A *cell* is one category of one group, in G · K.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polya._blocks import slices
-from polya._estimation.scales import effective_draws
+from polya._estimation.scales import effective_draws, rho_of
+from polya._estimation.table_estimate import Variances
 from polya._information.fisher_matrix import Covariance
 from polya._numerics.rising import rising_terms
 from polya._numerics.types import TINY, Array
-from polya._tallies.block import Block, distinct
+from polya._tallies.block import distinct
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
 
+# A row with this leverage decides the estimate, and leaves no residuals.
+FULL_LEVERAGE = 1 - 1e-12
 # Below this x·theta / p, three terms of a series are more exact than a difference of digammas.
 _SERIES_BELOW = 1e-4
+_DENSE_CELLS = 2**22
 
 
-class Leverage(NamedTuple):
-    """Each row's part in the estimate of a proportion, by the weights of Williams (1982)."""
-
-    rho: float
-    totals: Array
-    rows: Array  # with each total
-
-    def of(self, totals: Array) -> Array:
-        return effective_draws(totals, self.rho) / (self.rows @ effective_draws(self.totals, self.rho))
-
-    @property
-    def leaves_residuals(self) -> bool:
-        """False if one row decides the estimate."""
-        return bool(self.of(self.totals[-1:])[0] < 1 - 1e-12)
-
-    def degrees_of_freedom(self) -> float:
-        """Of the sandwich, by Bell and McCaffrey (2002). For equal totals it is the rows less one."""
-        if not self.leaves_residuals:
-            return 1.0
-        leverage = self.of(self.totals)
-        odds = leverage**2 / (1 - leverage)
-        # Over all pairs of different rows, in a form that does not cancel when one row dominates.
-        by_total = self.rows * odds
-        pairs = 2 * by_total[1:] @ by_total.cumsum()[:-1] + (by_total * odds) @ np.maximum(self.rows - 1, 0)
-        return 1 / float(np.clip(self.rows @ leverage**2 + pairs, TINY, 1))
-
-    def inflation(self, rho: float) -> float:
-        """The variance of the estimate if the truth is `rho`, over that at the rho which weighted the rows."""
-        ratio = effective_draws(self.totals, self.rho) / effective_draws(self.totals, rho)
-        return float((self.rows * self.of(self.totals)) @ ratio)
-
-
-class RowScores(NamedTuple):
-    """Of one sparse block."""
+class Influences(NamedTuple):
+    """Of the rows of one sparse block."""
 
     row: Array  # (entries,)
-    category: Array  # (entries,)
-    score: Array  # (entries,): g
+    cell: Array  # (entries,)
+    own: Array  # (entries,): s g
     mean: Array  # (rows,): Σ s g / Σ s
     on_theta: Array  # (rows,): t
     weights: Array  # (rows,): over one less the leverage, since a row pulls the estimate toward itself (HC2)
 
 
+@dataclass(frozen=True, eq=False)
 class Sandwich:
-    """For one table. `slope` is always the derivative in theta of the K estimates in question."""
+    """A `slope` is the derivative in theta of the K estimates in question."""
 
-    def __init__(self, sample: RowSample, tallies: Tallies, covariance: Covariance, leverage: Leverage) -> None:
-        self._sample, self._tallies, self._covariance, self._leverage = sample, tallies, covariance, leverage
-        self._inverse_information, self._theta = covariance.inverse_information[0], float(covariance.theta[0])
+    sample: RowSample
+    tallies: Tallies
+    covariance: Covariance
 
-    def variances(self, slopes: Array) -> tuple[Array, float]:
-        """For (M, K) slopes, the (M, K) variances; and theta's."""
-        s, width = self._inverse_information, len(self._inverse_information)
+    def variances(self) -> Variances:
+        """Zeros for a group in which one row decides the estimate, and for alpha and theta at a boundary."""
+        covariance = self.covariance
+        s = covariance.inverse_information
+        inside = covariance.interior[:, None]
+        slopes = np.where(inside, [covariance.alpha_slope(), covariance.dp_dtheta], 0)
+        # The sums over the rows in which a category occurs, and over the others.
         present, absent = np.zeros((2, *slopes.shape))
-        own, of_theta = np.zeros(width), 0.0
-        for row, category, score, mean, on_theta, weights in self._scores():
-            weight, at_known_theta = weights[row], s[category] * (score - mean[row])
-            own += np.bincount(category, weight * (s[category] * score) ** 2, width)
-            of_theta += weights @ on_theta**2
+        own_squares = np.zeros(s.shape)
+        of_theta = np.zeros(len(s))
+
+        def by_cell(cell: Array, terms: Array | None) -> Array:
+            return np.bincount(cell, terms, s.size).reshape(s.shape)
+
+        for part in self.sample.parts(s.size):
+            row, cell, own, mean, on_theta, weights = self._influences(part)
+            own_squares += by_cell(cell, part.weights[row] * own**2)
+            of_theta += np.bincount(part.group, weights * on_theta**2, len(s))
             # The rows that lack a category are all the rows, less those that have it.
-            lacking = np.bincount(category, minlength=width) < len(weights)
+            lacking = by_cell(cell, None) < np.bincount(part.group, minlength=len(s))[:, None]
             means, mixed, thetas = (
-                lacking * (terms.sum() - np.bincount(category, terms[row], width))
+                lacking * (np.bincount(part.group, terms, len(s))[:, None] - by_cell(cell, terms[row]))
                 for terms in (weights * mean**2, weights * mean * on_theta, weights * on_theta**2)
             )
             absent += np.maximum(s**2 * means - 2 * s * slopes * mixed + slopes**2 * thetas, 0)
+            at_known_theta = own - s.take(cell) * mean[row]
             for total, slope in zip(present, slopes, strict=True):
-                total += np.bincount(category, weight * (at_known_theta + slope[category] * on_theta[row]) ** 2, width)
-        if not self._sample.whole:
+                total += by_cell(cell, weights[row] * (at_known_theta + slope.take(cell) * on_theta[row]) ** 2)
+        if not self.sample.whole.all():
             # A ratio estimate. A sample says little of a rare category, but nearly all of its variance is its own
             # squared score, whose sum the tallies give exactly.
-            present = self._own_squares() * np.divide(present, own, out=np.ones(slopes.shape), where=own > 0)
-        return present + absent, float(of_theta)
+            ratio = np.divide(present, own_squares, out=np.ones(slopes.shape), where=own_squares > 0)
+            present = np.where(self.sample.whole[:, None], present, ratio * self._own_squares())
+        alpha, proportions = present + absent
+        return Variances(alpha / np.where(inside, covariance.theta[:, None] ** 2, np.inf), proportions, of_theta)
 
     def matrix(self, slope: Array) -> Array:
-        """(K + 1, K + 1), with theta last."""
+        """(K + 1, K + 1), with theta last, for one group."""
         matrix = np.zeros((len(slope) + 1,) * 2)
-        for row, category, score, mean, on_theta, weights in self._scores(dense=True):
-            influence = np.outer(on_theta, np.append(slope, 1))
-            influence[:, :-1] -= np.outer(mean, self._inverse_information)
-            influence[row, category] += self._inverse_information[category] * score
-            influence *= np.sqrt(weights)[:, None]
-            matrix += influence.T @ influence
+        for part in self.sample.parts():
+            for rows in slices(len(part.weights), _DENSE_CELLS // len(slope)):
+                row, cell, own, mean, on_theta, weights = self._influences(part.take(np.arange(rows.start, rows.stop)))
+                influence = np.outer(on_theta, np.append(slope, 1))
+                influence[:, :-1] -= np.outer(mean, self.covariance.inverse_information)
+                influence[row, cell] += own
+                influence *= np.sqrt(weights)[:, None]
+                matrix += influence.T @ influence
         return matrix
 
-    def _scores(self, dense: bool = False) -> Iterator[RowScores]:
-        for block, weights in self._sample.blocks():
-            for part in slices(len(weights), 2**22 // block.n_categories if dense else len(weights)):
-                rows = np.arange(part.start, part.stop)
-                yield self._scores_of(block if len(rows) == len(weights) else block.take(rows), weights[rows])
+    def _influences(self, part: RowSample) -> Influences:
+        covariance = self.covariance
+        block = part.block
+        row = block.row
+        assert row is not None
+        group = part.group.astype(np.intp)
+        cell = group[row] * block.n_categories + block.categories
+        p = covariance.proportions
+        s = covariance.inverse_information
+        theta = covariance.theta[group]
 
-    def _scores_of(self, block: Block, weights: Array) -> RowScores:
-        assert block.row is not None
-        covariance, row, category = self._covariance, block.row, block.categories.astype(np.intp)
         # Special functions are dear, and most entries are repeats.
         values, rank = distinct(block.counts)
-        pairs, pair = distinct(category * len(values) + rank)
-        p = covariance.proportions[0]
-        sums = _step_sums(p[pairs // len(values)], values[pairs % len(values)], self._theta)
-        score, theta_score = sums[0][pair], sums[1][pair]
-        mean = np.bincount(row, self._inverse_information[category] * score) / (self._inverse_information.sum() + TINY)
-        on_theta = np.zeros(len(weights))
-        if 0 < covariance.of_theta[0] < np.inf:
-            total_score, total_theta_score = _step_sums(np.ones(len(weights)), block.totals, self._theta)
-            # The two forms are equal. The first cancels where totals far exceed 1 / theta, and the second elsewhere.
-            in_theta = np.where(
-                block.totals * self._theta < 1,
-                np.bincount(row, theta_score) - total_theta_score,
-                (total_score - np.bincount(row, p[category] * score)) / self._theta,
-            )
-            on_theta = covariance.of_theta[0] * (in_theta + np.bincount(row, covariance.dp_dtheta[0, category] * score))
-        return RowScores(row, category, score, mean, on_theta, weights / (1 - self._leverage.of(block.totals)))
+        pairs, pair = distinct(cell * len(values) + rank)
+        cells, ranks = np.divmod(pairs, len(values))
+        sums = _step_sums(p.take(cells), values[ranks], covariance.theta[cells // block.n_categories])
+        score, theta_score = (values[pair] for values in sums)
+        total_score, total_theta_score = _step_sums(np.ones(len(group)), block.totals, theta)
+
+        # The two forms are equal. The first cancels where totals far exceed 1 / theta, and the second elsewhere.
+        in_theta = np.bincount(row, theta_score) - total_theta_score
+        far = block.totals * theta >= 1
+        np.divide(total_score - np.bincount(row, p.take(cell) * score), theta, out=in_theta, where=far)
+        along_profile = in_theta + np.bincount(row, covariance.dp_dtheta.take(cell) * score)
+        own = s.take(cell) * score
+        leverage = effective_draws(block.totals, rho_of(theta)) / self._draws[group]
+        return Influences(
+            row=row,
+            cell=cell,
+            own=own,
+            mean=np.bincount(row, own) / (s.sum(axis=1) + TINY)[group],
+            on_theta=np.nan_to_num(covariance.of_theta, posinf=0)[group] * along_profile,
+            weights=part.weights * (leverage > 0) / (1 - leverage),
+        )
+
+    @cached_property
+    def _draws(self) -> Array:
+        """(G,): the sum of the rows' weights by Williams (1982). It is inf where one row decides the estimate."""
+        tallies = self.tallies
+        rho = rho_of(self.covariance.theta)
+        of_entries = effective_draws(tallies.value, rho[tallies.cell // (tallies.n_categories + 1)])
+        draws = tallies.by_cell(tallies.weight * of_entries)[:, -1]
+        deepest = effective_draws(np.maximum(tallies.largest[:, -1], 1), rho)
+        return np.where(deepest < FULL_LEVERAGE * draws, draws, np.inf)
 
     def _own_squares(self) -> Array:
-        """Σ (s_k g_k)² over all the table's rows."""
-        tallies = self._tallies
-        cell, value, weight = (part[: tallies.bounds[-2]] for part in (tallies.cell, tallies.value, tallies.weight))
-        score = _step_sums(self._covariance.proportions[0, cell], value, self._theta)[0]
-        return np.bincount(cell, weight * (self._inverse_information[cell] * score) ** 2, tallies.n_categories)
+        """(G, K): Σ (s g)² over all the table's rows."""
+        tallies = self.tallies
+        covariance = self.covariance
+        # The tallies' cells include the totals.
+        p = np.insert(covariance.proportions, tallies.n_categories, 1, axis=1).take(tallies.cell)
+        score = _step_sums(p, tallies.value, covariance.theta[tallies.cell // (tallies.n_categories + 1)])[0]
+        return tallies.by_cell(tallies.weight * score**2)[:, :-1] * covariance.inverse_information**2
 
 
-def _step_sums(p: Array, counts: Array, theta: float) -> tuple[Array, Array]:
-    """Σ 1 / (p + j·theta) and Σ j / (p + j·theta), over j below each count."""
-    if theta == np.inf:
-        return 1 / p, np.zeros(len(p))
-    x, ratio = counts.astype(float), theta / p
+def _step_sums(p: Array, counts: Array, theta: Array) -> tuple[Array, Array]:
+    """Σ 1 / (p + j·theta) and Σ j / (p + j·theta), over j below each count. At rho = 1 a row is a single draw."""
+    x = np.where(theta < np.inf, counts, 1.0)
+    theta = np.where(theta < np.inf, theta, 0)
+    ratio = theta / p
     pairs = x * (x - 1) / 2
     theta_score = pairs * (1 - ratio * (2 * x - 1) / 3 + ratio**2 * pairs) / p
     score = (x - theta * theta_score) / p
     far = x * ratio >= _SERIES_BELOW
     if far.any():
         first = rising_terms(1 / ratio[far], x[far])[1]
-        score[far], theta_score[far] = first / p[far], (x[far] - first) / theta
+        score[far] = first / p[far]
+        theta_score[far] = (x[far] - first) / theta[far]
     return score, theta_score

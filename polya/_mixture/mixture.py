@@ -22,9 +22,11 @@ from polya._estimation.estimators import STATUSES, status_codes
 from polya._estimation.priors import weak_prior
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
+from polya._fit import records
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import block_logpmf
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._information.intervals import tidy_by
 from polya._mixture import em
 from polya._mixture import starts as search
 from polya._mixture.evidence import negative_log_evidence
@@ -36,7 +38,7 @@ from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._storage.files import Saved
-from polya._storage.values import stored
+from polya._storage.values import Record
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies, pool
 
@@ -230,7 +232,6 @@ def _seed(rng: Seed) -> int:
     return int(np.random.default_rng(rng).integers(2**63))
 
 
-@stored("mixture")
 @dataclass(frozen=True, eq=False, repr=False)
 class Mixture(Scored, Saved):
     """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
@@ -298,6 +299,15 @@ class Mixture(Scored, Saved):
         components = pd.concat([self.weights, self.rho, self.status], axis=1)
         return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged)
 
+    def tidy(self) -> pd.DataFrame:
+        """For each component, a row for each alpha and proportion, the concentration, rho and the weight.
+
+        The columns are `component` and those of `Fit.tidy()` as far as `estimate`. A mixture has no standard errors.
+        """
+        frame = tidy_by(self.weights.index, self._selection.categories, self._proportions, self._theta)
+        weights = frame[frame["parameter"] == "rho"].assign(parameter="weight", estimate=self._weights)
+        return pd.concat([frame, weights]).sort_index(kind="stable", ignore_index=True)
+
     def predict(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """Each row's most probable component."""
         probabilities = self.predict_proba(data, **counts)
@@ -329,6 +339,32 @@ class Mixture(Scored, Saved):
     def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
         return plot.components(self, categories=categories, ax=ax)
+
+    def _record(self) -> Record:
+        record = Record(
+            loglik=self.loglik,
+            nobs=self.nobs,
+            converged=self.converged,
+            selection=records.write_selection(self._selection),
+            weights=self._weights,
+            proportions=self._proportions,
+            theta=self._theta,
+            tallies=records.write_tallies(self._tallies),
+        )
+        return Record(mixture=record)
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any]) -> Mixture:
+        return cls(
+            loglik=record["loglik"],
+            nobs=record["nobs"],
+            converged=record["converged"],
+            _selection=records.read_selection(record["selection"]),
+            _weights=record["weights"],
+            _proportions=record["proportions"],
+            _theta=record["theta"],
+            _tallies=records.read_tallies(record["tallies"]),
+        )
 
     @cached_property
     def _learned(self) -> LearnedPrior:

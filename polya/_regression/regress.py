@@ -41,7 +41,6 @@ from polya._regression.state import Estimates, Kept, Training
 from polya._regression.summary import summarise
 from polya._report import Summary, shown
 from polya._storage.files import Saved
-from polya._storage.values import stored
 from polya.plot import ResidualView
 from polya.plot import residuals as plot_residuals
 
@@ -185,7 +184,6 @@ def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Arr
     return np.array([*(k for k in np.flatnonzero(sums) if k != last), last])
 
 
-@stored("regression")
 @dataclass(frozen=True, eq=False, repr=False)
 class Regression(Scored, Saved):
     """The result of `polya.regress`. It keeps the rows, for its tests and intervals.

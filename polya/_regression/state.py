@@ -26,10 +26,8 @@ from polya._regression.inference.intervals import Intervals, RobustErrors
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.term_tests import TermTests
 from polya._regression.inference.worth import Worth
-from polya._storage.values import stored
 
 
-@stored("regression_estimates")
 class Estimates(NamedTuple):
     selection: Selection
     order: Array  # of the categories that occur, with the reference last
@@ -86,7 +84,6 @@ class Estimates(NamedTuple):
         return np.delete(full, self.order[-1], axis=0)
 
 
-@stored("report")
 class Report(NamedTuple):
     """What the summary says of the rows."""
 
@@ -97,7 +94,6 @@ class Report(NamedTuple):
     terms_of_spread: list[str]
 
 
-@stored("kept")
 class Kept(NamedTuple):
     """What a regression without its rows has of `Training`, under the same names."""
 

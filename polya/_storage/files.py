@@ -5,12 +5,16 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
-from polya._storage.values import from_plain, to_plain
+from polya._storage.migrations import migrated
+from polya._storage.values import Record, from_plain, to_plain
 
-VERSION = 2
+VERSION = 3
+
+T = TypeVar("T")
 
 
 class Saved:
@@ -22,15 +26,17 @@ class Saved:
         path
             The file. One that is there already is replaced, but stays whole if saving fails.
         """
-        model = to_plain(self._without_rows())
+        model = to_plain(self._record())
         contents = {"format": "polya", "version": VERSION, "sha256": _digest(model), "model": model}
         _replace(Path(path).expanduser().resolve(), _text(contents) + "\n")
 
-    def _without_rows(self) -> Self:
-        return self
+    def _record(self) -> Record:
+        """With one field, named for the kind of result."""
+        raise NotImplementedError
 
 
-def read(path: str | os.PathLike[str]) -> Saved:
+def read(path: str | os.PathLike[str], readers: Mapping[str, Callable[[dict[str, Any]], T]]) -> T:
+    """`readers` build each kind of result from its record."""
     name = repr(os.fspath(path))
     damaged = f"{name} is damaged, or is no file that polya saved"
     try:
@@ -44,19 +50,13 @@ def read(path: str | os.PathLike[str]) -> Saved:
             f"{name} has format version {contents['version']}, and this polya reads up to {VERSION}. Upgrade polya."
         )
     try:
-        whole = contents["version"] >= 1 and contents["sha256"] == _digest(contents["model"])
-        result = from_plain(_migrated(contents["model"], contents["version"])) if whole else None
-    except (TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+        if contents["version"] >= 1 and contents["sha256"] == _digest(contents["model"]):
+            decode = from_plain if contents["version"] == VERSION else migrated
+            [(kind, record)] = decode(contents["model"]).items()
+            return readers[kind](record)
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"{damaged}: its model cannot be read.") from error
-    if not isinstance(result, Saved):
-        raise ValueError(f"{damaged}: its contents have changed since it was written.")
-    return result
-
-
-def _migrated(model: Any, version: int) -> Any:
-    if version == 1 and "regression" in model:
-        model["regression"]["of_rows"]["kept"]["worth"] = None
-    return model
+    raise ValueError(f"{damaged}: its contents have changed since it was written.")
 
 
 def _text(data: Any, sort_keys: bool = False) -> str:

@@ -3,18 +3,24 @@
 Whatever JSON has no form for becomes {tag: parts}. The tags and parts are the file format: see docs/saving.md.
 """
 
-import dataclasses
 import datetime
 import math
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 import pandas as pd
 
-T = TypeVar("T", bound=type)
+from polya._aliases import Argument
+
+
+class Record(dict[str, Any]):
+    """Values by name, which are saved as a JSON object and come back as a plain dict.
+
+    One with a single field must not name it as a tag is named.
+    """
 
 
 class _Kind(NamedTuple):
@@ -37,6 +43,7 @@ def _dtype_name(labels: pd.Index) -> str | None:
 # Subclasses come before their parents.
 _KINDS = {
     "float": _Kind(float, lambda v: [str(v)], float),
+    "argument": _Kind(Argument, lambda v: [str(v)], Argument),
     "na": _Kind(type(pd.NA), lambda v: [], lambda: pd.NA),
     "dict": _Kind(dict, lambda v: map(list, v.items()), lambda *items: dict(items)),
     "tuple": _Kind(tuple, list, lambda *items: items),
@@ -70,36 +77,16 @@ _KINDS = {
         lambda labels, dtype, name: pd.Index(labels, dtype=dtype, name=name, tupleize_cols=False),
     ),
 }
-_RECORDS: dict[str, Any] = {}
-_TAGS: dict[type, str] = {}
-
-
-# The metadata of a dataclass's field that stays out of files. It needs a default.
-UNSAVED = {"saved": False}
-
-
-def stored(tag: str) -> Callable[[T], T]:
-    """Make a dataclass, a named tuple or a kind of text part of the file format.
-
-    Its fields are saved by name. To change them takes a new version of the format, and a migration from the last.
-    """
-
-    def register(cls: T) -> T:
-        _RECORDS[tag], _TAGS[cls] = cls, tag
-        return cls
-
-    return register
 
 
 def to_plain(value: Any) -> Any:
     """Raises TypeError for what would not come back as itself."""
-    if tag := _TAGS.get(type(value)):
-        if isinstance(value, str):
-            return {tag: [str(value)]}
-        return {tag: {name: to_plain(getattr(value, field)) for name, field in _fields(type(value)).items()}}
+    if isinstance(value, Record):
+        return {name: to_plain(part) for name, part in value.items()}
     if isinstance(value, np.generic) and value.dtype.kind not in "mM":
         value = value.item()
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+    is_text = isinstance(value, str) and not isinstance(value, Argument)
+    if value is None or is_text or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, list):
         return list(map(to_plain, value))
@@ -125,25 +112,12 @@ def is_plain(value: Any) -> bool:
 def from_plain(data: Any) -> Any:
     if not isinstance(data, dict):
         return list(map(from_plain, data)) if isinstance(data, list) else data
-    [(tag, parts)] = data.items()
+    tag = next(iter(data)) if len(data) == 1 else None
     if tag == "array":
-        return _array(**parts)
+        return _array(**data[tag])
     if tag in _KINDS:
-        return _KINDS[tag].value(*map(from_plain, parts))
-    cls = _RECORDS[tag]
-    if issubclass(cls, str):
-        return cls(*parts)
-    return cls(**{field: from_plain(parts[name]) for name, field in _fields(cls).items()})
-
-
-def _fields(cls: Any) -> dict[str, str]:
-    """By their names in a file."""
-    fields = (
-        cls._fields
-        if issubclass(cls, tuple)
-        else [field.name for field in dataclasses.fields(cls) if field.metadata != UNSAVED]
-    )
-    return {field.lstrip("_"): field for field in fields}
+        return _KINDS[tag].value(*map(from_plain, data[tag]))
+    return {name: from_plain(part) for name, part in data.items()}
 
 
 def _array_parts(array: np.ndarray) -> dict[str, Any]:

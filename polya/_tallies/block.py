@@ -20,6 +20,32 @@ class Block:
     row: Array | None = None
     category: Array | None = None
 
+    @classmethod
+    def concatenate(cls, blocks: list["Block"]) -> "Block":
+        """It is sparse if any of them is."""
+        totals = np.concatenate([block.totals for block in blocks])
+        if all(block.row is None for block in blocks):
+            return cls(blocks[0].n_categories, np.hstack([block.counts for block in blocks]), totals)
+        blocks = [block.sparse() for block in blocks]
+        starts = np.cumsum([0, *(len(block.totals) for block in blocks)])
+        return cls(
+            n_categories=blocks[0].n_categories,
+            counts=np.concatenate([block.counts for block in blocks]),
+            totals=totals,
+            row=np.concatenate([block.row + start for block, start in zip(blocks, starts, strict=False)]),
+            category=np.concatenate([block.categories for block in blocks]),
+        )
+
+    @property
+    def width(self) -> int:
+        """About how many values are stored for a row."""
+        return self.counts.size // max(len(self.totals), 1) or 1
+
+    def copy(self, dtype: np.dtype | type) -> "Block":
+        """In memory of its own, with the counts and totals in this type."""
+        places = (None if part is None else part.copy() for part in (self.row, self.category))
+        return Block(self.n_categories, self.counts.astype(dtype, order="C"), self.totals.astype(dtype), *places)
+
     def of_rows(self, values: Array) -> Array:
         """One value a row, made to broadcast with `counts`."""
         return values if self.row is None else values[self.row]
@@ -62,12 +88,16 @@ class Block:
     def sparse_rows(self, rows: Array) -> "Block":
         """The given rows, repeats included, as a sparse block."""
         if self.row is None:
-            chosen = self.counts.T[rows]
-            row, category = chosen.nonzero()
-            return Block(self.n_categories, chosen[row, category], self.totals[rows], row, category)
+            return self.take(rows).sparse()
         entry, sizes = entries_of(self.row, rows)
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts.take(entry), self.totals[rows], row, self.categories.take(entry))
+
+    def sparse(self) -> "Block":
+        if self.row is not None:
+            return self
+        row, category = self.counts.T.nonzero()
+        return Block(self.n_categories, self.counts[category, row], self.totals, row, category)
 
     def dense(self) -> Array:
         """The counts as (K, rows)."""

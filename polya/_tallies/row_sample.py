@@ -1,231 +1,147 @@
-"""A bounded sample of a table's rows, which rides along with its tallies. The sandwich needs rows.
+"""A bounded sample of each group's rows, which rides along with its tallies. The sandwich needs rows.
 
-Each block is sampled as it is read, at the rate that would suit the rows so far, and a sample that outgrows its room
-is sampled again. A row's weight is divided by its chance of being kept (Horvitz and Thompson 1952), so sums over the
-sample estimate sums over the table. The draws are stratified by position, with fixed random offsets: the same input
-gives the same sample, and neither sorting nor a period in the rows can bias it.
+A table is one group. A short group is kept whole. The rows of a long one are put in strata, by their total and by
+their Pearson chi-square about the group's pooled proportions. Those two bound a row's influence whatever rho is, so an
+influential row is either in a small stratum, which is kept whole, or has many others like it. The rows that are drawn
+share their stratum's weight (post-stratification; Holt and Smith 1979), so sums over them estimate sums over the group.
+
+The draws are seeded, and depend on neither the order of the columns nor the other groups' names.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from polya._blocks import slices
-from polya._numerics.types import Array
-from polya._tallies.block import Block, entries_of
+from polya._numerics.types import TINY, Array
+from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies
 
-# A table of so many rows is kept whole: the most where they hold at most _CELLS values, and never under the fewest.
-MOST_ROWS, FEWEST_ROWS = 2**14, 2**11
-_CELLS = 2**21
-# Copying a row in sequence is about so many times as fast as picking it out.
-_COPY_ADVANTAGE = 4
-# Beyond these multiples of the mean total and the mean weight, a few rows may hold much of the variance.
-_DEEP, _HEAVY = 16, 3
-_FEW_CATEGORIES = 64
-
-
-class Seen(NamedTuple):
-    """How much of a table has been read."""
-
-    rows: int = 0
-    nobs: float = 0.0
-    draws: float = 0.0
-
-    def plus(self, other: "Seen") -> "Seen":
-        return Seen(self.rows + other.rows, self.nobs + other.nobs, self.draws + other.draws)
+# A group has room for _CELLS values, within these numbers of rows.
+_FEWEST_ROWS = 2**12
+_MOST_ROWS = 2**15
+_CELLS = 2**22
+# This part of the room is shared among the strata by their weights, and as much again equally.
+_QUOTA = 0.4
+_CELLS_AT_ONCE = 2**18
+_CACHE_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
 class RowSample:
-    """Rows laid out as in a `Block`, in the narrowest integers that hold them, and in memory of their own."""
+    """Rows in the narrowest integers that hold them, and in memory of their own."""
 
-    n_categories: int
-    n_rows: int
-    counts: Array
-    row: Array | None
-    category: Array | None
-    weight: Array | float  # how many of the table's rows each stands for
-    seen: Seen
-    whole: bool  # no row was left out
+    block: Block
+    weights: Array  # (rows,): how many of the table's rows each stands for
+    group: Array  # (rows,)
+    whole: Array  # (groups,): no row was left out
 
     @classmethod
-    def view(cls, block: Block, weights: Array | None, seen: Seen) -> "RowSample":
-        """All rows, still in the block's memory: to be copied or thinned."""
-        weight = 1.0 if weights is None else weights
-        return cls(block.n_categories, len(block.totals), block.counts, block.row, block.category, weight, seen, True)
-
-    @classmethod
-    def of(cls, block: Block, weights: Array | None, tallies: Tallies, before: Seen) -> "RowSample":
-        """Sample a block, which has these `tallies` and follows the rows `before`."""
+    def of(cls, block: Block, weights: Array | None, group: Array | None, n_groups: int) -> "RowSample":
+        """A copy of every row. It is thinned only when it is joined or used, since many fits need no sandwich."""
         rows = len(block.totals)
-        seen = Seen(rows, float(tallies.occurrences[0, -1]), float(tallies.sums[0, -1]))
-        view = cls.view(block, weights, seen)
-        if not seen.nobs:
-            return view.take(np.zeros(0, np.intp), 1.0, np.uint8)
-        # The tallies leave out rows of weight 0, which may not fit. Nothing reads those.
-        largest = int(tallies.value[-1])
-        dtype = np.min_scalar_type(largest)
-        if before.rows + rows <= FEWEST_ROWS:
-            return view.copy(dtype)
-        share = max(part / (earlier + part) for part, earlier in zip(seen, before, strict=True))
-        quota = int(view._target * share) + 1
-        if rows <= quota or rows <= min(_COPY_ADVANTAGE * quota, view.room // 2):
-            return view.copy(dtype)
-        # Rows that count for far more than the rest are all kept, if they are few, and the rest have equal chances.
-        deep = _DEEP * seen.draws / seen.nobs
-        large = None if largest <= deep else block.totals > deep
-        if weights is not None and weights.max() > (heavy := _HEAVY * seen.nobs / rows):
-            large = weights > heavy if large is None else large | (weights > heavy)
-        certain = np.zeros(0, np.intp) if large is None else np.flatnonzero(large)
-        if len(certain) > quota:
-            return view._thinned(block.totals, quota, dtype)
-        chosen = (_strata()[:quota] * (rows / quota)).astype(np.intp)
-        chosen[-1] = min(chosen[-1], rows - 1)
-        weight: Array | float = rows / quota
-        if large is not None:
-            chosen = np.append(certain, chosen[~large[chosen]])
-            weight = np.repeat([1, weight], [len(certain), len(chosen) - len(certain)])
-        return view.take(chosen, weight if weights is None else weight * weights[chosen], dtype, whole=False)
+        return cls(
+            block=block.copy(np.min_scalar_type(block.totals.max(initial=0))),
+            weights=np.ones(rows, np.uint8) if weights is None else weights.astype(float),
+            group=np.zeros(rows, np.uint8) if group is None else group.astype(np.min_scalar_type(n_groups)),
+            whole=np.ones(n_groups, bool),
+        )
 
     @classmethod
-    def join(cls, pieces: list["RowSample"]) -> "RowSample":
-        """The sample of all the pieces' rows."""
-        if len(pieces) == 1:
-            return pieces[0]
-        joined = cls.concatenate(pieces)
-        if joined.n_rows <= joined.room:
-            return joined
-        return joined._thinned(joined.totals(), joined.room // 2, joined.counts.dtype)
+    def join(cls, pieces: list["RowSample"], targets: list[Array], n_groups: int) -> "RowSample":
+        """All the pieces' rows, with the groups of each moved to its targets among `n_groups`."""
+        whole = np.ones(n_groups, bool)
+        groups = []
+        for piece, target in zip(pieces, targets, strict=True):
+            whole[target] &= piece.whole
+            groups.append(
+                target.astype(np.min_scalar_type(n_groups)).take(piece.group) if n_groups > 1 else piece.group
+            )
+        return cls(
+            block=Block.concatenate([piece.block for piece in pieces]),
+            weights=np.concatenate([piece.weights for piece in pieces]),
+            group=np.concatenate(groups),
+            whole=whole,
+        )
 
-    @classmethod
-    def concatenate(cls, pieces: list["RowSample"]) -> "RowSample":
-        row = category = None
-        sizes = [piece.n_rows for piece in pieces]
-        if any(piece.row is not None for piece in pieces):
-            entries = [piece._entries() for piece in pieces]
-            counts, row, category = (np.concatenate(part) for part in zip(*entries, strict=True))
-            row = row + np.repeat(np.cumsum([0, *sizes[:-1]]), [len(part[0]) for part in entries])
-        else:
-            counts = np.concatenate([piece.counts for piece in pieces], axis=1)
-        plain = all(np.ndim(piece.weight) == 0 and piece.weight == 1 for piece in pieces)
-        weight = 1.0 if plain else np.concatenate([piece.weights for piece in pieces])
-        seen = Seen(*map(sum, zip(*(piece.seen for piece in pieces), strict=True)))
-        whole = all(piece.whole for piece in pieces)
-        return cls(pieces[0].n_categories, sum(sizes), counts, row, category, weight, seen, whole)
-
-    @property
-    def weights(self) -> Array:
-        return self.weight if isinstance(self.weight, np.ndarray) else np.full(self.n_rows, self.weight)
-
-    def blocks(self, cells: int = 2**18) -> Iterator[tuple[Block, Array]]:
-        """The rows that hold counts and have some weight, as sparse blocks of about `cells` values, with weights."""
-        weights, totals = self.weights, self.totals()
-        filled = np.flatnonzero((totals > 0) & (weights > 0))
-        for part in slices(len(filled), int(cells / self.width)):
-            rows = filled[part]
-            counts, row, category = self.take(rows, 1.0, np.int64)._entries()
-            yield Block(self.n_categories, counts, totals[rows], row, category), weights[rows]
-
-    def merged(self) -> "RowSample":
-        """The same sample with each distinct row once, if it is dense."""
-        if self.row is not None:
+    def thinned(self, tallies: Tallies) -> "RowSample":
+        """With every group within its room. The `tallies` are of all the rows that the sample stands for."""
+        room = min(max(_CELLS // self.block.width, _FEWEST_ROWS), _MOST_ROWS)
+        if len(self.group) <= room:
             return self
-        counts, inverse = np.unique(self.counts, axis=1, return_inverse=True)
-        return replace(self, n_rows=counts.shape[1], counts=counts, weight=np.bincount(inverse.ravel(), self.weights))
+        if tallies.n_groups == 1:
+            return self._drawn(tallies.sums[0], room)
+        long = self._sizes > room
+        if not long.any():
+            return self
+        groups = np.flatnonzero(long)
+        drawn = [self.of_group(group)._drawn(tallies.sums[group], room) for group in groups]
+        short = self.take(np.flatnonzero(~long[self.group]))
+        return self.join([short, *drawn], [np.arange(len(long)), *groups[:, None]], len(long))
 
-    @property
-    def width(self) -> float:
-        """The values stored for a row."""
-        return max(self.counts.size / max(self.n_rows, 1), 1)
+    def of_group(self, group: int) -> "RowSample":
+        order, ends = self._by_group
+        own = self.take(order[ends[group] - self._sizes[group] : ends[group]])
+        return replace(own, group=np.zeros(len(own.group), np.uint8), whole=self.whole[[group]])
 
-    @property
-    def _target(self) -> int:
-        """The rows that a sample should have at least."""
-        return min(max(int(_CELLS / self.width), FEWEST_ROWS), MOST_ROWS)
+    def parts(self, cells: int = 0) -> Iterator["RowSample"]:
+        """The rows that hold counts and have some weight, in sparse blocks of int64 of at least about `cells`."""
+        filled = np.flatnonzero((self.block.totals > 0) & (self.weights > 0))
+        for part in slices(len(filled), max(cells, _CELLS_AT_ONCE) // self.block.width):
+            own = self.take(filled[part])
+            yield replace(own, block=own.block.sparse().copy(np.int64))
 
-    @property
-    def room(self) -> int:
-        """The rows that it may have at most."""
-        return min(max(int(_CELLS / self.width), 2 * self._target), 8 * MOST_ROWS)
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.bincount(self.group, minlength=len(self.whole))
 
-    def totals(self) -> Array:
-        if self.row is None:
-            return np.add.reduce(self.counts, axis=0, dtype=np.int64)
-        return np.bincount(self.row, self.counts, self.n_rows).astype(np.int64)
+    @cached_property
+    def _by_group(self) -> tuple[Array, Array]:
+        """The rows in order of group, and where each group ends."""
+        return np.argsort(self.group, kind="stable"), self._sizes.cumsum()
 
-    def _entries(self) -> tuple[Array, Array, Array]:
-        """The counts that are not 0, with their rows and categories, in order of row."""
-        if self.row is not None and self.category is not None:
-            return self.counts, self.row, self.category
-        row, category = self.counts.T.nonzero()
-        return self.counts[category, row], row, category
+    def take(self, rows: Array) -> "RowSample":
+        return RowSample(self.block.take(rows), self.weights[rows], self.group[rows], self.whole)
 
-    def copy(self, dtype: np.dtype) -> "RowSample":
-        row, category = (None if part is None else part.copy() for part in (self.row, self.category))
-        weight = self.weight.astype(float) if isinstance(self.weight, np.ndarray) else self.weight
-        counts = self.counts.astype(dtype)
-        return RowSample(self.n_categories, self.n_rows, counts, row, category, weight, self.seen, self.whole)
+    def _drawn(self, sums: Array, room: int) -> "RowSample":
+        """Of one group, whose tallies have these `sums`. Within a stratum, a row's chance follows its weight."""
+        filled = (self.block.totals > 0) & (self.weights > 0)
+        if np.count_nonzero(filled) <= room:
+            return self.take(np.flatnonzero(filled))
+        weights = self.weights * filled
+        stratum = _strata(self.block, sums)
+        mass = np.bincount(stratum, weights)
+        rate = _QUOTA * room / np.minimum(mass.sum(), np.count_nonzero(mass) * mass + TINY)
+        chance = rate.take(stratum)
+        chance *= weights
+        rng = np.random.default_rng([len(chance), *self.block.totals[:16].tolist()])
+        rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
 
-    def take(self, rows: Array, weight: Array | float, dtype: np.dtype | type, whole: bool = True) -> "RowSample":
-        row = category = None
-        if self.row is not None and self.category is not None:
-            entry, sizes = entries_of(self.row, rows)
-            counts, category = self.counts.take(entry).astype(dtype, copy=False), self.category.take(entry)
-            row = np.repeat(np.arange(len(rows), dtype=np.int32), sizes)
-        elif self.n_categories > _FEW_CATEGORIES:
-            counts = self.counts[:, rows].astype(dtype, copy=False)
-        else:
-            # One `take` of them all would first copy a block that is a view.
-            counts = np.empty((self.n_categories, len(rows)), dtype)
-            for target, column in zip(counts, self.counts, strict=True):
-                target[:] = column.take(rows)
-        return RowSample(self.n_categories, len(rows), counts, row, category, weight, self.seen, whole and self.whole)
-
-    def _thinned(self, totals: Array, quota: int, dtype: np.dtype) -> "RowSample":
-        """About `quota` rows, each with a chance in proportion to its share of the rows plus that of the draws."""
-        weights = self.weights
-        size = weights * (totals > 0) * (1 / self.seen.nobs + totals / self.seen.draws)
-        if np.count_nonzero(size) <= quota:
-            rows = np.flatnonzero(size)
-            return self.take(rows, weights[rows].astype(float), dtype)
-        # Rows whose chance would pass 1 are kept for certain, which leaves the others more.
-        certain = np.zeros(len(size), bool)
-        while quota > 1 and 0 < (count := np.count_nonzero(large := size * quota > size.sum())) < quota:
-            certain |= large
-            size[large], quota = 0, quota - int(count)
-        ends = size.cumsum()
-        step = ends[-1] / quota
-        drawn = ends.searchsorted(np.minimum(_strata()[:quota] * step, ends[-1]))
-        rows = np.concatenate([np.flatnonzero(certain), drawn])
-        weight = np.concatenate([weights[certain], weights[drawn] * (step / size[drawn])])
-        order = rows.argsort(kind="stable")
-        return self.take(rows[order], weight[order], dtype, whole=False)
+        # A row that was certain stands for itself. The others share the rest of their stratum.
+        stratum = stratum[rows]
+        by_luck = chance[rows] < 1
+        own = np.where(by_luck, 0.0, weights[rows])
+        rest = mass[stratum] - np.bincount(stratum, own)[stratum]
+        own[by_luck] = rest[by_luck] / np.bincount(stratum, by_luck)[stratum[by_luck]]
+        return replace(self.take(rows), weights=own, whole=np.zeros(1, bool))
 
 
-class Sampler:
-    """Samples consecutive blocks, which follow the rows `before`."""
-
-    def __init__(self, before: Seen) -> None:
-        self._seen, self._held = before, 0
-        self._pieces: list[RowSample] = []
-
-    def add(self, block: Block, weights: Array | None, tallies: Tallies) -> None:
-        piece = RowSample.of(block, weights, tallies, self._seen)
-        self._pieces.append(piece)
-        self._seen, self._held = self._seen.plus(piece.seen), self._held + piece.n_rows
-        if self._held > 2 * FEWEST_ROWS and self._held > piece.room:
-            self._pieces = [self.sample()]
-            self._held = self._pieces[0].n_rows
-
-    def sample(self) -> RowSample:
-        return RowSample.join(self._pieces)
-
-
-@cache
-def _strata() -> Array:
-    """One fixed random point in each of (0, 1), (1, 2) and so on."""
-    return np.arange(4 * MOST_ROWS) + np.random.default_rng(0).random(4 * MOST_ROWS)
+def _strata(block: Block, sums: Array) -> Array:
+    """A code for each row, from the octave of its total and the half octave of its chi-square."""
+    inverse_shares = sums[-1] / np.where(sums[:-1] > 0, sums[:-1], np.inf)
+    if block.row is None:
+        parts = slices(len(block.totals), _CACHE_CELLS // block.n_categories)
+        squares = (np.square(block.counts[:, part], dtype=float) for part in parts)
+        chi_square = np.concatenate([np.einsum("k,kn->n", inverse_shares, own) for own in squares])
+    else:
+        terms = inverse_shares.take(block.categories) * np.square(block.counts, dtype=float)
+        chi_square = np.bincount(block.row, terms, len(block.totals))
+    totals = np.maximum(block.totals, 1).astype(float)
+    chi_square /= totals
+    chi_square -= totals
+    # Small values share a stratum. An irrational shift keeps round ones off the edges, where rounding would decide.
+    chi_square += np.pi / 3
+    # The leading bits of a float are its logarithm, at a tenth of the cost of np.log.
+    return (totals.view(np.int64) >> 45 & 63 << 7) | (chi_square.view(np.int64) >> 51 & 127)

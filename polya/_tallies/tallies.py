@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from polya._blocks import each, slices
 from polya._numerics.types import Array
-from polya._storage.values import stored
 from polya._tallies.block import Block, ranges
 
 # Merging fractional weights rounds them. Near rho = 0 a huge count would magnify that in the log-likelihood.
@@ -19,13 +18,19 @@ _WIDE = 64
 # In a sparse table nearly all counts are below this.
 _SMALL_COUNTS = 8
 _ENTRIES_AT_ONCE = 2**20
+_MARGINS_AT_ONCE = 2**18
 # Each range of groups takes a pass over all the rows.
 _MOST_PARTS = 16
 
-T = TypeVar("T")
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
 
 
-@stored("tallies")
+T = TypeVar("T", bound=_Sized)
+
+
 @dataclass(frozen=True, eq=False)
 class Tallies:
     """Non-zero values with their weights, in order of cell and then of value.
@@ -152,13 +157,33 @@ def _tally(block: Block, weights: Array | None, group: Array | None, n_groups: i
     return Tallies(n_groups, n_categories, cell, value, weight, excess, square_sums)
 
 
+def against_the_rest(block: Block, weights: Array | None, categories: Array) -> Tallies:
+    """A group for each of these categories, with its count and the rest of the row as two categories."""
+    count = len(categories)
+    place = np.full(block.n_categories, count)
+    place[categories] = np.arange(count)
+
+    def piece(part: slice) -> Tallies:
+        chosen = block.sparse_rows(np.arange(part.start, part.stop))
+        # The other categories land in a last line, which is dropped.
+        own = np.zeros((count + 1, len(chosen.totals)), np.int64)
+        own[place[chosen.categories], chosen.row] = chosen.counts
+        x = own[:-1].ravel()
+        n = np.tile(chosen.totals.astype(np.int64), count)
+        group = np.repeat(np.arange(count), len(chosen.totals))
+        repeated = None if weights is None else np.tile(weights[part].astype(float), count)
+        return tally(Block(2, np.array([x, n - x]), n), repeated, group, count)
+
+    return add(map(piece, slices(len(block.totals), _MARGINS_AT_ONCE // max(count, block.width))))
+
+
 def add(pieces: Iterable[Tallies]) -> Tallies:
     """The tallies of all pieces together. Each has the same groups."""
 
     def combine(batch: list[Tallies]) -> Tallies:
         return pool(batch, [np.arange(batch[0].n_groups)] * len(batch), batch[0].n_groups)
 
-    return fold(pieces, combine, lambda piece: piece.size)
+    return fold(pieces, combine)
 
 
 def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
@@ -178,16 +203,16 @@ def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
     return Tallies(n_groups, n_categories, *entries, np.bincount(target, excess, n_groups), squares)
 
 
-def fold(pieces: Iterable[T], combine: Callable[[list[T]], T], size: Callable[[T], int]) -> T:
+def fold(pieces: Iterable[T], combine: Callable[[list[T]], T]) -> T:
     """Combine a stream in batches, so that time is linear and memory a few times that of the result."""
     batch: list[T] = []
     held = 0
     for piece in pieces:
         batch.append(piece)
-        held += size(piece)
-        if held > 3 * size(batch[0]) + 2**16 or (len(batch) > 256 and held > size(batch[0]) * 1.1):
+        held += piece.size
+        if held > 3 * batch[0].size + 2**16 or (len(batch) > 256 and held > batch[0].size * 1.1):
             batch = [combine(batch)]
-            held = size(batch[0])
+            held = batch[0].size
     return batch[0] if len(batch) == 1 else combine(batch)
 
 

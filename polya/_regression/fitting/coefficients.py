@@ -11,7 +11,6 @@ from polya._regression.fitting.information import Covariance, Layout
 from polya._regression.fitting.likelihood import RegressionModel, predictions
 from polya._regression.fitting.newton import TOLERANCE, Flat, NewtonResult, flat_directions, maximise, newton_raphson
 from polya._regression.fitting.separation import Separation
-from polya._storage.values import stored
 
 # A row is fitted with certainty if its other categories have less than this proportion.
 _CERTAIN = 1e-6
@@ -19,7 +18,6 @@ _CERTAIN = 1e-6
 _FAR_OUT = 1e3
 
 
-@stored("coefficients")
 class Coefficients(NamedTuple):
     """Plain arrays, of which none has an entry for each row."""
 

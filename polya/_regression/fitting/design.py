@@ -12,7 +12,6 @@ from polya._blocks import slices
 from polya._numerics.least_squares import Labels
 from polya._numerics.products import thin_product
 from polya._numerics.types import Array
-from polya._storage.values import stored
 
 MOST_COEFFICIENTS = 5 * 10**6
 MOST_DENSE_COLUMNS = 5000
@@ -67,7 +66,6 @@ class Columns(NamedTuple):
         return np.hstack([self.dense.T, self.codes[:, None] == np.arange(self.n_levels)])
 
 
-@stored("scaling")
 class Scaling(NamedTuple):
     """Between the terms of a formula and the basis of its design."""
 

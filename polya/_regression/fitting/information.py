@@ -12,12 +12,10 @@ from polya._blocks import slices
 from polya._numerics.least_squares import dot
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Columns
-from polya._storage.values import stored
 
 _CELLS_AT_ONCE = 2**20
 
 
-@stored("layout")
 class Layout(NamedTuple):
     """The parameters are the P + L coefficients of each category but the reference in turn, and then log A's."""
 
@@ -134,7 +132,6 @@ class Information(NamedTuple):
         return Reduced(np.vstack([counted, own]), np.block([[within, cross], [cross.T, self.corner]]), counted)
 
 
-@stored("covariance")
 class Covariance(NamedTuple):
     """Of the parameters, in the bases of the designs: `blocks` on the diagonal, plus `factor`ᵀ `core` `factor`."""
 

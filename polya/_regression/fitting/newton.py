@@ -17,7 +17,6 @@ from polya._numerics.types import Array
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.information import Covariance, Information
 from polya._regression.fitting.likelihood import Derivatives, RegressionModel
-from polya._storage.values import stored
 from polya._tallies.block import Block
 from polya._tallies.tallies import tally
 
@@ -52,7 +51,6 @@ class NewtonResult(NamedTuple):
         return self.derivatives.value
 
 
-@stored("flat")
 class Flat(NamedTuple):
     """The directions without information."""
 

@@ -18,7 +18,6 @@ from polya._regression.fitting.design import Columns
 from polya._regression.fitting.information import Layout, row_slices
 from polya._regression.fitting.likelihood import RegressionModel, predictions
 from polya._regression.fitting.newton import Flat
-from polya._storage.values import stored
 
 # A function is unbounded if this much of its length lies in the flat directions.
 _LOADING = 1e-4
@@ -27,7 +26,6 @@ _INSIDE_CONE = 1e-3
 _ROUNDING = 1e-9
 
 
-@stored("separation")
 class Separation(NamedTuple):
     """A linear function is held as 1 + b + F numbers: its block or −1, and its loadings on `flat.own` and `shared`."""
 

@@ -9,10 +9,8 @@ from polya._data import values
 from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._report import listed, shown
-from polya._storage.values import stored
 
 
-@stored("covariate")
 class Kind(NamedTuple):
     """What a covariate was in the fit, so that new rows are read alike."""
 

@@ -23,13 +23,12 @@ from polya._regression.fitting.design import Collinear, Columns, Design, require
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
 from polya._regression.formula.factors import Factor, Module, bare, formulaic, function, is_declared, kept
 from polya._report import listed, shown
-from polya._storage.values import is_plain, stored
+from polya._storage.values import is_plain
 
 # A factor with more levels is absorbed: it is held as one code a row, and not as columns.
 MOST_DENSE_LEVELS = 64
 
 
-@stored("formula")
 @dataclass(eq=False)
 class Formula:
     """A right-hand side as it was fitted. It holds no row, and but for `context` it is plain data."""

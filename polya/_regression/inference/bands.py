@@ -21,7 +21,6 @@ from polya._regression.fitting.design import Columns
 from polya._regression.fitting.information import Covariance, row_slices
 from polya._regression.inference.margins import Errors, nearest_to_zero
 from polya._regression.inference.worth import Worth, at_limit
-from polya._storage.values import stored
 
 # Past this many operations, the degrees of freedom are a lower bound that costs less.
 _MOST_OPERATIONS = 2 * 10**9
@@ -29,7 +28,6 @@ _MOST_OPERATIONS = 2 * 10**9
 _NO_RESIDUAL = 1e-6
 
 
-@stored("freedom")
 class Freedom(NamedTuple):
     """Sums over the units, in coordinates where the working covariance is I. M is a unit's part of that I."""
 
@@ -100,7 +98,6 @@ class Freedom(NamedTuple):
         return freedom, np.maximum(freedom / (fourth + squares + TINY), 1)
 
 
-@stored("bands")
 class Bands(NamedTuple):
     """What the intervals of predictions need, as plain arrays."""
 

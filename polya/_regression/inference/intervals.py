@@ -29,7 +29,6 @@ from polya._regression.inference.margins import Errors
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich, unit_moves
 from polya._regression.inference.worth import Worth, row_draws, theta_nodes
-from polya._storage.values import stored
 
 # Past this many rows × columns³, each coefficient's degrees of freedom are a lower bound that costs less.
 _MOST_OPERATIONS = 10**10
@@ -44,7 +43,6 @@ _FALSE_ALARMS = 0.01
 _FEWEST_ROWS_A_LEVEL = 5
 
 
-@stored("intervals")
 class Intervals(NamedTuple):
     """In the order of the parameters, on the scale of the terms."""
 

@@ -20,7 +20,6 @@ from polya._numerics.types import TINY, Array
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Columns
 from polya._regression.inference.rows import Rows
-from polya._storage.values import stored
 
 # A posterior of log theta is followed until its log density has fallen so far.
 _FALL = 12.0
@@ -31,7 +30,6 @@ _LARGEST_LOG_THETA = 8.0
 _LEAST_WEIGHT = 1e-26
 
 
-@stored("least_squares")
 class LeastSquares(NamedTuple):
     """The inverse information of a design, under each of M sets of weights."""
 
@@ -69,7 +67,6 @@ class LeastSquares(NamedTuple):
         return float(y @ y + levels**2 @ self.level_variance[m])
 
 
-@stored("worth")
 class Worth(NamedTuple):
     # The first weights are the rows' effective draws. The rest are those times p (1 − p), for each of `limited`.
     fits: LeastSquares
