@@ -164,7 +164,7 @@ class TalliedTable:
         tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
         footer = sum((piece.footer for piece in pieces[1:]), first.footer)
         samples = [piece.sample for piece in pieces if piece.sample]
-        sample = RowSample.join(samples, targets, tallies.n_groups).thinned(tallies) if samples else None
+        sample = RowSample.join(samples, targets, tallies.n_groups).bounded(tallies) if samples else None
         return replace(first, tallies=tallies, keys=keys, footer=footer, sample=sample)
 
     @property

@@ -116,7 +116,8 @@ class Uncertainty:
     @property
     def robust(self) -> Variances:
         """The larger of the two."""
-        return Variances(*map(np.maximum, self.model[:3], self.sandwich[:3]))
+        alpha, proportions, theta = map(np.maximum, self.model[:3], self.sandwich[:3])
+        return Variances(alpha, proportions, theta)
 
     @property
     def theta_ratio(self) -> float:

@@ -1,6 +1,6 @@
 """Checked counts, as the data layer hands them over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,8 +43,9 @@ class Block:
 
     def copy(self, dtype: np.dtype | type) -> "Block":
         """In memory of its own, with the counts and totals in this type."""
-        places = (None if part is None else part.copy() for part in (self.row, self.category))
-        return Block(self.n_categories, self.counts.astype(dtype, order="C"), self.totals.astype(dtype), *places)
+        # `row` is never the caller's.
+        category = None if self.category is None else self.category.copy()
+        return replace(self, counts=self.counts.astype(dtype, "C"), totals=self.totals.astype(dtype), category=category)
 
     def of_rows(self, values: Array) -> Array:
         """One value a row, made to broadcast with `counts`."""
@@ -81,17 +82,15 @@ class Block:
         return column
 
     def take(self, rows: Array) -> "Block":
+        """The given rows, repeats included."""
         if self.row is None:
             return Block(self.n_categories, self.counts[:, rows], self.totals[rows])
-        return self.sparse_rows(rows)
-
-    def sparse_rows(self, rows: Array) -> "Block":
-        """The given rows, repeats included, as a sparse block."""
-        if self.row is None:
-            return self.take(rows).sparse()
         entry, sizes = entries_of(self.row, rows)
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts.take(entry), self.totals[rows], row, self.categories.take(entry))
+
+    def sparse_rows(self, rows: Array) -> "Block":
+        return self.take(rows).sparse()
 
     def sparse(self) -> "Block":
         if self.row is not None:

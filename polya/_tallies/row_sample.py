@@ -15,18 +15,23 @@ from functools import cached_property
 import numpy as np
 
 from polya._blocks import slices
-from polya._numerics.types import TINY, Array
+from polya._numerics.types import Array
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies
 
 # A group has room for _CELLS values, within these numbers of rows.
-_FEWEST_ROWS = 2**12
+_FEWEST_ROWS = 6000
 _MOST_ROWS = 2**15
 _CELLS = 2**22
 # This part of the room is shared among the strata by their weights, and as much again equally.
-_QUOTA = 0.4
+_QUOTA = 0.45
 _CELLS_AT_ONCE = 2**18
-_CACHE_CELLS = 2**16
+_CACHE_CELLS = 2**17
+_WEIGHT_BYTES = 8
+# It keeps every chi-square within the range of single precision.
+_LEAST_SHARE = 1e-18
+# Random numbers are dear, so a run of them is repeated. Its length is a prime, which no period of the rows shares.
+_RANDOM_RUN = 16_381
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,7 @@ class RowSample:
 
     @classmethod
     def of(cls, block: Block, weights: Array | None, group: Array | None, n_groups: int) -> "RowSample":
-        """A copy of every row. It is thinned only when it is joined or used, since many fits need no sandwich."""
+        """A copy of every row."""
         rows = len(block.totals)
         return cls(
             block=block.copy(np.min_scalar_type(block.totals.max(initial=0))),
@@ -56,15 +61,18 @@ class RowSample:
         groups = []
         for piece, target in zip(pieces, targets, strict=True):
             whole[target] &= piece.whole
-            groups.append(
-                target.astype(np.min_scalar_type(n_groups)).take(piece.group) if n_groups > 1 else piece.group
-            )
+            moved = n_groups > 1
+            groups.append(target.astype(np.min_scalar_type(n_groups)).take(piece.group) if moved else piece.group)
         return cls(
             block=Block.concatenate([piece.block for piece in pieces]),
             weights=np.concatenate([piece.weights for piece in pieces]),
             group=np.concatenate(groups),
             whole=whole,
         )
+
+    def bounded(self, tallies: Tallies) -> "RowSample":
+        """`thinned`, unless it is small enough to wait. Many fits never use their sample."""
+        return self.thinned(tallies) if len(self.group) * (self.block.width + _WEIGHT_BYTES) > _CELLS else self
 
     def thinned(self, tallies: Tallies) -> "RowSample":
         """With every group within its room. The `tallies` are of all the rows that the sample stands for."""
@@ -76,10 +84,10 @@ class RowSample:
         long = self._sizes > room
         if not long.any():
             return self
-        groups = np.flatnonzero(long)
+        groups = np.flatnonzero(long).tolist()
         drawn = [self.of_group(group)._drawn(tallies.sums[group], room) for group in groups]
         short = self.take(np.flatnonzero(~long[self.group]))
-        return self.join([short, *drawn], [np.arange(len(long)), *groups[:, None]], len(long))
+        return self.join([short, *drawn], [np.arange(len(long)), *np.c_[groups]], len(long))
 
     def of_group(self, group: int) -> "RowSample":
         order, ends = self._by_group
@@ -110,18 +118,21 @@ class RowSample:
         filled = (self.block.totals > 0) & (self.weights > 0)
         if np.count_nonzero(filled) <= room:
             return self.take(np.flatnonzero(filled))
-        weights = self.weights * filled
+        weights = self.weights if filled.all() else self.weights * filled
         stratum = _strata(self.block, sums)
         mass = np.bincount(stratum, weights)
-        rate = _QUOTA * room / np.minimum(mass.sum(), np.count_nonzero(mass) * mass + TINY)
-        chance = rate.take(stratum)
-        chance *= weights
-        rng = np.random.default_rng([len(chance), *self.block.totals[:16].tolist()])
-        rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
+        # The weight that a drawn row is to stand for.
+        step = np.minimum(mass.sum(), np.count_nonzero(mass) * mass) / (_QUOTA * room)
+        rng = np.random.default_rng([len(weights), *self.block.totals[:16].tolist()])
+        least = step.take(stratum, mode="wrap")
+        random = rng.random(_RANDOM_RUN)
+        for part in slices(len(least), _RANDOM_RUN):
+            least[part] *= random[: part.stop - part.start]
+        rows = np.flatnonzero(weights > least)
 
         # A row that was certain stands for itself. The others share the rest of their stratum.
         stratum = stratum[rows]
-        by_luck = chance[rows] < 1
+        by_luck = weights[rows] < step[stratum]
         own = np.where(by_luck, 0.0, weights[rows])
         rest = mass[stratum] - np.bincount(stratum, own)[stratum]
         own[by_luck] = rest[by_luck] / np.bincount(stratum, by_luck)[stratum[by_luck]]
@@ -130,18 +141,25 @@ class RowSample:
 
 def _strata(block: Block, sums: Array) -> Array:
     """A code for each row, from the octave of its total and the half octave of its chi-square."""
-    inverse_shares = sums[-1] / np.where(sums[:-1] > 0, sums[:-1], np.inf)
+    inverse_shares = 1 / (sums[:-1] / sums[-1] + _LEAST_SHARE)
+    # Single precision is enough for totals that fit in two bytes, and twice as fast.
+    kind = np.result_type(block.totals, np.float32)
     if block.row is None:
+        # In order of share, so that the order of the columns does not change even the rounding.
+        order = inverse_shares.argsort()
+        factors = inverse_shares[order].astype(kind)
         parts = slices(len(block.totals), _CACHE_CELLS // block.n_categories)
-        squares = (np.square(block.counts[:, part], dtype=float) for part in parts)
-        chi_square = np.concatenate([np.einsum("k,kn->n", inverse_shares, own) for own in squares])
+        squares = (np.square(block.counts[order, part], dtype=kind) for part in parts)
+        chi_square = np.concatenate([np.einsum("k,kn->n", factors, own) for own in squares])
     else:
-        terms = inverse_shares.take(block.categories) * np.square(block.counts, dtype=float)
+        terms = inverse_shares.take(block.categories)
+        terms *= np.square(block.counts, dtype=kind)
         chi_square = np.bincount(block.row, terms, len(block.totals))
-    totals = np.maximum(block.totals, 1).astype(float)
+    totals = np.add(block.totals, block.totals == 0, dtype=kind)
     chi_square /= totals
     chi_square -= totals
     # Small values share a stratum. An irrational shift keeps round ones off the edges, where rounding would decide.
     chi_square += np.pi / 3
     # The leading bits of a float are its logarithm, at a tenth of the cost of np.log.
-    return (totals.view(np.int64) >> 45 & 63 << 7) | (chi_square.view(np.int64) >> 51 & 127)
+    of_total, of_spread = (part.astype(np.float32, copy=False).view(np.int32) for part in (totals, chi_square))
+    return ((of_total >> 16 & 63 << 7) | (of_spread >> 22 & 127)).astype(np.intp)
