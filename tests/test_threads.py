@@ -26,7 +26,6 @@ BLOCK_SIZES = {
     "_comparison.moderation._SITES_AT_ONCE": 64,
     "_sites.sources.CELLS_AT_ONCE": 2**10,
     "_regression.fitting.likelihood._CELLS_AT_ONCE": 2**8,
-    "_tallies.tallies._ENTRIES_AT_ONCE": 2**9,
     "_mixture.starts._CELLS_AT_ONCE": 2**17,
     "_mixture.patterns._TERMS_AT_ONCE": 2**13,
     "_distributions.tails._BLOCK": 2**8,

@@ -1,7 +1,6 @@
 """A table that comes in pieces. The first piece settles the columns, and the others are matched to it by label."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -57,7 +56,7 @@ def settle_pieces(opening: list[Any], request: TallyRequest) -> Selection:
 
 def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequest, start: int = 0) -> TalliedTable:
     """`start` is the number of rows before this piece, for arguments that go by position."""
-    with _naming(number):
+    try:
         table = as_table(piece)
         if table.is_numbered:
             table = replace(table, index=pd.RangeIndex(start, start + len(table.index)))
@@ -65,6 +64,8 @@ def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequ
         if selection.automatic and table.labelled:
             _check_unpicked(table, request)
         return TalliedTable.of(Counts(table, request.selection, pick(table, request.selection)), request)
+    except CountsError as error:
+        raise CountsError(f"In piece {number} of the data (counting from 0): {error}") from None
 
 
 def _tallied_pieces(pieces: Iterator[Any], selection: Selection, request: TallyRequest) -> Iterator[TalliedTable]:
@@ -74,14 +75,6 @@ def _tallied_pieces(pieces: Iterator[Any], selection: Selection, request: TallyR
             tallied = read_piece(piece, number, selection, request, start)
             start += tallied.footer.rows
             yield tallied
-
-
-@contextmanager
-def _naming(number: int) -> Iterator[None]:
-    try:
-        yield
-    except CountsError as error:
-        raise CountsError(f"In piece {number} of the data (counting from 0): {error}") from None
 
 
 def _has_all(table: RawTable, selection: Selection) -> bool:
@@ -99,8 +92,6 @@ def _as_floats(table: RawTable, selection: Selection) -> pd.DataFrame:
 def _check_unpicked(table: RawTable, request: TallyRequest) -> None:
     """Numbers in a column that the first piece lacked would be dropped unseen."""
     selection = request.selection
-    if table.columns.equals(selection.columns):
-        return
     used = columns_used(table, {**request.others, "weights": selection.weights})
     for position in (~table.columns.isin(selection.columns)).nonzero()[0]:
         label = table.columns[position]

@@ -139,12 +139,11 @@ class TalliedTable:
         def of_block(rows: slice, block: Block, weights: Array | None) -> TalliedTable:
             group = None if codes is None else codes[rows]
             tallies = tally(block, weights, group, n_groups, request.squares)
-            plain = tallies if weights is None and keys is None else None
             return cls(
                 selection=selection,
                 tallies=tallies,
                 keys=keys,
-                footer=Footer.of(block, counts.table.index, rows.start, plain),
+                footer=Footer.of(block, counts.table.index, rows.start, tallies if weights is None else None),
                 labelled=counts.table.labelled,
                 sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )

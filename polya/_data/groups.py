@@ -14,7 +14,6 @@ from polya._data.tables import RawTable, is_dask
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
-from polya._tallies.block import distinct
 
 
 class Groups(NamedTuple):
@@ -114,9 +113,6 @@ def _key_column(table: RawTable, key: Any, keyword: str) -> pd.Series | pd.Index
 def _factorize(column: pd.Series | pd.Index) -> Groups:
     if isinstance(column.dtype, pd.SparseDtype):
         column = pd.Index(np.asarray(column), name=column.name)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
-        levels, codes = distinct(column.to_numpy())
-        return Groups(codes, pd.Index(levels, dtype=column.dtype, name=column.name))
     try:
         codes, keys = pd.factorize(column, sort=True, use_na_sentinel=False)
     except TypeError:

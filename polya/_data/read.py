@@ -48,15 +48,14 @@ def read_counts_like(data: Any, settled: Selection, named: Mapping[str, Any], *,
 
 
 def read_tallies(data: Any, request: TallyRequest) -> TalliedTable:
-    """In one pass over a table, chunks, Dask data, or `Counts` that have been picked already."""
+    """In one pass over a table, chunks or Dask data."""
     if is_dask(data):
         # Dask shares out the cores itself, and its threads may inherit this context.
         with threads(1):
             return partitions.plan(data, request)[0].compute()
     if isinstance(data, Iterator):
         return read_chunks(data, request).finished()
-    counts = data if isinstance(data, Counts) else read_counts(data, request.selection, **request.others)
-    return TalliedTable.of(counts, request).finished()
+    return TalliedTable.of(read_counts(data, request.selection, **request.others), request).finished()
 
 
 def read_tallies_and_map(

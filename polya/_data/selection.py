@@ -69,7 +69,7 @@ class Selection:
     def without_rows(self) -> "Selection":
         """For keeping in a result: an array of the caller's is replaced by a mark that there was one."""
         marks: dict[str, Any] = {name: Argument(name) for name, value in self.arguments.items() if is_array(value)}
-        return replace(self, **marks) if marks else self
+        return replace(self, **marks)
 
 
 def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tuple[Selection, CountStorage]:
@@ -149,8 +149,6 @@ def _named(table: RawTable, columns: Any) -> list[int]:
 
 
 def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
-    if not taken and all(isinstance(dtype, np.dtype) and dtype.kind in "iu" for dtype in set(dtypes)):
-        return list(range(len(dtypes))), {}
     positions, left_out = [], {}
     first_row = None
     for position, dtype in enumerate(dtypes):

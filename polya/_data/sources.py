@@ -85,7 +85,7 @@ class Dense(CountStorage):
         totals = scratch[-1]
         if self.with_trials:
             totals[:] = counts[1]
-            counts[1] -= counts[0]  # a list of columns is always copied
+            counts[1] -= counts[0]
             if counts[1].min(initial=0) < 0:
                 row = int((counts[1] < 0).argmax())
                 raise CountsError(
@@ -184,9 +184,8 @@ def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = 
     if any(isinstance(dtype, pd.SparseDtype) for dtype in kinds):
         return _from_sparse_columns(CountStorage(names, table.index), frame if whole else frame.iloc[:, positions])
     alike = len(kinds) == 1 and isinstance(dtype := kinds.pop(), np.dtype) and dtype.kind in "iufb"
-    if alike and whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled):
-        return Dense(names, table.index, frame.to_numpy().T)
-    if alike and len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS:
+    cheap = whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled)
+    if alike and (cheap or (len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS)):
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)
     columns = [values.numeric(table.uncopied(position), name_of(table.columns[position])) for position in positions]
     return Dense(names, table.index, columns)

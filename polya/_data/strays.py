@@ -52,7 +52,7 @@ class Footer:
             return cls(len(totals))
         row = len(totals) - 1 if totals[-1] else int(totals.nonzero()[0][-1])
         sums = block.sums() if tallies is None else np.add.reduce(tallies.sums)[:-1]
-        return cls(len(totals), filled, sums, block.counts_in(row), index[start + row])
+        return cls(len(totals), filled, sums, block.take(np.array([row])).dense()[:, 0], index[start + row])
 
     def __add__(self, below: "Footer") -> "Footer":
         end = self if below.last is None else below
@@ -87,7 +87,7 @@ def check_columns(source: CountStorage) -> None:
 def _opening(source: CountStorage, size: int) -> tuple[Array, Array]:
     """Those of the first rows that hold counts, and their totals."""
     totals = np.add.reduce(rows := source.raw(slice(0, size)))
-    return (rows, totals) if (filled := totals > 0).all() else (rows[:, filled], totals[filled])
+    return rows[:, totals > 0], totals[totals > 0]
 
 
 def _name(label: Any) -> str:

@@ -103,14 +103,9 @@ def to_numpy(values: Any) -> Array:
 
 def whole_numbers(raw: Array | list[Array], scratch: Array, place: Place) -> Array:
     """Checked int64 counts, (K, rows), which may be in `scratch`. A row whose counts are all missing becomes zeros."""
-    if isinstance(raw, np.ndarray) and raw.dtype == np.int64 and raw.strides[1] == raw.itemsize:
-        counts, exact = raw, True
-    else:
-        counts = scratch
-        pairs = [(counts, raw)] if isinstance(raw, np.ndarray) else zip(counts, raw, strict=True)
-        exact = all(copy_as_integers(target, source) for target, source in pairs)
-    if exact and in_range(counts):
-        return counts
+    pairs = [(scratch, raw)] if isinstance(raw, np.ndarray) else zip(scratch, raw, strict=True)
+    if all(copy_as_integers(target, source) for target, source in pairs) and in_range(scratch):
+        return scratch
 
     floats = np.array(raw, float)
     floats[:, np.isnan(floats).all(axis=0)] = 0

@@ -5,6 +5,8 @@ largest is fitted alone, and its own rho is tested against that one by the adjus
 1987). The check is our own.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import chdtri
 
@@ -34,10 +36,9 @@ def findings(uncertainty: Uncertainty) -> Findings | None:
 
 def _mean_shares(sample: RowSample) -> Array:
     """Each category's share of a row, averaged over the rows."""
-    sums = np.zeros(sample.block.n_categories)
-    for part in sample.parts():
-        block = part.block
-        sums += np.bincount(block.categories, block.counts * block.of_rows(part.weights / block.totals), len(sums))
+    block = sample.block
+    per_count = block.of_rows(sample.weights / np.maximum(block.totals, 1))
+    sums = replace(block, counts=block.counts * per_count).sums()
     return sums / sums.sum()
 
 

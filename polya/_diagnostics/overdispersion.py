@@ -16,7 +16,7 @@ from polya._estimation.cox_reid import Profile
 from polya._estimation.estimators import Estimator, estimate, informative
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.table_estimate import TableEstimate
-from polya._information.intervals import rho_profile
+from polya._information.robust import rho_profile
 from polya._information.simulation import simulate
 from polya._numerics.f_law import log_chi_square_tail
 from polya._numerics.types import Array

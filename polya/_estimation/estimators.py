@@ -122,15 +122,12 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
         inside = (theta > 0) & (theta < np.inf) & (fixed is None)
     n_iter, converged = np.zeros(count, int), np.ones(count, bool)
 
-    if inside.all():
-        proportions, theta, n_iter, converged = _solve(tallies, proportions, estimator)
-    else:
-        if fixed is None:
-            single_draws = np.isinf(theta) & ~inside
-            proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
-        if inside.any():
-            solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
-            proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
+    if fixed is None:
+        single_draws = np.isinf(theta) & ~inside
+        proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
+    if inside.any():
+        solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
+        proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
     proportions[empty] = np.nan
     return Estimates(proportions, theta, n_iter, converged)
 
@@ -173,8 +170,6 @@ def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) 
         group = np.concatenate([started, group[rivals]])
         near = np.concatenate([given[:, started], near[:, rivals]], axis=1)
         theta = np.concatenate([np.full(len(started), 1 / estimator.start.sum()), theta[rivals]])
-    elif len(group) == tallies.n_groups and not at_zero.any():
-        return solver(likelihood, near, theta)
 
     zero = np.flatnonzero(at_zero)
     found = LocalMaximum(pooled[:, zero], np.zeros(len(zero)), np.zeros(len(zero), int), np.ones(len(zero), bool))

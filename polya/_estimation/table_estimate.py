@@ -47,14 +47,14 @@ class Findings(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TableEstimate:
+class GroupEstimates:
+    """Of any number of groups: what a `Fit` and a `GroupedFit` have in common."""
+
     tallies: Tallies
     selection: Selection
     estimator: Estimator
-    found: Estimates  # of one group
-    rows: int | None = None  # all that were read, with counts or without
+    found: Estimates
     held: RowSample | None = None  # perhaps more rows than `sample` keeps
-    findings: Findings | None = None  # from a file
     sandwich: Variances | None = None  # from a file, or from the batch of all groups
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,6 +63,23 @@ class TableEstimate:
     @cached_property
     def sample(self) -> RowSample | None:
         return self.held and self.held.thinned(self.tallies)
+
+    @property
+    def categories(self) -> pd.Index:
+        return self.selection.categories
+
+    @property
+    def point(self) -> tuple[Array, Array]:
+        """The (G, K) proportions and (G,) theta."""
+        return self.found.proportions, self.found.theta
+
+
+@dataclass(frozen=True, eq=False)
+class TableEstimate(GroupEstimates):
+    """Of one group."""
+
+    rows: int | None = None  # all that were read, with counts or without
+    findings: Findings | None = None  # from a file
 
     @property
     def proportions(self) -> Array:
@@ -79,15 +96,6 @@ class TableEstimate:
     @property
     def converged(self) -> bool:
         return bool(self.found.converged[0])
-
-    @property
-    def categories(self) -> pd.Index:
-        return self.selection.categories
-
-    @property
-    def point(self) -> tuple[Array, Array]:
-        """The estimate with the core's leading axis of groups."""
-        return self.found.proportions, self.found.theta
 
     @property
     def alpha(self) -> Array:
@@ -160,7 +168,9 @@ def estimate_table(tallied: TalliedTable, arguments: FitArguments) -> TableEstim
     """Fit one model to all the rows, and warn if the iterations ran out."""
     estimator = arguments.estimator(tallied)
     found = estimate(tallied.tallies, estimator)
-    fitted = TableEstimate(tallied.tallies, tallied.selection, estimator, found, tallied.footer.rows, tallied.sample)
+    fitted = TableEstimate(
+        tallied.tallies, tallied.selection, estimator, found, tallied.sample, rows=tallied.footer.rows
+    )
     if not fitted.converged:
         warn_unconverged(f"The fit stopped at iteration {fitted.n_iter:,}, short of the maximum. {arguments.remedy}")
     return fitted

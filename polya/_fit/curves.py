@@ -8,8 +8,7 @@ from polya._data.counts import Counts
 from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
-from polya._information import intervals
-from polya._information.robust import Uncertainty
+from polya._information import intervals, robust
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
 from polya.plot import Histogram, RhoProfile, position_or_largest
@@ -30,9 +29,9 @@ def histogram(fitted: TableEstimate, counts: Counts, category: Category) -> Hist
     return Histogram(fitted.categories[k], int(totals[0]) if len(totals) == 1 else None, edges, observed, own, plain)
 
 
-def rho_profile(uncertainty: Uncertainty, confidence_level: float) -> RhoProfile:
+def rho_profile(uncertainty: robust.Uncertainty, confidence_level: float) -> RhoProfile:
     fitted, drop = uncertainty.fitted, intervals.profile_drop(uncertainty, confidence_level)
-    plain, adjusted = (intervals.rho_profile(fitted, adjusted) for adjusted in (False, True))
+    plain, adjusted = (robust.rho_profile(fitted, adjusted) for adjusted in (False, True))
     if plain is None or adjusted is None:
         raise ValueError("There is no profile to plot: these data say nothing about rho.")
     if np.isnan(drop):

@@ -316,7 +316,7 @@ class Fit(Scored, Saved):
 
     @cached_property
     def _errors(self) -> intervals.StandardErrors:
-        return intervals.standard_errors(self._fitted.tallies, *self._fitted.point, self._fitted.estimator)
+        return intervals.standard_errors(self._fitted)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
@@ -335,11 +335,7 @@ class Fit(Scored, Saved):
         fitted = self._fitted
         shown = misfit.findings(self._uncertainty)
         record = Record(
-            selection=records.write_selection(fitted.selection),
-            estimator=records.write_estimator(fitted.estimator),
-            tallies=records.write_tallies(fitted.tallies),
-            estimates=records.write_estimates(fitted.found),
-            sandwich=records.write_sandwich(self._uncertainty.sandwich if fitted.has_intervals else None),
+            records.write_groups(fitted, self._uncertainty.sandwich if fitted.has_intervals else None),
             rows=fitted.rows,
             findings=shown and Record(whole=shown.whole, mean_shares=shown.mean_shares, unequal=shown.unequal),
         )
@@ -348,16 +344,8 @@ class Fit(Scored, Saved):
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> Fit:
         shown = record["findings"]
-        fitted = TableEstimate(
-            selection=records.read_selection(record["selection"]),
-            estimator=records.read_estimator(record["estimator"]),
-            tallies=records.read_tallies(record["tallies"]),
-            found=records.read_estimates(record["estimates"]),
-            sandwich=records.read_sandwich(record["sandwich"]),
-            rows=record["rows"],
-            findings=shown and Findings(shown["whole"], shown["mean_shares"], shown["unequal"]),
-        )
-        return cls(fitted)
+        findings = shown and Findings(shown["whole"], shown["mean_shares"], shown["unequal"])
+        return cls(records.read_groups(record, TableEstimate, rows=record["rows"], findings=findings))
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)

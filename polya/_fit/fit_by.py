@@ -20,18 +20,19 @@ from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
 from polya._estimation.arguments import FitArguments, Method
-from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimate, status_codes
+from polya._estimation.estimators import Estimates, Estimator, estimate
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.scales import alpha_of, concentration_of, rho_of
+from polya._estimation.scales import rho_of
 from polya._estimation.shared_rho import shared_theta
-from polya._estimation.table_estimate import TableEstimate, Variances
+from polya._estimation.table_estimate import GroupEstimates, TableEstimate, Variances
 from polya._extras import progress_bar
 from polya._fit import records
+from polya._fit.by_group import ByGroup
 from polya._fit.fit import Fit
 from polya._fit.logpmf import logpmf_by_group
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
 from polya._information.fisher_observed import observed_covariance
-from polya._information.intervals import StandardErrors, standard_errors, tidy_by
+from polya._information.intervals import StandardErrors, standard_errors
 from polya._information.sandwich import Sandwich
 from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
@@ -39,8 +40,6 @@ from polya._ranking.posterior import Posterior
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
 from polya._storage.files import Saved
 from polya._storage.values import Record
-from polya._tallies.row_sample import RowSample
-from polya._tallies.tallies import Tallies
 
 _SHOWN_CATEGORIES = 3
 
@@ -123,15 +122,8 @@ def fit_by(
         warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {arguments.remedy}")
     assert tallied.keys is not None
     by_label = not any(is_array(key) or is_dask(key) for key in (by if isinstance(by, list) else [by]))
-    return GroupedFit(
-        _keys=tallied.keys,
-        _by_label=by_label,
-        _selection=tallied.selection,
-        _estimator=estimator,
-        _estimates=estimates,
-        _tallies=tallied.tallies,
-        _sample=tallied.sample and tallied.sample.thinned(tallied.tallies),
-    )
+    fitted = GroupEstimates(tallied.tallies, tallied.selection, estimator, estimates, tallied.sample)
+    return GroupedFit(tallied.keys, by_label, fitted)
 
 
 def _estimate_share(arguments: FitArguments, tallied: TalliedTable, share: int, count: int) -> Estimates:
@@ -158,7 +150,7 @@ def _describe_shared(estimator: Estimator) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
+class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
     """The result of `polya.fit_by`: frames and Series by group, and a mapping from each key to its `Fit`.
 
     Attributes
@@ -178,39 +170,14 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
 
     _keys: pd.Index
     _by_label: bool  # and not by values, which may bear the name of a column that they were worked out from
-    _selection: Selection
-    _estimator: Estimator
-    _estimates: Estimates
-    _tallies: Tallies
-    _sample: RowSample | None = None
-    _saved_sandwich: Variances | None = None  # from a file, in place of the sample
+    _fitted: GroupEstimates
 
     __eq__, __hash__ = object.__eq__, object.__hash__
-
-    @property
-    def alpha(self) -> pd.DataFrame:
-        """Groups by categories."""
-        return self._frame(alpha_of(*self._estimates[:2]))
-
-    @property
-    def proportions(self) -> pd.DataFrame:
-        """Groups by categories."""
-        return self._frame(self._estimates.proportions)
 
     @property
     def std_error(self) -> pd.DataFrame:
         """Of alpha. With a shared rho, they take that as known."""
         return self._frame(self._errors[0])
-
-    @property
-    def concentration(self) -> pd.Series:
-        """The sum of each group's alpha."""
-        return self._series(concentration_of(self._estimates.theta), "concentration")
-
-    @property
-    def rho(self) -> pd.Series:
-        """1 / (1 + concentration)."""
-        return self._series(rho_of(self._estimates.theta), "rho")
 
     @property
     def loglik(self) -> pd.Series:
@@ -220,29 +187,27 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
     @property
     def nobs(self) -> pd.Series:
         """The rows that hold counts, weights included."""
-        nobs = self._tallies.occurrences[:, -1]
+        nobs = self._fitted.tallies.occurrences[:, -1]
         return self._series(nobs.astype(np.int64) if self._selection.weights is None else nobs, "nobs")
-
-    @property
-    def status(self) -> pd.Series:
-        """As `Fit.status`; "empty" for a group without counts."""
-        codes = status_codes(self._estimates.theta, self._tallies.occurrences[:, -1])
-        return self._series(pd.Index(STATUSES).take(codes).array, "status")
 
     @property
     def converged(self) -> pd.Series:
         """False only where the iterations ran out."""
-        return self._series(self._estimates.converged, "converged")
+        return self._series(self._fitted.found.converged, "converged")
 
     def to_frame(self) -> pd.DataFrame:
         """Everything, one row a group. A standard error's column is its estimate's, followed by `_std_error`."""
-        alpha, proportions, concentration, rho = self._errors
-        parts = [self.status, self.converged, self.nobs, self.loglik, self.rho, self._series(rho, "rho_std_error")]
-        parts += [self.concentration, self._series(concentration, "concentration_std_error")]
-        patterns = ("alpha_{}", "alpha_{}_std_error", "proportion_{}", "proportion_{}_std_error")
-        for pattern, values in zip(patterns, (self.alpha, alpha, self.proportions, proportions), strict=True):
-            names = [pattern.format(category) for category in self._selection.categories]
-            parts.append(pd.DataFrame(np.asarray(values), index=self._keys, columns=names))
+        errors = self._errors
+        parts = [self.status, self.converged, self.nobs, self.loglik]
+        parts += [self.rho, self._series(errors.rho, "rho_std_error")]
+        parts += [self.concentration, self._series(errors.concentration, "concentration_std_error")]
+        by_category = {
+            "alpha_{}": self.alpha,
+            "alpha_{}_std_error": self.std_error,
+            "proportion_{}": self.proportions,
+            "proportion_{}_std_error": self._frame(errors.proportions),
+        }
+        parts += [frame.set_axis(list(map(name.format, frame)), axis=1) for name, frame in by_category.items()]
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
 
     def tidy(self) -> pd.DataFrame:
@@ -250,7 +215,7 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
 
         Intervals and robust errors take a search of each group's profile likelihood. For those, use `fits[key].tidy()`.
         """
-        return tidy_by(self._keys, self._selection.categories, *self._estimates[:2], self._errors)
+        return self._tidy(self._errors)
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
         """The log probability of each row under each group's fit, given its total: rows by groups.
@@ -259,7 +224,7 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
         `method="map"` no row is impossible, so this can classify new rows.
         """
         picked = read_counts_like(data, self._selection, counts)
-        return pd.DataFrame(logpmf_by_group(*self._estimates[:2], picked).T, picked.table.index, self._keys.view())
+        return pd.DataFrame(logpmf_by_group(*self._fitted.point, picked).T, picked.table.index, self._keys.view())
 
     def posterior(self, data: Table, by: PerRow | None = None, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, with its group as the prior. Small groups borrow.
@@ -274,10 +239,10 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
         status, selection = self.status, self._selection
         facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
         facts |= {"Rows": amount(self.nobs.sum()), **describe_counts(selection)}
-        facts["Method"] = METHOD_NAMES[self._estimator.method]
-        if self._estimator.shared_error is not None:
-            facts["Shared rho"] = _describe_shared(self._estimator)
-        shown = self._estimates.proportions[:MOST_ROWS, : 1 if len(selection.categories) == 2 else _SHOWN_CATEGORIES]
+        facts["Method"] = METHOD_NAMES[self._fitted.estimator.method]
+        if self._fitted.estimator.shared_error is not None:
+            facts["Shared rho"] = _describe_shared(self._fitted.estimator)
+        shown = self._proportions[:MOST_ROWS, : 1 if len(selection.categories) == 2 else _SHOWN_CATEGORIES]
         first = zip(self._keys, status, self.nobs, self.rho, shown, strict=False)
         rows = [(label(key), state, amount(nobs), *map(number, (rho, *p))) for key, state, nobs, rho, p in first]
         caption = "Each group's rho and proportions." + " to_frame() has them all." * (
@@ -289,17 +254,23 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
             caption,
             labels=2,
         )
-        stopped = np.count_nonzero(~self._estimates.converged)
+        stopped = np.count_nonzero(~self._fitted.found.converged)
         notes = [f"NOT CONVERGED: {stopped:,} groups ran out of iterations."] if stopped else []
         return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
 
     def __getitem__(self, key: Hashable) -> Fit:
+        fitted = self._fitted
         group = np.array([position_of(self._keys, key)])
-        found = Estimates(*(values[group] for values in self._estimates))
-        tallies = self._tallies.take(group)
-        held = self._sample.of_group(group[0]) if self._sample and len(tallies.cell) else None
-        sandwich = self._sandwich and self._sandwich.take(group)
-        return Fit(TableEstimate(tallies, self._selection, self._estimator, found, held=held, sandwich=sandwich))
+        tallies = fitted.tallies.take(group)
+        own = TableEstimate(
+            tallies=tallies,
+            selection=fitted.selection,
+            estimator=fitted.estimator,
+            found=Estimates(*(values[group] for values in fitted.found)),
+            held=fitted.sample.of_group(group[0]) if fitted.sample and len(tallies.cell) else None,
+            sandwich=self._sandwich and self._sandwich.take(group),
+        )
+        return Fit(own)
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._keys)
@@ -308,51 +279,42 @@ class GroupedFit(Summarised, Saved, Mapping[Hashable, Fit]):
         return len(self._keys)
 
     def _record(self) -> Record:
-        record = Record(
-            keys=self._keys,
-            by_label=self._by_label,
-            selection=records.write_selection(self._selection),
-            estimator=records.write_estimator(self._estimator),
-            tallies=records.write_tallies(self._tallies),
-            estimates=records.write_estimates(self._estimates),
-            sandwich=records.write_sandwich(self._sandwich),
-        )
-        return Record(grouped_fit=record)
+        groups = records.write_groups(self._fitted, self._sandwich)
+        return Record(grouped_fit=Record(groups, keys=self._keys, by_label=self._by_label))
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> GroupedFit:
-        return cls(
-            _keys=record["keys"],
-            _by_label=record["by_label"],
-            _selection=records.read_selection(record["selection"]),
-            _estimator=records.read_estimator(record["estimator"]),
-            _tallies=records.read_tallies(record["tallies"]),
-            _estimates=records.read_estimates(record["estimates"]),
-            _saved_sandwich=records.read_sandwich(record["sandwich"]),
-        )
+        return cls(record["keys"], record["by_label"], records.read_groups(record, GroupEstimates))
+
+    @property
+    def _selection(self) -> Selection:  # type: ignore[override]
+        return self._fitted.selection
+
+    @property
+    def _proportions(self) -> Array:  # type: ignore[override]
+        return self._fitted.found.proportions
+
+    @property
+    def _theta(self) -> Array:  # type: ignore[override]
+        return self._fitted.found.theta
 
     @cached_property
     def _sandwich(self) -> Variances | None:
         """Every group's intervals come from this one batch, so that they are the same to the last digit once saved."""
-        if self._sample is None or not self._estimator.maximises_likelihood:
-            return self._saved_sandwich
-        covariance = observed_covariance(self._tallies, self._estimator, *self._estimates[:2])
-        return Sandwich(self._sample, self._tallies, covariance).variances()
+        fitted = self._fitted
+        if fitted.sample is None or not fitted.estimator.maximises_likelihood:
+            return fitted.sandwich
+        return Sandwich(fitted.sample, fitted.tallies, observed_covariance(fitted)).variances()
 
     @cached_property
     def _learned(self) -> LearnedPrior:
-        return replace(LearnedPrior.of(self._tallies, self._estimator, self._keys), by_label=self._by_label)
+        learned = LearnedPrior.of(self._fitted.tallies, self._fitted.estimator, self._keys)
+        return replace(learned, by_label=self._by_label)
 
     @cached_property
     def _loglik(self) -> Array:
-        return log_likelihood(self._tallies, *self._estimates[:2])
+        return log_likelihood(self._fitted.tallies, *self._fitted.point)
 
     @cached_property
     def _errors(self) -> StandardErrors:
-        return standard_errors(self._tallies, *self._estimates[:2], self._estimator)
-
-    def _series(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(values, index=self._keys.view(), name=name, copy=True)
-
-    def _frame(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, index=self._keys.view(), columns=self._selection.categories, copy=True)
+        return standard_errors(self._fitted)

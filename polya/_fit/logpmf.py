@@ -13,36 +13,28 @@ from polya._tallies.block import Block
 
 def logpmf(fitted: TableEstimate, counts: Counts) -> pd.Series:
     fitted.require("A probability", "multinomial", "all-or-none", "unidentified")
-    unknown = np.isnan(fitted.theta)
-    values = np.empty(len(counts.table.index))
-
-    def fill(rows: slice, block: Block, _: object) -> None:
-        if unknown and np.count_nonzero(fitted.proportions) > 1 and (block.totals > 1).any():
-            fitted.require("The probability of a row with a total above 1")
-        values[rows] = block_logpmf(block, fitted.proportions, np.inf if unknown else fitted.concentration)
-
-    counts.map_whole(fill)
+    [values] = logpmf_by_group(*fitted.point, counts)
+    if np.isnan(values).any():
+        fitted.require("The probability of a row with a total above 1")
     return pd.Series(values, index=counts.table.index, name="logpmf", copy=False)
 
 
 def logpmf_by_group(proportions: Array, theta: Array, counts: Counts) -> Array:
-    """(G, rows), under (G, K) proportions."""
-    if len(theta) * len(counts.table.index) > MOST_DENSE_CELLS:
+    """(G, rows), under (G, K) proportions. NaN where a group has no counts, or a row needs a rho that is unknown."""
+    shape = len(theta), len(counts.table.index)
+    if len(theta) > 1 and shape[0] * shape[1] > MOST_DENSE_CELLS:
         raise ValueError(
-            f"{len(counts.table.index):,} rows by {len(theta):,} groups is over the limit of {MOST_DENSE_CELLS:,} "
+            f"{shape[1]:,} rows by {shape[0]:,} groups is over the limit of {MOST_DENSE_CELLS:,} "
             "values. Pass some of the rows at a time."
         )
-    values, concentration = (
-        np.full((len(theta), len(counts.table.index)), np.nan),
-        concentration_of(np.nan_to_num(theta, posinf=np.inf)),
-    )
+    values = np.full(shape, np.nan)
+    concentration = concentration_of(np.nan_to_num(theta, posinf=np.inf))
+    unknown = np.isnan(theta) & (np.count_nonzero(proportions, axis=1) > 1)
 
     def fill(rows: slice, block: Block, _: object) -> None:
         for group in np.flatnonzero(~np.isnan(proportions[:, 0])):
             values[group, rows] = block_logpmf(block, proportions[group], concentration[group])
-        values[np.isnan(theta) & (np.count_nonzero(proportions, axis=1) > 1), rows] += np.where(
-            block.totals > 1, np.nan, 0
-        )
+        values[unknown, rows] += np.where(block.totals > 1, np.nan, 0)
 
     counts.map_whole(fill)
     return values

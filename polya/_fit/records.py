@@ -3,13 +3,15 @@
 Each is spelled out, so that a class or a field can be renamed without changing a file.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 from polya._data.selection import Selection
 from polya._estimation.estimators import Estimates, Estimator
-from polya._estimation.table_estimate import Variances
+from polya._estimation.table_estimate import GroupEstimates, Variances
 from polya._storage.values import Record
 from polya._tallies.tallies import Tallies
+
+T = TypeVar("T", bound=GroupEstimates)
 
 
 def write_selection(selection: Selection) -> Record:
@@ -60,45 +62,51 @@ def read_tallies(record: dict[str, Any]) -> Tallies:
     )
 
 
-def write_estimator(estimator: Estimator) -> Record:
+def write_groups(fitted: GroupEstimates, sandwich: Variances | None) -> Record:
+    """What the records of a fit and a grouped fit share. A fit is one group."""
+    estimator = fitted.estimator
+    found = fitted.found
     return Record(
-        method=estimator.method,
-        proportions=estimator.proportions,
-        theta=estimator.theta,
-        start=estimator.start,
-        accelerate=estimator.accelerate,
-        max_iter=estimator.max_iter,
-        shared_error=estimator.shared_error,
+        selection=write_selection(fitted.selection),
+        tallies=write_tallies(fitted.tallies),
+        estimator=Record(
+            method=estimator.method,
+            proportions=estimator.proportions,
+            theta=estimator.theta,
+            start=estimator.start,
+            accelerate=estimator.accelerate,
+            max_iter=estimator.max_iter,
+            shared_error=estimator.shared_error,
+        ),
+        estimates=Record(
+            proportions=found.proportions, theta=found.theta, n_iter=found.n_iter, converged=found.converged
+        ),
+        sandwich=sandwich
+        and Record(
+            alpha=sandwich.alpha, proportions=sandwich.proportions, theta=sandwich.theta, from_rows=sandwich.from_rows
+        ),
     )
 
 
-def read_estimator(record: dict[str, Any]) -> Estimator:
-    return Estimator(
-        method=record["method"],
-        proportions=record["proportions"],
-        theta=record["theta"],
-        start=record["start"],
-        accelerate=record["accelerate"],
-        max_iter=record["max_iter"],
-        shared_error=record["shared_error"],
+def read_groups(record: dict[str, Any], kind: type[T], **more: Any) -> T:
+    """`more` are the further fields of that `kind`."""
+    estimator = record["estimator"]
+    found = record["estimates"]
+    sandwich = record["sandwich"]
+    return kind(
+        selection=read_selection(record["selection"]),
+        tallies=read_tallies(record["tallies"]),
+        estimator=Estimator(
+            method=estimator["method"],
+            proportions=estimator["proportions"],
+            theta=estimator["theta"],
+            start=estimator["start"],
+            accelerate=estimator["accelerate"],
+            max_iter=estimator["max_iter"],
+            shared_error=estimator["shared_error"],
+        ),
+        found=Estimates(found["proportions"], found["theta"], found["n_iter"], found["converged"]),
+        sandwich=sandwich
+        and Variances(sandwich["alpha"], sandwich["proportions"], sandwich["theta"], sandwich["from_rows"]),
+        **more,
     )
-
-
-def write_estimates(found: Estimates) -> Record:
-    return Record(proportions=found.proportions, theta=found.theta, n_iter=found.n_iter, converged=found.converged)
-
-
-def read_estimates(record: dict[str, Any]) -> Estimates:
-    return Estimates(record["proportions"], record["theta"], record["n_iter"], record["converged"])
-
-
-def write_sandwich(sandwich: Variances | None) -> Record | None:
-    return sandwich and Record(
-        alpha=sandwich.alpha, proportions=sandwich.proportions, theta=sandwich.theta, from_rows=sandwich.from_rows
-    )
-
-
-def read_sandwich(record: dict[str, Any] | None) -> Variances | None:
-    if record is None:
-        return None
-    return Variances(record["alpha"], record["proportions"], record["theta"], record["from_rows"])

@@ -13,9 +13,9 @@ from polya._aliases import ByCategory, Seed
 from polya._distributions import checks
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import METHODS, Estimates, Estimator, estimate
-from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
 from polya._information.cramer_rao import Truth, row_totals, variances
+from polya._information.intervals import parameter_values, tidy_estimates
 from polya._information.simulation import simulate
 from polya._numerics.types import Array
 
@@ -115,8 +115,8 @@ class _Errors:
     """Running sums for alpha, the proportions, the concentration and rho, side by side."""
 
     def __init__(self, truth: Truth) -> None:
-        self.truth = truth
-        self.values = _parameters(truth.proportions[None], np.array([truth.theta]))[0]
+        self.truth = tidy_estimates(truth.categories, truth.proportions[None], np.array([truth.theta]))
+        self.values = self.truth["estimate"].to_numpy()
         self.powers = np.zeros((4, len(self.values)))  # Σ error**i for i = 0, 1, 2, 4
         self.interior_squares = np.zeros(len(self.values))
         self.replicates = self.interior = self.unidentified = 0
@@ -126,7 +126,7 @@ class _Errors:
             warn_unconverged(f"{np.count_nonzero(~estimates.converged)} replicates ran out of iterations.")
         theta = estimates.theta
         with np.errstate(invalid="ignore"):
-            error = _parameters(estimates.proportions, theta) - self.values
+            error = parameter_values(estimates.proportions, theta) - self.values
         known, inside = ~np.isnan(error), (theta > 0) & (theta < np.inf)
         error[~known] = 0
         square = error * error
@@ -137,8 +137,7 @@ class _Errors:
         self.unidentified += int(np.isnan(theta).sum())
 
     def frame(self, n: int | tuple[int, ...], nobs: int, method: str, bound: Array) -> pd.DataFrame:
-        categories, count = list(self.truth.categories), self.powers[0]
-        parameters = np.repeat(["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1])
+        count = self.powers[0]
         with np.errstate(all="ignore"):
             bias, mse, fourth = self.powers[1:] / count
             mse_error = np.where(np.isinf(mse), np.inf, np.sqrt(np.maximum(fourth - mse**2, 0) / (count - 1)))
@@ -147,8 +146,8 @@ class _Errors:
                     "n": [n] * len(bound),
                     "nobs": nobs,
                     "method": method,
-                    "parameter": parameters,
-                    "category": pd.Series([*categories, *categories, None, None], dtype=object),
+                    "parameter": self.truth["parameter"],
+                    "category": self.truth["category"],
                     "truth": self.values,
                     "bias": bias,
                     "mse": mse,
@@ -162,7 +161,3 @@ class _Errors:
             )
         # At rho = 0 there is no true alpha to estimate.
         return frame[np.isfinite(self.values)]
-
-
-def _parameters(proportions: Array, theta: Array) -> Array:
-    return np.column_stack([alpha_of(proportions, theta), proportions, concentration_of(theta), rho_of(theta)])

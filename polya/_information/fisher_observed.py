@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from polya._estimation.estimators import Estimator, blocks, informative
+from polya._estimation.estimators import blocks, informative
 from polya._estimation.likelihood import Likelihood, categories_first
+from polya._estimation.table_estimate import GroupEstimates
 from polya._information.fisher_matrix import Covariance, Information
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
@@ -25,15 +26,16 @@ def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
     return Information(proportions, theta, of_categories, cross[:, :-1], of_theta, of_total, surplus, score)
 
 
-def observed_covariance(tallies: Tallies, estimator: Estimator, proportions: Array, theta: Array) -> Covariance:
+def observed_covariance(fitted: GroupEstimates) -> Covariance:
     """The inverse at a maximum, for groups of any status. At a boundary theta is held there."""
-    free = estimator.proportions is None
+    proportions, theta = fitted.point
+    free = fitted.estimator.proportions is None
     finite = theta < np.inf
     proportions = np.where(proportions > 0, proportions, 0)
     at = np.where(finite, theta, 0)
-    found = observed(tallies, proportions, at).inverse(free, (at > 0) & (estimator.theta is None))
+    found = observed(fitted.tallies, proportions, at).inverse(free, (at > 0) & (fitted.estimator.theta is None))
     # At rho = 1, as with totals of 1, each row is a single draw.
-    single_draws = free * proportions / (tallies.occurrences[:, -1:] + TINY)
+    single_draws = free * proportions / (fitted.tallies.occurrences[:, -1:] + TINY)
     return Covariance(
         proportions=proportions,
         theta=np.where(finite, theta, np.inf),

@@ -12,12 +12,12 @@ from polya._numerics.types import Array
 
 
 def information_of_fit(fitted: TableEstimate, kind: str, parametrization: str) -> pd.DataFrame:
-    information = _at_fit(fitted, "The information", kind, parametrization, "multinomial")
+    information = _at_fit(fitted, "The information", kind, parametrization)
     return _labelled(information_matrix(information, parametrization), fitted, parametrization)
 
 
 def bound_of_fit(fitted: TableEstimate, parametrization: str) -> pd.DataFrame:
-    information = _at_fit(fitted, "The bound", "expected", parametrization, "multinomial")
+    information = _at_fit(fitted, "The bound", "expected", parametrization)
     bound = information.inverse(fitted.estimator.proportions is None, fitted.estimator.theta is None)
     return _labelled(as_matrix(bound, parametrization), fitted, parametrization)
 
@@ -40,11 +40,11 @@ def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str)
     return _labelled(matrix, fitted, parametrization)
 
 
-def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str, *boundaries: str) -> Information:
+def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str) -> Information:
     check_matrix(len(fitted.proportions), parametrization)
     if kind not in ("expected", "observed"):
         raise ValueError(f"kind must be 'expected' or 'observed'; got {kind!r}.")
-    fitted.require(what, *boundaries)
+    fitted.require(what, "multinomial")
     if kind == "observed":
         return observed(fitted.tallies, *fitted.point)
     return expected(fitted.proportions, fitted.theta, *fitted.totals)

@@ -59,8 +59,6 @@ def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hype
     """Of each group. A grid of no more `points` than `MOST_NODES` serves as the nodes itself."""
     if prior.proportions is not None and prior.theta is not None:
         return Hyperposterior.known(prior.proportions, prior.theta)
-    if tallies.n_groups == 1:
-        return _of_block(tallies, prior, points)
     parts = list(by_block(tallies, lambda groups: _of_block(tallies.take(groups), prior.take(groups), points)))
     shape = max(len(part.weight) for _, part in parts), tallies.n_groups
     proportions = np.empty((shape[0], tallies.n_categories, shape[1]))

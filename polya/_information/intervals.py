@@ -12,15 +12,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from polya._estimation.cox_reid import Profile, has_profile
-from polya._estimation.estimators import Estimator
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
-from polya._estimation.table_estimate import TableEstimate
+from polya._estimation.table_estimate import GroupEstimates
 from polya._information.fisher_observed import observed_covariance
 from polya._information.robust import Uncertainty
 from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
-from polya._tallies.tallies import Tallies
 
 TIDY_COLUMNS = ["parameter", "category", "estimate", "std_error", "conf_low", "conf_high"]
 
@@ -45,12 +42,14 @@ def normal_quantile(confidence_level: float) -> float:
     return float(t_quantile(np.inf, confidence_level))
 
 
-def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimator: Estimator) -> StandardErrors:
+def standard_errors(fitted: GroupEstimates) -> StandardErrors:
     """From the observed information. They describe the maximum of the likelihood, so other methods get none."""
+    proportions, theta = fitted.point
+    estimator = fitted.estimator
     alpha, of_p = np.full((2, *proportions.shape), np.nan)
     of_theta = np.full(len(theta), np.nan)
     if estimator.maximises_likelihood:
-        covariance = observed_covariance(tallies, estimator, proportions, theta)
+        covariance = observed_covariance(fitted)
         edge = (proportions == 0) | (np.count_nonzero(proportions, axis=1) == 1)[:, None]
         known = ~np.isnan(proportions) & ~(edge & (estimator.proportions is None))
         alpha = np.where(known & covariance.interior[:, None], covariance.of_alpha(), np.nan)
@@ -60,25 +59,6 @@ def standard_errors(tallies: Tallies, proportions: Array, theta: Array, estimato
         of_theta[(theta > 0) & (theta < np.inf)] = estimator.shared_error**2
     error = np.sqrt(of_theta)
     return StandardErrors(np.sqrt(alpha), np.sqrt(of_p), error / theta**2, error / (1 + theta) ** 2)
-
-
-def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
-    """None where the data say nothing about rho."""
-    fixed = fitted.estimator.proportions
-    return Profile(fitted.tallies, fixed, adjusted) if has_profile(fitted.tallies, fixed)[0] else None
-
-
-def robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
-    """NaN wherever the observed information's `errors` are."""
-    fitted = uncertainty.fitted
-    if not fitted.has_intervals:
-        return errors
-    robust, inflation = uncertainty.robust, math.sqrt(uncertainty.theta_ratio)
-    alpha, proportions = (
-        np.where(np.isnan(plain), np.nan, np.sqrt(variance))
-        for plain, variance in ((errors.alpha, robust.alpha), (errors.proportions, robust.proportions))
-    )
-    return StandardErrors(alpha, proportions, errors.concentration * inflation, errors.rho * inflation)
 
 
 def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
@@ -114,31 +94,23 @@ def rho_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[flo
 
 def tidy(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> pd.DataFrame:
     tail_probability(confidence_level)  # checks the level, also for a fit with no intervals
-    fitted, width = uncertainty.fitted, len(uncertainty.fitted.proportions)
-    ends, robust = np.full((2, 2 * width + 2), np.nan), robust_errors(uncertainty, errors)
+    fitted = uncertainty.fitted
+    frame = tidy_estimates(fitted.categories, *fitted.point, errors)
+    ends = np.full((2, len(frame)), np.nan)
     if fitted.has_intervals:
+        errors = _robust_errors(uncertainty, errors)
         thetas = np.array(theta_interval(uncertainty, confidence_level))
         with np.errstate(all="ignore"):
-            by_category = _category_ends(uncertainty, robust, confidence_level)
+            by_category = _category_ends(uncertainty, errors, confidence_level)
             ends = np.column_stack([*by_category, 1 / thetas[::-1], rho_of(thetas)])
-    frame = tidy_estimates(fitted.categories, *fitted.point, errors)
     frame["conf_low"], frame["conf_high"] = ends
-    frame["robust_std_error"] = np.column_stack(robust)[0]
+    frame["robust_std_error"] = np.column_stack(errors)[0]
     return frame
 
 
-def tidy_by(
-    keys: pd.Index, categories: pd.Index, proportions: Array, theta: Array, errors: StandardErrors | None = None
-) -> pd.DataFrame:
-    """`tidy_estimates`, after a column for each level of the groups' keys."""
-    frame = tidy_estimates(categories, proportions, theta, errors)
-    names = ["group" + f"_{level}" * (keys.nlevels > 1) for level in range(keys.nlevels)]
-    # A key keeps its own name, unless that would give one name two meanings.
-    taken = {None, *TIDY_COLUMNS, "robust_std_error"}
-    if keys.nlevels == len(set(keys.names) - taken):
-        names = keys.names
-    groups = keys.repeat(2 * len(categories) + 2).to_frame(index=False, name=names if keys.nlevels > 1 else names[0])
-    return pd.concat([groups, frame], axis=1)
+def parameter_values(proportions: Array, theta: Array) -> Array:
+    """(G, 2K + 2), in the order of `tidy()`."""
+    return np.column_stack([alpha_of(proportions, theta), proportions, concentration_of(theta), rho_of(theta)])
 
 
 def tidy_estimates(
@@ -147,25 +119,28 @@ def tidy_estimates(
     """The first columns of `tidy()`, for one group after another."""
     parameters = np.repeat(["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1])
     labels = pd.Series([*categories, *categories, None, None], dtype=object).to_numpy()
-    estimates = alpha_of(proportions, theta), proportions, concentration_of(theta), rho_of(theta)
     columns = {
         "parameter": np.tile(parameters.astype(object), len(theta)),
         "category": pd.Series(np.tile(labels, len(theta)), dtype=object),
-        "estimate": np.column_stack(estimates).ravel(),
+        "estimate": parameter_values(proportions, theta).ravel(),
     }
     if errors:
         columns["std_error"] = np.column_stack(errors).ravel()
     return pd.DataFrame(columns)
 
 
+def _robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
+    """NaN wherever the observed information's `errors` are."""
+    inflation = math.sqrt(uncertainty.theta_ratio)
+    alpha, proportions = np.where(np.isnan(errors[:2]), np.nan, np.sqrt(uncertainty.robust[:2]))
+    return StandardErrors(alpha, proportions, errors.concentration * inflation, errors.rho * inflation)
+
+
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:
     """(2, K) each, on the scales of log alpha and logit p, so that they stay in range. NaN where `errors` are."""
     fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
     alpha, p = fitted.alpha, fitted.proportions
-    of_alpha, of_p = (
-        np.where(np.isnan(error), np.nan, margin)
-        for error, margin in zip(errors[:2], uncertainty.margins(confidence_level), strict=True)
-    )
+    of_alpha, of_p = np.where(np.isnan(errors[:2]), np.nan, uncertainty.margins(confidence_level))
     alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
     p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))
     return np.where(of_alpha == 0, alpha, alpha_ends), np.where(of_p == 0, p, p_ends)

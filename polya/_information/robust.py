@@ -5,8 +5,8 @@ docs/mathematics.md sets out under "Robust intervals".
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from polya._information.fisher_observed import observed_covariance
 from polya._information.sandwich import FULL_LEVERAGE, Sandwich
 from polya._numerics.f_law import t_quantile
 from polya._numerics.types import TINY, Array
-from polya._tallies.tallies import Tallies
 
 
 class Leverage(NamedTuple):
@@ -53,21 +52,10 @@ class Leverage(NamedTuple):
         return float((self.rows * self.of(self.totals)) @ ratio)
 
 
-class _CachedProfile(Profile):
-    """Searches once for each answer. Each search starts where the last ended, so a repeat would differ in rounding."""
-
-    def __init__(self, tallies: Tallies, fixed: Array | None) -> None:
-        super().__init__(tallies, fixed)
-        self._found_peaks = super().peaks()
-        self._found_intervals: dict[float, tuple[float, float]] = {}
-
-    def peaks(self) -> list[tuple[float, float]]:
-        return self._found_peaks
-
-    def interval(self, drop: float) -> tuple[float, float]:
-        if drop not in self._found_intervals:
-            self._found_intervals[drop] = super().interval(drop)
-        return self._found_intervals[drop]
+def rho_profile(fitted: TableEstimate, adjusted: bool = True) -> Profile | None:
+    """None where the data say nothing about rho."""
+    fixed = fitted.estimator.proportions
+    return Profile(fitted.tallies, fixed, adjusted) if has_profile(fitted.tallies, fixed)[0] else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +70,13 @@ class Uncertainty:
     @cached_property
     def profile(self) -> Profile | None:
         """The adjusted profile of theta. None where rho was not estimated here, or the data say nothing about it."""
-        tallies, estimator = self.fitted.tallies, self.fitted.estimator
-        if estimator.theta is not None or not has_profile(tallies, estimator.proportions)[0]:
+        profile: Any = rho_profile(self.fitted) if self.fitted.estimator.theta is None else None
+        if profile is None:
             return None
-        return _CachedProfile(tallies, estimator.proportions)
+        # Each search starts where the last ended, so a repeat would differ in rounding.
+        profile.peaks = cache(profile.peaks)
+        profile.interval = cache(profile.interval)
+        return profile
 
     @cached_property
     def adjusted_theta(self) -> float:
@@ -98,7 +89,7 @@ class Uncertainty:
 
     @cached_property
     def covariance(self) -> Covariance:
-        return observed_covariance(self.fitted.tallies, self.fitted.estimator, *self.fitted.point)
+        return observed_covariance(self.fitted)
 
     @cached_property
     def model(self) -> Variances:
@@ -124,11 +115,10 @@ class Uncertainty:
         """theta's robust variance over the model's. It is 1 at a boundary, where neither means anything."""
         return float(np.maximum(self.sandwich.theta[0] / (self.covariance.of_theta[0] or np.inf), 1))
 
-    def margins(self, confidence_level: float) -> tuple[Array, Array]:
-        """Half the width of each alpha's and each proportion's interval, before the change of scale."""
+    def margins(self, confidence_level: float) -> Array:
+        """Half the width of each alpha's and then each proportion's interval, before the change of scale."""
         model, sandwich = self._quantiles(confidence_level)
-        alpha, proportions = np.maximum(model * np.sqrt(self.model[:2]), sandwich * np.sqrt(self.sandwich[:2]))
-        return alpha, proportions
+        return np.maximum(model * np.sqrt(self.model[:2]), sandwich * np.sqrt(self.sandwich[:2]))
 
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
@@ -150,7 +140,7 @@ class Uncertainty:
 
     @cached_property
     def _leverage(self) -> Leverage:
-        return Leverage(self.fitted.rho if self.fitted.theta < np.inf else 1.0, *self.fitted.totals)
+        return Leverage(rho_of(self.covariance.theta)[0], *self.fitted.totals)
 
     def _sandwich(self, what: str) -> Sandwich:
         return Sandwich(self.fitted.require_rows(what), self.fitted.tallies, self.covariance)

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._blocks import slices
 from polya._estimation.scales import effective_draws, rho_of
 from polya._estimation.table_estimate import Variances
 from polya._information.fisher_matrix import Covariance
@@ -31,7 +30,8 @@ from polya._tallies.tallies import Tallies
 FULL_LEVERAGE = 1 - 1e-12
 # Below this x·theta / p, three terms of a series are more exact than a difference of digammas.
 _SERIES_BELOW = 1e-4
-_DENSE_CELLS = 2**22
+_CELLS_AT_ONCE = 2**18
+_DENSE_CELLS = 2**20
 
 
 class Influences(NamedTuple):
@@ -67,7 +67,7 @@ class Sandwich:
         def by_cell(cell: Array, terms: Array | None) -> Array:
             return np.bincount(cell, terms, s.size).reshape(s.shape)
 
-        for part in self.sample.parts(s.size):
+        for part in self.sample.parts(max(s.size, _CELLS_AT_ONCE) // self.sample.block.width):
             row, cell, own, mean, on_theta, weights = self._influences(part)
             own_squares += by_cell(cell, part.weights[row] * own**2)
             of_theta += np.bincount(part.group, weights * on_theta**2, len(s))
@@ -92,14 +92,13 @@ class Sandwich:
     def matrix(self, slope: Array) -> Array:
         """(K + 1, K + 1), with theta last, for one group."""
         matrix = np.zeros((len(slope) + 1,) * 2)
-        for part in self.sample.parts():
-            for rows in slices(len(part.weights), _DENSE_CELLS // len(slope)):
-                row, cell, own, mean, on_theta, weights = self._influences(part.take(np.arange(rows.start, rows.stop)))
-                influence = np.outer(on_theta, np.append(slope, 1))
-                influence[:, :-1] -= np.outer(mean, self.covariance.inverse_information)
-                influence[row, cell] += own
-                influence *= np.sqrt(weights)[:, None]
-                matrix += influence.T @ influence
+        for part in self.sample.parts(_DENSE_CELLS // len(slope)):
+            row, cell, own, mean, on_theta, weights = self._influences(part)
+            influence = np.outer(on_theta, np.append(slope, 1))
+            influence[:, :-1] -= np.outer(mean, self.covariance.inverse_information)
+            influence[row, cell] += own
+            influence *= np.sqrt(weights)[:, None]
+            matrix += influence.T @ influence
         return matrix
 
     def _influences(self, part: RowSample) -> Influences:

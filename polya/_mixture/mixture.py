@@ -18,15 +18,13 @@ from polya._blocks import threads
 from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
-from polya._estimation.estimators import STATUSES, status_codes
 from polya._estimation.priors import weak_prior
-from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._extras import progress_bar
 from polya._fit import records
+from polya._fit.by_group import ByGroup
 from polya._fit.criteria import Scored
 from polya._fit.logpmf import block_logpmf
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
-from polya._information.intervals import tidy_by
 from polya._mixture import em
 from polya._mixture import starts as search
 from polya._mixture.evidence import negative_log_evidence
@@ -233,7 +231,7 @@ def _seed(rng: Seed) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Scored, Saved):
+class Mixture(ByGroup, Scored, Saved):
     """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
 
     Methods that take `data` pick its columns as `Fit`'s do.
@@ -269,31 +267,6 @@ class Mixture(Scored, Saved):
         """Each component's share of the rows."""
         return self._series(self._weights, "weight")
 
-    @property
-    def alpha(self) -> pd.DataFrame:
-        """Components by categories."""
-        return self._frame(alpha_of(self._proportions, self._theta))
-
-    @property
-    def proportions(self) -> pd.DataFrame:
-        """Components by categories."""
-        return self._frame(self._proportions)
-
-    @property
-    def rho(self) -> pd.Series:
-        """Each component's overdispersion."""
-        return self._series(rho_of(self._theta), "rho")
-
-    @property
-    def concentration(self) -> pd.Series:
-        """The sum of each component's alpha."""
-        return self._series(concentration_of(self._theta), "concentration")
-
-    @property
-    def status(self) -> pd.Series:
-        """Each component's, as `Fit.status`; "empty" for one that lost all its rows."""
-        return self._series(pd.Index(STATUSES).take(status_codes(self._theta, self._weights)).array, "status")
-
     def summary(self) -> Summary:
         """The components, and the categories that set each apart."""
         components = pd.concat([self.weights, self.rho, self.status], axis=1)
@@ -304,7 +277,7 @@ class Mixture(Scored, Saved):
 
         The columns are `component` and those of `Fit.tidy()` as far as `estimate`. A mixture has no standard errors.
         """
-        frame = tidy_by(self.weights.index, self._selection.categories, self._proportions, self._theta)
+        frame = self._tidy(None)
         weights = frame[frame["parameter"] == "rho"].assign(parameter="weight", estimate=self._weights)
         return pd.concat([frame, weights]).sort_index(kind="stable", ignore_index=True)
 
@@ -321,7 +294,7 @@ class Mixture(Scored, Saved):
         proportions = np.maximum(self._proportions, LEAST_PROPORTION)
         theta = np.minimum(self._theta, 1 / LEAST_PROPORTION)
         joint, index = self._joint(data, counts, proportions, theta)
-        return pd.DataFrame(softmax(joint, axis=0).T, index, self.weights.index)
+        return pd.DataFrame(softmax(joint, axis=0).T, index, self._keys.view())
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
@@ -376,6 +349,10 @@ class Mixture(Scored, Saved):
         nodes = Hyperposterior(self._weights[used, None], theta[:, None], p.T[..., None], np.zeros((len(used), 1)))
         return LearnedPrior(nodes)
 
+    @cached_property
+    def _keys(self) -> pd.Index:
+        return pd.RangeIndex(len(self._weights), name="component")
+
     @property
     def _n_parameters(self) -> int:
         """Each component has an alpha for every category that occurs in the table."""
@@ -386,12 +363,6 @@ class Mixture(Scored, Saved):
         counts = read_counts_like(data, self._selection, named)
         parts = counts.map_whole(lambda _, block, __: _log_joint(block, self._weights, proportions, theta))
         return np.concatenate(parts, axis=1), counts.table.index
-
-    def _series(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(values, pd.RangeIndex(len(values), name="component"), name=name, copy=True)
-
-    def _frame(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, self.weights.index, self._selection.categories, copy=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -440,17 +411,24 @@ class _DistinctRows:
         nobs = float(self.patterns.weights.sum())
         nobs = int(nobs) if nobs.is_integer() else nobs
         tallies = self._in_table_order(self.patterns.tallies(state.responsibilities[0][:, order]))
-        fields = self.selection, weights, proportions, theta, tallies
-        return Mixture(float(loglik), nobs, converged, *fields), state
+        mixture = Mixture(
+            loglik=float(loglik),
+            nobs=nobs,
+            converged=converged,
+            _selection=self.selection,
+            _weights=weights,
+            _proportions=proportions,
+            _theta=theta,
+            _tallies=tallies,
+        )
+        return mixture, state
 
     def _in_table_order(self, tallies: Tallies) -> Tallies:
         width = len(self.selection.categories)
         group, category = np.divmod(tallies.cell, tallies.n_categories + 1)
         cell = group * (width + 1) + np.append(self.present, width)[category]
-        order = np.argsort(cell, kind="stable")
-        return Tallies(
-            tallies.n_groups, width, cell[order], tallies.value[order], tallies.weight[order], tallies.excess
-        )
+        # Pooling sorts the entries.
+        return pool([replace(tallies, n_categories=width, cell=cell)], [np.arange(tallies.n_groups)], tallies.n_groups)
 
 
 def _log_joint(block: Block, weights: Array, proportions: Array, theta: Array) -> Array:

@@ -68,24 +68,17 @@ class Block:
             return np.add.reduce(self.counts, axis=1)
         return np.bincount(self.categories, self.counts, self.n_categories)
 
-    def counts_in(self, row: int) -> Array:
-        if self.row is None:
-            return self.counts[:, row].copy()
-        entries = slice(*self.row.searchsorted(np.array([row, row + 1], self.row.dtype)))
-        return np.bincount(self.categories[entries], self.counts[entries], self.n_categories)
-
     def column(self, category: int) -> Array:
         if self.row is None:
             return self.counts[category]
-        column, entries = np.zeros(len(self.totals), np.int64), self.category == category
-        column[self.row[entries]] = self.counts[entries]
-        return column
+        return np.bincount(self.row, self.counts * (self.category == category), len(self.totals)).astype(np.int64)
 
     def take(self, rows: Array) -> "Block":
         """The given rows, repeats included."""
         if self.row is None:
             return Block(self.n_categories, self.counts[:, rows], self.totals[rows])
-        entry, sizes = entries_of(self.row, rows)
+        # With unlike types, `searchsorted` would copy all of `row`.
+        entry, sizes = ranges(*self.row.searchsorted(np.array([rows, rows + 1], self.row.dtype)))
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts.take(entry), self.totals[rows], row, self.categories.take(entry))
 
@@ -114,15 +107,6 @@ def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     entries = np.repeat(stops - ends, sizes)
     entries += np.arange(len(entries))
     return entries, sizes
-
-
-def entries_of(row: Array, rows: Array) -> tuple[Array, Array]:
-    """The positions of the given rows' entries in a sparse block, and how many each row has."""
-    # With unlike types, `searchsorted` would copy all of `row`.
-    if 2 * len(rows) > (last := int(rows.max(initial=0))):
-        starts = row.searchsorted(np.arange(last + 2, dtype=row.dtype))
-        return ranges(starts[rows], starts[rows + 1])
-    return ranges(*row.searchsorted(np.column_stack([rows, rows + 1]).astype(row.dtype)).T)
 
 
 def distinct(values: Array) -> tuple[Array, Array]:

@@ -25,10 +25,9 @@ _MOST_ROWS = 2**15
 _CELLS = 2**22
 # This part of the room is shared among the strata by their weights, and as much again equally.
 _QUOTA = 0.45
-_CELLS_AT_ONCE = 2**18
 _CACHE_CELLS = 2**17
 _WEIGHT_BYTES = 8
-# It keeps every chi-square within the range of single precision.
+# This keeps every chi-square within the range of single precision.
 _LEAST_SHARE = 1e-18
 # Random numbers are dear, so a run of them is repeated. Its length is a prime, which no period of the rows shares.
 _RANDOM_RUN = 16_381
@@ -61,8 +60,8 @@ class RowSample:
         groups = []
         for piece, target in zip(pieces, targets, strict=True):
             whole[target] &= piece.whole
-            moved = n_groups > 1
-            groups.append(target.astype(np.min_scalar_type(n_groups)).take(piece.group) if moved else piece.group)
+            codes = target.astype(np.min_scalar_type(n_groups))
+            groups.append(piece.group if n_groups == 1 else codes.take(piece.group))
         return cls(
             block=Block.concatenate([piece.block for piece in pieces]),
             weights=np.concatenate([piece.weights for piece in pieces]),
@@ -77,8 +76,6 @@ class RowSample:
     def thinned(self, tallies: Tallies) -> "RowSample":
         """With every group within its room. The `tallies` are of all the rows that the sample stands for."""
         room = min(max(_CELLS // self.block.width, _FEWEST_ROWS), _MOST_ROWS)
-        if len(self.group) <= room:
-            return self
         if tallies.n_groups == 1:
             return self._drawn(tallies.sums[0], room)
         long = self._sizes > room
@@ -94,10 +91,10 @@ class RowSample:
         own = self.take(order[ends[group] - self._sizes[group] : ends[group]])
         return replace(own, group=np.zeros(len(own.group), np.uint8), whole=self.whole[[group]])
 
-    def parts(self, cells: int = 0) -> Iterator["RowSample"]:
-        """The rows that hold counts and have some weight, in sparse blocks of int64 of at least about `cells`."""
-        filled = np.flatnonzero((self.block.totals > 0) & (self.weights > 0))
-        for part in slices(len(filled), max(cells, _CELLS_AT_ONCE) // self.block.width):
+    def parts(self, size: int) -> Iterator["RowSample"]:
+        """The rows that hold counts and have some weight, `size` at a time, as sparse blocks of int64."""
+        filled = np.flatnonzero(self._filled())
+        for part in slices(len(filled), size):
             own = self.take(filled[part])
             yield replace(own, block=own.block.sparse().copy(np.int64))
 
@@ -113,17 +110,21 @@ class RowSample:
     def take(self, rows: Array) -> "RowSample":
         return RowSample(self.block.take(rows), self.weights[rows], self.group[rows], self.whole)
 
+    def _filled(self) -> Array:
+        return (self.block.totals > 0) & (self.weights > 0)
+
     def _drawn(self, sums: Array, room: int) -> "RowSample":
         """Of one group, whose tallies have these `sums`. Within a stratum, a row's chance follows its weight."""
-        filled = (self.block.totals > 0) & (self.weights > 0)
+        filled = self._filled()
         if np.count_nonzero(filled) <= room:
             return self.take(np.flatnonzero(filled))
-        weights = self.weights if filled.all() else self.weights * filled
+        weights = self.weights * filled
         stratum = _strata(self.block, sums)
         mass = np.bincount(stratum, weights)
         # The weight that a drawn row is to stand for.
         step = np.minimum(mass.sum(), np.count_nonzero(mass) * mass) / (_QUOTA * room)
         rng = np.random.default_rng([len(weights), *self.block.totals[:16].tolist()])
+        # A row is drawn if its weight is over a random part of that.
         least = step.take(stratum, mode="wrap")
         random = rng.random(_RANDOM_RUN)
         for part in slices(len(least), _RANDOM_RUN):

@@ -1,34 +1,23 @@
 """All that the likelihood sees of a table: how many rows hold each value in each column, and each total."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from polya._blocks import each, slices
+from polya._blocks import slices
 from polya._numerics.types import Array
 from polya._tallies.block import Block, ranges
 
 # Merging fractional weights rounds them. Near rho = 0 a huge count would magnify that in the log-likelihood.
 _MERGE_FRACTIONS_UP_TO = 2**20
 _LONG_COLUMN = 1024
-_WIDE = 64
-# In a sparse table nearly all counts are below this.
-_SMALL_COUNTS = 8
-_ENTRIES_AT_ONCE = 2**20
 _MARGINS_AT_ONCE = 2**18
-# Each range of groups takes a pass over all the rows.
-_MOST_PARTS = 16
 
 
-class _Sized(Protocol):
-    @property
-    def size(self) -> int: ...
-
-
-T = TypeVar("T", bound=_Sized)
+T = TypeVar("T", bound=Any)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +38,8 @@ class Tallies:
     def by_cell(self, terms: Array) -> Array:
         """Sum one term an entry into (groups, K + 1)."""
         width = self.n_categories + 1
-        return np.bincount(self.cell, terms, self.n_groups * width).reshape(self.n_groups, width)
+        # With no entries, bincount gives integers.
+        return np.bincount(self.cell, terms, self.n_groups * width).reshape(-1, width).astype(float, copy=False)
 
     @cached_property
     def sums(self) -> Array:
@@ -64,15 +54,13 @@ class Tallies:
     @cached_property
     def bounds(self) -> Array:
         """Where each cell's entries start, and where the last ends."""
-        bounds = np.zeros(self.n_groups * (self.n_categories + 1) + 1, np.intp)
-        np.cumsum(np.bincount(self.cell, minlength=len(bounds) - 1), out=bounds[1:])
-        return bounds
+        return self.cell.searchsorted(np.arange(self.n_groups * (self.n_categories + 1) + 1))
 
     @cached_property
     def largest(self) -> Array:
         """(groups, K + 1): the largest value in each cell."""
         ends = self.bounds[1:]
-        largest = self.value[ends - 1] * (ends > self.bounds[:-1]) if len(self.value) else np.zeros(len(ends), np.int64)
+        largest = np.append(0, self.value)[ends] * (ends > self.bounds[:-1])
         return largest.reshape(self.n_groups, self.n_categories + 1)
 
     def entries(self, cell: int) -> tuple[Array, Array]:
@@ -105,28 +93,6 @@ def tally(
     block: Block, weights: Array | None = None, group: Array | None = None, n_groups: int = 1, squares: bool = False
 ) -> Tallies:
     """Tally a block. `weights` and `group` have one entry a row."""
-    parts = min(2 * (block.counts.size // _ENTRIES_AT_ONCE), _MOST_PARTS, n_groups)
-    if group is not None and block.row is None and parts > 1:
-        return _by_ranges(block, weights, group, slices(n_groups, -(-n_groups // parts)), squares)
-    return _tally(block, weights, group, n_groups, squares)
-
-
-def _by_ranges(block: Block, weights: Array | None, group: Array, parts: list[slice], squares: bool) -> Tallies:
-    """Ranges of groups are tallied apart, and need only be put end to end."""
-
-    def of(part: slice) -> Tallies:
-        rows = np.flatnonzero((group >= part.start) & (group < part.stop))
-        own = None if weights is None else weights[rows]
-        found = _tally(block.take(rows), own, group[rows] - part.start, part.stop - part.start, squares)
-        return replace(found, cell=found.cell + part.start * (block.n_categories + 1))
-
-    pieces, names = list(each(of, parts)), ["cell", "value", "weight", "excess", *["squares"] * squares]
-    arrays = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in names)
-    return Tallies(parts[-1].stop, block.n_categories, *arrays)
-
-
-def _tally(block: Block, weights: Array | None, group: Array | None, n_groups: int, squares: bool) -> Tallies:
-    block = _without_zeros(block)
     n_categories, counts, totals = block.n_categories, block.counts, block.totals
     width, span = n_categories + 1, int(np.maximum.reduce(totals, initial=0)) + 1
     count_cell, total_cell = block.categories, np.array([n_categories])
@@ -134,8 +100,6 @@ def _tally(block: Block, weights: Array | None, group: Array | None, n_groups: i
         count_cell, total_cell = count_cell + block.of_rows(group * width), group * width + n_categories
     if block.row is None and group is None and len(totals) >= max(span, _LONG_COLUMN):
         cell, value, weight = _count_columns([*counts, totals], weights, span)
-    elif block.row is not None and group is None and weights is None and len(counts) > 2 * _SMALL_COUNTS * width:
-        cell, value, weight = _count_entries(block, span)
     else:
         count_weights = None if weights is None else block.of_rows(weights)
         parts = [(count_cell, counts, count_weights), (total_cell, totals, weights)]
@@ -204,7 +168,10 @@ def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
 
 
 def fold(pieces: Iterable[T], combine: Callable[[list[T]], T]) -> T:
-    """Combine a stream in batches, so that time is linear and memory a few times that of the result."""
+    """Combine a stream in batches, so that time is linear and memory a few times that of the result.
+
+    Each piece has a `size`.
+    """
     batch: list[T] = []
     held = 0
     for piece in pieces:
@@ -216,51 +183,12 @@ def fold(pieces: Iterable[T], combine: Callable[[list[T]], T]) -> T:
     return batch[0] if len(batch) == 1 else combine(batch)
 
 
-def _without_zeros(block: Block) -> Block:
-    """A wide block that is mostly zeros is quicker to tally by its entries, whose order does not matter here."""
-    if block.row is not None or block.n_categories < _WIDE:
-        return block
-    sample = block.counts[:, :16]
-    if 4 * np.count_nonzero(sample) >= sample.size:
-        return block
-    category, row = np.divmod(np.flatnonzero(block.counts != 0), len(block.totals))
-    return Block(block.n_categories, block.counts[category, row], block.totals, row, category)
-
-
 def _count_columns(columns: list[Array], weights: Array | None, span: int) -> tuple[Array, Array, Array]:
     """`_distinct` for long columns of small values."""
     counted = np.array([np.bincount(column, weights, span) for column in columns])
     counted[:, 0] = 0
     cell, value = counted.nonzero()
     return cell, value, counted[cell, value].astype(float)
-
-
-def _count_entries(block: Block, span: int) -> tuple[Array, Array, Array]:
-    """`_distinct` for a long sparse block. The small counts go in a histogram, so that only the rest need sorting."""
-    width = block.n_categories
-    bins = (_SMALL_COUNTS + 1) * width
-
-    def count(part: slice) -> tuple[Array, Array]:
-        counts = block.counts[part]
-        keys = np.minimum(counts, _SMALL_COUNTS)
-        keys *= width
-        keys += block.categories[part]
-        return np.bincount(keys, minlength=bins), np.flatnonzero(counts >= _SMALL_COUNTS) + part.start
-
-    counted, rest = np.zeros(bins, np.int64), []
-    for own, large in each(count, slices(len(block.counts), max(_ENTRIES_AT_ONCE, bins))):
-        counted += own
-        rest.append(large)
-    counted, large = counted.reshape(-1, width)[:_SMALL_COUNTS].T.ravel(), np.concatenate(rest)
-    keys = (counted > 0).nonzero()[0]
-    category = keys // _SMALL_COUNTS
-    parts = [(block.categories[large], block.counts[large], None), (np.array([block.n_categories]), block.totals, None)]
-    others = _distinct(parts, block.n_categories + 1, span)
-    small = category, keys - category * _SMALL_COUNTS, counted[keys].astype(float)
-    # Within its cell, each of those follows the small counts.
-    place = keys.searchsorted((others[0] + 1) * _SMALL_COUNTS)
-    cell, value, weight = (np.insert(own, place, more) for own, more in zip(small, others, strict=True))
-    return cell, value, weight
 
 
 def _distinct(
@@ -307,13 +235,13 @@ def _sort_and_merge(
     wanted = (keys & mask) > 0
     if weights is not None:
         wanted &= weights > 0
-    if not wanted.all():
-        keys, weights = keys[wanted], None if weights is None else weights[wanted]
+    keys = keys[wanted]
     if weights is None:
         keys.sort()
     else:
         order = keys.argsort(kind="stable" if in_runs else None)
-        keys, weights = keys[order], weights[order]
+        keys = keys[order]
+        weights = weights[wanted][order]
     edge = np.ones(len(keys) + 1, bool)
     edge[1:-1] = keys[1:] != keys[:-1]
     if weights is None:

@@ -249,10 +249,13 @@ def test_results_are_immutable_and_can_be_pickled():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).tidy(), small().polya.fit().tidy())
 
 
-def test_a_saved_fit_holds_each_distinct_row_once():
-    rows = draw(0, [2, 3], np.full(50_000, 10))
-    fit = polya.fit(pd.DataFrame(rows), successes=rows[:, 0], trials=rows.sum(axis=1), weights=np.ones(len(rows)))
-    assert len(pickle.dumps(fit)) < 10_000
+def test_a_pickled_fit_holds_only_its_sample_and_gives_the_same_results():
+    rows = draw(0, [2, 3, 4], np.full(200_000, 10))
+    fit = polya.fit(pd.DataFrame(rows), weights=np.ones(len(rows)))
+    assert len(pickled := pickle.dumps(fit)) < 2**18
+    assert str(pickle.loads(pickled)) == str(fit)
+    pairs = polya.fit(pd.DataFrame(rows), successes=rows[:, 0], trials=rows.sum(axis=1))
+    assert len(pickle.dumps(pairs)) < 2**18
 
 
 @pytest.mark.parametrize(

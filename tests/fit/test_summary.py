@@ -60,14 +60,11 @@ def test_the_summary_prints_robust_errors_and_mean_shares():
     assert (line.split()[3], line.split()[-1]) == (f"{error:.4f}", f"{share:.3f}")
 
 
-def test_a_loaded_group_says_what_its_intervals_lack(tmp_path):
-    for columns, remark in ((["pine", "fir", "oak"], "rho have none"), (["pine", "fir"], "rho's is the model's")):
-        small().polya.fit_by(np.zeros(6), columns).save(tmp_path / "fits.json")
-        text = flat(polya.load(tmp_path / "fits.json")[0])
-        assert remark in text
-        assert "pooled share" in text
-    small().polya.fit_by(np.zeros(6), rho=0.1).save(tmp_path / "fits.json")
-    assert "no rows" not in flat(polya.load(tmp_path / "fits.json")[0])
+def test_a_loaded_group_has_robust_intervals_and_pooled_shares(tmp_path):
+    small().polya.fit_by(np.zeros(6)).save(tmp_path / "fits.json")
+    text = flat(polya.load(tmp_path / "fits.json")[0])
+    assert "robust, as are the standard errors" in text
+    assert "pooled share" in text
 
 
 def test_the_summary_of_groups_shows_their_rates():

@@ -63,8 +63,8 @@ def test_the_sandwich_against_mpmath(totals):
     in_alpha, change = sandwich_in_alpha(rows, fit), jacobian(fit.alpha.to_numpy())
     in_rho = change @ in_alpha @ change.T
     found = fit._uncertainty.sandwich
-    assert_allclose(found.alpha, np.diag(in_alpha), rtol=1e-7)
-    assert_allclose([*found.proportions, found.theta * (1 - fit.rho) ** 4], np.diag(in_rho), rtol=1e-7)
+    assert_allclose(found.alpha[0], np.diag(in_alpha), rtol=1e-7)
+    assert_allclose([*found.proportions[0], found.theta[0] * (1 - fit.rho) ** 4], np.diag(in_rho), rtol=1e-7)
 
     tidy, kept = fit.tidy(), np.ix_([0, 1, 3], [0, 1, 3])
     assert (tidy["robust_std_error"] >= tidy["std_error"]).all()

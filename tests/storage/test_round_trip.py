@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 
 import polya
-from tests.tables import count_tables, draw
+from tests.tables import BY_STATUS, count_tables, draw
 
 PLOTS = polya.datasets.rodents()
 COUNTS = PLOTS.drop(columns="treatment")
@@ -92,19 +92,40 @@ def test_fits_by_group(again, options):
     assert_alike(fits["Control"], again(fits["Control"]), *of_a_fit(NEW), lambda fit: fit.outliers(own))
 
 
-def test_a_loaded_group_gives_no_interval_that_needs_rows(again):
+@pytest.mark.parametrize("width", [2, 3, 8])
+@pytest.mark.parametrize("options", [{}, {"rho": "shared"}, {"rho": 0.1}, {"proportions": "uniform"}], ids=str)
+def test_a_loaded_group_has_the_intervals_that_it_had(again, width, options):
+    fits = polya.fit_by(PLOTS, "treatment", COUNTS.columns[:width], **options)
+    loaded = again(again(fits))
+    pd.testing.assert_frame_equal(loaded.tidy(), fits.tidy(), check_exact=True)
+    for key in fits:
+        for group in (loaded[key], again(loaded[key])):
+            pd.testing.assert_frame_equal(group.tidy(), fits[key].tidy(), check_exact=True)
+            np.testing.assert_equal(group.rho_interval(), fits[key].rho_interval())
+
+
+def test_loaded_groups_of_every_status_and_a_sampled_one(again):
+    tables = [*map(np.array, BY_STATUS.values()), np.zeros((2, 3)), [[1, 2, 3]], draw(0, [1, 2, 3], np.full(40_000, 9))]
+    fits = polya.fit_by(np.vstack(tables), np.repeat(np.arange(len(tables)), list(map(len, tables))))
+    for key, group in again(fits).items():
+        pd.testing.assert_frame_equal(group.tidy(), fits[key].tidy(), check_exact=True)
+
+
+def test_a_loaded_group_refuses_what_needs_rows(again):
     group = again(polya.fit_by(PLOTS, "treatment"))["Control"]
-    tidy = group.tidy().set_index("parameter")[["conf_low", "conf_high", "robust_std_error"]]
-    assert tidy.loc["proportion"].notna().all(axis=None)
-    assert tidy.drop(index="proportion").isna().all(axis=None)
-    for call in (group.rho_interval, lambda: group.cov("robust"), lambda: group.outliers(NEW)):
+    for call in (lambda: group.cov("robust"), lambda: group.outliers(NEW)):
         with pytest.raises(ValueError, match="needs the fitted rows"):
             call()
 
 
 def test_a_mixture(again):
     mixture = polya.fit_mixture(PLOTS, 2, rng=0)
-    calls = (lambda m: m.predict_proba(NEW), lambda m: m.logpmf(NEW), lambda m: m.posterior(NEW).mean)
+    calls = (
+        lambda m: m.predict_proba(NEW),
+        type(mixture).tidy,
+        lambda m: m.logpmf(NEW),
+        lambda m: m.posterior(NEW).mean,
+    )
     assert_alike(mixture, again(mixture), *calls)
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -32,6 +33,29 @@ def test_the_first_fit_scores_as_scipy_does():
     fit, counts = polya.load(HERE / "version_1/fit.json"), table()[COUNTS]
     assert list(fit.alpha.index) == COUNTS
     assert_allclose(fit.logpmf(counts), stats.dirichlet_multinomial.logpmf(counts, fit.alpha, counts.sum(axis=1)))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_grouped_file_gives_intervals_only_for_the_proportions(version, tmp_path):
+    fits = polya.load(HERE / f"version_{version}/grouped_fit.json")
+    fits.save(tmp_path / "fits.json")
+    key = next(iter(fits))
+    for group in (fits[key], polya.load(tmp_path / "fits.json")[key]):
+        tidy = group.tidy().set_index("parameter")[["conf_low", "conf_high", "robust_std_error"]]
+        assert tidy.loc["proportion"].notna().all(axis=None)
+        assert tidy.drop(index="proportion").isna().all(axis=None)
+        assert np.isnan(group.rho_interval()).all()
+        assert "old version that kept no robust variances; alpha and rho have none" in " ".join(str(group).split())
+        with pytest.raises(ValueError, match="needs the fitted rows"):
+            group.rho_profile()
+    assert all(str(group) for group in fits.values())
+
+
+def test_an_old_groups_errors_are_near_those_of_its_mean_shares():
+    rows = table().query("arm == 'control' and day == day.min()")[COUNTS]
+    group = next(iter(polya.load(HERE / "version_2/grouped_fit.json").values()))
+    wanted = stats.sem(rows.div(rows.sum(axis=1), axis=0))
+    assert_allclose(group._uncertainty.sandwich.proportions[0] ** 0.5, wanted, rtol=0.2)
 
 
 def test_the_format_changes_only_with_its_version(tmp_path):

@@ -43,34 +43,33 @@ def unequal_spread(sizes):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_short_groups_are_whole_and_long_ones_are_sampled(route):
-    table = unequal_spread([40, 14_000, 300, 9000])
+    table = unequal_spread([40, 70_000, 300, 9000])
     fits = ROUTES[route](table)
     for key, rows in table.groupby("group"):
         own, group = polya.fit(rows, COLUMNS, weights="w"), fits[key]
         sample = group._fitted.sample
-        assert sample.whole == (len(rows) < 4096)
-        assert sample.n_rows <= 4096
-        # About 2,000 rows give a standard error to about 3%.
-        assert_allclose(spreads(group), spreads(own), rtol=1e-6 if sample.whole else 0.1)
+        assert sample.whole[0] == (len(rows) < 2**15)
+        assert len(sample.weights) <= 2**15
+        assert_allclose(spreads(group), spreads(own), rtol=1e-6 if sample.whole[0] else 0.05)
 
 
 @pytest.mark.parametrize("extreme", ["deep", "heavy"])
 def test_rows_that_count_for_much_are_kept_among_many_groups(extreme):
-    table = unequal_spread([1, 30_000, *[2] * 3000]).assign(w=1.0)
+    table = unequal_spread([1, 60_000, *[2] * 3000]).assign(w=1.0)
     chosen = table.index[table["group"] == 1][:20]
     table.loc[chosen, COLUMNS] = [10**5 if extreme == "deep" else 99, 0, 0, 77]
     table.loc[chosen, "w"] = 1 if extreme == "deep" else 500
     sample = ROUTES["frame"](table)[1]._fitted.sample
-    kept = (sample.counts[1:].T == [0, 0, 77]).all(axis=1)
+    kept = (sample.block.counts[1:].T == [0, 0, 77]).all(axis=1)
     assert sample.weights[kept].tolist() == table.loc[chosen, "w"].tolist()
-    assert 500 < sample.n_rows <= 2048
+    assert 500 < len(sample.weights) <= 2**15
     assert sample.weights.sum() == pytest.approx(table.loc[table["group"] == 1, "w"].sum(), rel=0.1)
 
 
 def test_rows_of_no_weight_do_not_make_a_group_long():
-    counts, weights = unequal_spread([1, 4999])[COLUMNS].to_numpy(), (np.arange(5000) < 30) * 50
-    group = polya.fit_by(counts, np.zeros(5000), weights=weights)[0]
-    assert group._fitted.sample.whole
+    counts, weights = unequal_spread([1, 39_999])[COLUMNS].to_numpy(), (np.arange(40_000) < 30) * 50
+    group = polya.fit_by(counts, np.zeros(40_000), weights=weights)[0]
+    assert group._fitted.sample.whole[0]
     assert_allclose(spreads(group), spreads(polya.fit(counts[:30], weights=weights[:30])), rtol=1e-6)
 
 
