@@ -33,7 +33,7 @@ def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
         raise CountsError("There are no counts: the iterator gave no rows. An iterator can be read only once.")
     selection = settle_pieces(opening, request)
     pieces = _tallied_pieces(chain(opening, chunks), selection, request)
-    tallied = fold(pieces, TalliedTable.join)
+    tallied = fold(pieces, TalliedTable.join, TalliedTable.thinned)
     for argument in request.row_arguments:
         if _by_position(argument, tallied.labelled) and len(argument) != tallied.footer.rows:
             raise CountsError(f"An array of {len(argument):,} values was given for {tallied.footer.rows:,} rows.")

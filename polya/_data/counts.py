@@ -149,7 +149,7 @@ class TalliedTable:
             )
 
         # Every block has all the groups, so it must have enough rows to pay for them.
-        return fold(counts.map(of_block, 16 * n_groups), cls.join)
+        return fold(counts.map(of_block, 16 * n_groups), cls.join, cls.thinned)
 
     @classmethod
     def join(cls, pieces: list["TalliedTable"]) -> "TalliedTable":
@@ -163,13 +163,18 @@ class TalliedTable:
         tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
         footer = sum((piece.footer for piece in pieces[1:]), first.footer)
         samples = [piece.sample for piece in pieces if piece.sample]
-        sample = RowSample.join(samples, targets, tallies.n_groups).bounded(tallies) if samples else None
+        sample = RowSample.join(samples, targets, tallies.n_groups) if samples else None
         return replace(first, tallies=tallies, keys=keys, footer=footer, sample=sample)
+
+    def thinned(self) -> "TalliedTable":
+        """The last rows of a table are left for the sample's first use, since many fits never use it."""
+        return replace(self, sample=self.sample and self.sample.thinned(self.tallies))
 
     @property
     def size(self) -> int:
         """Roughly, the memory held, in entries of the tallies. A sampled count takes far less than one."""
-        return self.tallies.size + (self.sample.block.counts.size // 8 if self.sample else 0)
+        sample = self.sample
+        return self.tallies.size + (sample.block.counts.size // 64 + len(sample.group) // 4 if sample else 0)
 
     def finished(self) -> "TalliedTable":
         """Make the checks that need every row."""

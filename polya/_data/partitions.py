@@ -38,7 +38,7 @@ def plan(data: Any, request: TallyRequest) -> tuple[Any, int]:
         for number, (piece, own) in enumerate(zip(pieces, requests, strict=True))
     ]
     while len(level) > 1:
-        level = [dask.delayed(TalliedTable.join)(level[part]) for part in slices(len(level), _FAN_IN)]
+        level = [dask.delayed(TalliedTable.join)(level[part]).thinned() for part in slices(len(level), _FAN_IN)]
     return dask.delayed(TalliedTable.finished)(level[0]), len(pieces)
 
 

@@ -26,7 +26,6 @@ _CELLS = 2**22
 # This part of the room is shared among the strata by their weights, and as much again equally.
 _QUOTA = 0.45
 _CACHE_CELLS = 2**17
-_WEIGHT_BYTES = 8
 # This keeps every chi-square within the range of single precision.
 _LEAST_SHARE = 1e-18
 # Random numbers are dear, so a run of them is repeated. Its length is a prime, which no period of the rows shares.
@@ -38,18 +37,18 @@ class RowSample:
     """Rows in the narrowest integers that hold them, and in memory of their own."""
 
     block: Block
-    weights: Array  # (rows,): how many of the table's rows each stands for
+    weights: Array  # (rows,): how many of the table's rows each stands for; 0 for one without counts
     group: Array  # (rows,)
     whole: Array  # (groups,): no row was left out
 
     @classmethod
     def of(cls, block: Block, weights: Array | None, group: Array | None, n_groups: int) -> "RowSample":
         """A copy of every row."""
-        rows = len(block.totals)
+        filled = (block.totals > 0).view(np.uint8)
         return cls(
             block=block.copy(np.min_scalar_type(block.totals.max(initial=0))),
-            weights=np.ones(rows, np.uint8) if weights is None else weights.astype(float),
-            group=np.zeros(rows, np.uint8) if group is None else group.astype(np.min_scalar_type(n_groups)),
+            weights=filled if weights is None else filled * weights,
+            group=np.zeros_like(filled) if group is None else group.astype(np.min_scalar_type(n_groups)),
             whole=np.ones(n_groups, bool),
         )
 
@@ -68,10 +67,6 @@ class RowSample:
             group=np.concatenate(groups),
             whole=whole,
         )
-
-    def bounded(self, tallies: Tallies) -> "RowSample":
-        """`thinned`, unless it is small enough to wait. Many fits never use their sample."""
-        return self.thinned(tallies) if len(self.group) * (self.block.width + _WEIGHT_BYTES) > _CELLS else self
 
     def thinned(self, tallies: Tallies) -> "RowSample":
         """With every group within its room. The `tallies` are of all the rows that the sample stands for."""
@@ -92,8 +87,8 @@ class RowSample:
         return replace(own, group=np.zeros(len(own.group), np.uint8), whole=self.whole[[group]])
 
     def parts(self, size: int) -> Iterator["RowSample"]:
-        """The rows that hold counts and have some weight, `size` at a time, as sparse blocks of int64."""
-        filled = np.flatnonzero(self._filled())
+        """The rows that have some weight, `size` at a time, as sparse blocks of int64."""
+        filled = np.flatnonzero(self.weights)
         for part in slices(len(filled), size):
             own = self.take(filled[part])
             yield replace(own, block=own.block.sparse().copy(np.int64))
@@ -110,15 +105,11 @@ class RowSample:
     def take(self, rows: Array) -> "RowSample":
         return RowSample(self.block.take(rows), self.weights[rows], self.group[rows], self.whole)
 
-    def _filled(self) -> Array:
-        return (self.block.totals > 0) & (self.weights > 0)
-
     def _drawn(self, sums: Array, room: int) -> "RowSample":
         """Of one group, whose tallies have these `sums`. Within a stratum, a row's chance follows its weight."""
-        filled = self._filled()
-        if np.count_nonzero(filled) <= room:
-            return self.take(np.flatnonzero(filled))
-        weights = self.weights * filled
+        weights = self.weights
+        if np.count_nonzero(weights > 0) <= room:
+            return self.take(np.flatnonzero(weights))
         stratum = _strata(self.block, sums)
         mass = np.bincount(stratum, weights)
         # The weight that a drawn row is to stand for.

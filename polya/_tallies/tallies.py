@@ -167,19 +167,21 @@ def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
     return Tallies(n_groups, n_categories, *entries, np.bincount(target, excess, n_groups), squares)
 
 
-def fold(pieces: Iterable[T], combine: Callable[[list[T]], T]) -> T:
+def fold(pieces: Iterable[T], combine: Callable[[list[T]], T], shrink: Callable[[T], T] = lambda piece: piece) -> T:
     """Combine a stream in batches, so that time is linear and memory a few times that of the result.
 
-    Each piece has a `size`.
+    Each piece has a `size`. `shrink` is applied to what has been combined, whenever more follows.
     """
     batch: list[T] = []
-    held = 0
+    held = base = 0
     for piece in pieces:
+        if batch[1:] and (held > 3 * base + 2**16 or (len(batch) > 256 and held > base * 1.1)):
+            # In two steps, so that the pieces are freed first.
+            batch = [combine(batch)]
+            batch = [shrink(batch[0])]
+            held = base = batch[0].size
         batch.append(piece)
         held += piece.size
-        if held > 3 * batch[0].size + 2**16 or (len(batch) > 256 and held > batch[0].size * 1.1):
-            batch = [combine(batch)]
-            held = batch[0].size
     return batch[0] if len(batch) == 1 else combine(batch)
 
 

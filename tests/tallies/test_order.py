@@ -69,8 +69,9 @@ def test_the_order_of_rows_moves_no_width_by_5_percent(name, monkeypatch):
         patch.setattr(row_sample.RowSample, "thinned", lambda sample, _: sample)
         of_every_row = spreads(polya.fit(table, weights=weights))
 
-    # Small enough for the sample to be thinned several times.
-    monkeypatch.setattr(row_sample, "_WEIGHT_BYTES", 2**7)
+    # Small blocks and large pieces, so that the sample is thinned several times.
+    monkeypatch.setattr("polya._data.sources._BLOCK_CELLS", 2**16)
+    monkeypatch.setattr("polya._data.counts.TalliedTable.size", property(lambda piece: 4 * len(piece.sample.group)))
     by_first_column = np.argsort(table @ np.eye(table.shape[1])[0], kind="stable")
     first, second = rng.permutation(rows), rng.permutation(rows)
     spread_out = table[second] if sparse.issparse(table) else da.from_array(table[second], chunks=(40_001, -1))
