@@ -1,4 +1,4 @@
-"""One estimate with the tallies behind it: what every method of a `Fit` works from."""
+"""Estimates with the tallies behind them: what every method of a `Fit` or a `GroupedFit` works from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Variances(NamedTuple):
     alpha: Array  # (G, K)
     proportions: Array  # (G, K)
     theta: Array  # (G,)
-    from_rows: bool = True  # False for what stands in for the sandwich in an old file, with NaN for what it cannot
+    from_rows: bool = True  # False for an old file's stand-in for the sandwich, in which NaN is unknown
 
     def take(self, groups: Array) -> "Variances":
         return Variances(self.alpha[groups], self.proportions[groups], self.theta[groups], self.from_rows)

@@ -177,7 +177,7 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
     @property
     def std_error(self) -> pd.DataFrame:
         """Of alpha. With a shared rho, they take that as known."""
-        return self._frame(self._errors[0])
+        return self._frame(self._errors.alpha)
 
     @property
     def loglik(self) -> pd.Series:

@@ -118,10 +118,9 @@ def tidy_estimates(
 ) -> pd.DataFrame:
     """The first columns of `tidy()`, for one group after another."""
     parameters = np.repeat(["alpha", "proportion", "concentration", "rho"], [len(categories)] * 2 + [1, 1])
-    labels = pd.Series([*categories, *categories, None, None], dtype=object).to_numpy()
     columns = {
         "parameter": np.tile(parameters.astype(object), len(theta)),
-        "category": pd.Series(np.tile(labels, len(theta)), dtype=object),
+        "category": pd.Series([*categories, *categories, None, None] * len(theta), dtype=object),
         "estimate": parameter_values(proportions, theta).ravel(),
     }
     if errors:

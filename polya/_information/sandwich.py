@@ -117,7 +117,7 @@ class Sandwich:
         pairs, pair = distinct(cell * len(values) + rank)
         cells, ranks = np.divmod(pairs, len(values))
         sums = _step_sums(p.take(cells), values[ranks], covariance.theta[cells // block.n_categories])
-        score, theta_score = (values[pair] for values in sums)
+        score, theta_score = (own[pair] for own in sums)
         total_score, total_theta_score = _step_sums(np.ones(len(group)), block.totals, theta)
 
         # The two forms are equal. The first cancels where totals far exceed 1 / theta, and the second elsewhere.
@@ -126,6 +126,7 @@ class Sandwich:
         np.divide(total_score - np.bincount(row, p.take(cell) * score), theta, out=in_theta, where=far)
         along_profile = in_theta + np.bincount(row, covariance.dp_dtheta.take(cell) * score)
         own = s.take(cell) * score
+        # It is 0 in a group that leaves no residuals, whose rows then get no weight.
         leverage = effective_draws(block.totals, rho_of(theta)) / self._draws[group]
         return Influences(
             row=row,

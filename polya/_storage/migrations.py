@@ -40,7 +40,7 @@ def _fit(old: dict[str, Any]) -> dict[str, Any]:
     return record | {"sandwich": {"alpha": alpha, "proportions": proportions, "theta": theta, "from_rows": True}}
 
 
-# A group without counts gets NaN.
+# What a group has no estimate of comes out as NaN or inf.
 @np.errstate(divide="ignore", invalid="ignore")
 def _grouped_fit(old: dict[str, Any]) -> dict[str, Any]:
     """There is no sandwich. In its place stands the variance of a weighted mean share (Williams 1982).
@@ -67,7 +67,7 @@ def _grouped_fit(old: dict[str, Any]) -> dict[str, Any]:
     variance = spread / by_cell(n / design_effect)[:, -1:] * (old["estimator"]["proportions"] is None)
     # Where three or more categories differ in spread, the model's variance of rho is far too small.
     of_theta = np.where(((p > 0).sum(axis=1) > 2) & (old["estimator"]["theta"] is None), np.nan, 0)
-    alpha = variance / np.where(theta > 0, theta**2, np.inf) + of_theta[:, None]
+    alpha = variance / theta**2 + of_theta[:, None]
     return old | {"sandwich": {"alpha": alpha, "proportions": variance, "theta": of_theta, "from_rows": False}}
 
 

@@ -71,7 +71,10 @@ class Block:
     def column(self, category: int) -> Array:
         if self.row is None:
             return self.counts[category]
-        return np.bincount(self.row, self.counts * (self.category == category), len(self.totals)).astype(np.int64)
+        column = np.zeros(len(self.totals), np.int64)
+        entries = self.category == category
+        column[self.row[entries]] = self.counts[entries]
+        return column
 
     def take(self, rows: Array) -> "Block":
         """The given rows, repeats included."""
