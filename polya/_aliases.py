@@ -69,6 +69,10 @@ _PER = """per
     does not depend on its total; where it clearly does, "row"."""
 
 
+class Argument(str):
+    """The name of a keyword argument, as opposed to a column label."""
+
+
 def with_shared_help(function: _Function) -> _Function:
     """Fill in the docstring's lines `{counts}`, `{per}` and `{workers}`. The function is not wrapped."""
     # Python -OO drops docstrings, and from 3.13 they come without their indent.

@@ -56,7 +56,7 @@ def frame_of(evidence: Evidence, test: FTest, rho: Array, moderated: bool = Fals
         "statistic": test.statistic,
         "df": evidence.contrasts * evidence.dimension,
         "pvalue": pvalue,
-        "qvalue": qvalues(pvalue, tested),
+        "qvalue": qvalues(pvalue),
         "status": pd.Index(TEST_STATUSES).take(evidence.status).array,
         "method": method,
         "rho": rho,

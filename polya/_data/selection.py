@@ -15,12 +15,10 @@ from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import listed, shown
-from polya._storage.values import stored
 
 OUTCOMES = pd.Index(["success", "failure"])
 
 
-@stored("selection")
 @dataclass(frozen=True, eq=False)
 class Selection:
     """The caller's choice of counts. Once settled on a table, it picks the same from any other."""
@@ -71,7 +69,7 @@ class Selection:
     def without_rows(self) -> "Selection":
         """For keeping in a result: an array of the caller's is replaced by a mark that there was one."""
         marks: dict[str, Any] = {name: Argument(name) for name, value in self.arguments.items() if is_array(value)}
-        return replace(self, **marks) if marks else self
+        return replace(self, **marks)
 
 
 def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tuple[Selection, CountStorage]:
@@ -151,8 +149,6 @@ def _named(table: RawTable, columns: Any) -> list[int]:
 
 
 def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
-    if not taken and all(isinstance(dtype, np.dtype) and dtype.kind in "iu" for dtype in set(dtypes)):
-        return list(range(len(dtypes))), {}
     positions, left_out = [], {}
     first_row = None
     for position, dtype in enumerate(dtypes):

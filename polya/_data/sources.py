@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._aliases import Argument
 from polya._blocks import slices
 from polya._data import values
 from polya._data.tables import RawTable
@@ -15,7 +16,6 @@ from polya._data.values import MAX_TOTAL
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
-from polya._storage.values import stored
 from polya._tallies.block import Block
 
 _BLOCK_CELLS = 2**19
@@ -65,11 +65,6 @@ class CountStorage:
             )
 
 
-@stored("argument")
-class Argument(str):
-    """The name of a keyword argument, as opposed to a column label."""
-
-
 def name_of(name: Any) -> str:
     return f"{name}=" if isinstance(name, Argument) else f"Column {shown(name)}"
 
@@ -90,7 +85,7 @@ class Dense(CountStorage):
         totals = scratch[-1]
         if self.with_trials:
             totals[:] = counts[1]
-            counts[1] -= counts[0]  # a list of columns is always copied
+            counts[1] -= counts[0]
             if counts[1].min(initial=0) < 0:
                 row = int((counts[1] < 0).argmax())
                 raise CountsError(
@@ -189,9 +184,8 @@ def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = 
     if any(isinstance(dtype, pd.SparseDtype) for dtype in kinds):
         return _from_sparse_columns(CountStorage(names, table.index), frame if whole else frame.iloc[:, positions])
     alike = len(kinds) == 1 and isinstance(dtype := kinds.pop(), np.dtype) and dtype.kind in "iufb"
-    if alike and whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled):
-        return Dense(names, table.index, frame.to_numpy().T)
-    if alike and len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS:
+    cheap = whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled)
+    if alike and (cheap or (len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS)):
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)
     columns = [values.numeric(table.uncopied(position), name_of(table.columns[position])) for position in positions]
     return Dense(names, table.index, columns)

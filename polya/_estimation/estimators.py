@@ -17,7 +17,6 @@ from polya._estimation.newton import LocalMaximum
 from polya._estimation.priors import Prior, climb, weak_prior
 from polya._estimation.scan import find_starts
 from polya._numerics.types import TINY, Array
-from polya._storage.values import stored
 from polya._tallies.tallies import Tallies
 
 T = TypeVar("T")
@@ -30,7 +29,6 @@ _BLOCK_CELLS = 2**16
 _TIE = 1e-12
 
 
-@stored("estimator")
 @dataclass(frozen=True, eq=False)
 class Estimator:
     method: str = "newton"
@@ -53,7 +51,6 @@ class Estimator:
         return self.method in ("newton", "fixed-point")
 
 
-@stored("estimates")
 class Estimates(NamedTuple):
     proportions: Array  # (G, K); NaN for a group without counts
     theta: Array  # (G,): 1 / A, so 0 for the multinomial, inf for all-or-none, and NaN if unidentified
@@ -125,15 +122,12 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
         inside = (theta > 0) & (theta < np.inf) & (fixed is None)
     n_iter, converged = np.zeros(count, int), np.ones(count, bool)
 
-    if inside.all():
-        proportions, theta, n_iter, converged = _solve(tallies, proportions, estimator)
-    else:
-        if fixed is None:
-            single_draws = np.isinf(theta) & ~inside
-            proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
-        if inside.any():
-            solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
-            proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
+    if fixed is None:
+        single_draws = np.isinf(theta) & ~inside
+        proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
+    if inside.any():
+        solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
+        proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
     proportions[empty] = np.nan
     return Estimates(proportions, theta, n_iter, converged)
 
@@ -176,8 +170,6 @@ def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) 
         group = np.concatenate([started, group[rivals]])
         near = np.concatenate([given[:, started], near[:, rivals]], axis=1)
         theta = np.concatenate([np.full(len(started), 1 / estimator.start.sum()), theta[rivals]])
-    elif len(group) == tallies.n_groups and not at_zero.any():
-        return solver(likelihood, near, theta)
 
     zero = np.flatnonzero(at_zero)
     found = LocalMaximum(pooled[:, zero], np.zeros(len(zero)), np.zeros(len(zero), int), np.ones(len(zero), bool))

@@ -21,7 +21,7 @@ from polya._information.hyperposterior import Hyperposterior
 from polya._information.intervals import tail_probability
 from polya._numerics.types import Array
 from polya._ranking.posterior import Interval, Posterior
-from polya._regression import contrasts, tables
+from polya._regression import contrasts, records, tables
 from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.contrasts import Setting
 from polya._regression.estimates import Method, RegressionEstimates
@@ -30,6 +30,7 @@ from polya._regression.state import Kept, Training
 from polya._regression.summary import summarise
 from polya._report import Summary
 from polya._storage.files import Saved
+from polya._storage.values import Record
 from polya.plot import ResidualView
 from polya.plot import residuals as plot_residuals
 
@@ -377,6 +378,14 @@ class Regression(Scored, Saved):
         """
         tail_probability(confidence_level)
         return contrasts.category_tests(self._training("A test"), self._estimates.places_of(term), confidence_level)
+
+    def _record(self) -> Record:
+        kept = self._of_rows if isinstance(self._of_rows, Kept) else self._of_rows.kept()
+        return Record(regression=records.write(self._estimates, kept))
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any]) -> Regression:
+        return cls(*records.read(record))
 
     def _with_formulas(self, formula: str | None, concentration: str | None, caller: Mapping[str, Any]) -> Regression:
         mean, spread = self._estimates.mean.with_code("formula", formula, caller), self._estimates.spread

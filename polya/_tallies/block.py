@@ -1,6 +1,6 @@
 """Checked counts, as the data layer hands them over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,33 @@ class Block:
     totals: Array
     row: Array | None = None
     category: Array | None = None
+
+    @classmethod
+    def concatenate(cls, blocks: list["Block"]) -> "Block":
+        """It is sparse if any of them is."""
+        totals = np.concatenate([block.totals for block in blocks])
+        if all(block.row is None for block in blocks):
+            return cls(blocks[0].n_categories, np.hstack([block.counts for block in blocks]), totals)
+        blocks = [block.sparse() for block in blocks]
+        starts = np.cumsum([0, *(len(block.totals) for block in blocks)])
+        return cls(
+            n_categories=blocks[0].n_categories,
+            counts=np.concatenate([block.counts for block in blocks]),
+            totals=totals,
+            row=np.concatenate([block.row + start for block, start in zip(blocks, starts, strict=False)]),
+            category=np.concatenate([block.categories for block in blocks]),
+        )
+
+    @property
+    def width(self) -> int:
+        """About how many values are stored for a row."""
+        return self.counts.size // max(len(self.totals), 1) or 1
+
+    def copy(self, dtype: np.dtype | type) -> "Block":
+        """In memory of its own, with the counts and totals in this type."""
+        # `row` is never the caller's.
+        category = None if self.category is None else self.category.copy()
+        return replace(self, counts=self.counts.astype(dtype, "C"), totals=self.totals.astype(dtype), category=category)
 
     def of_rows(self, values: Array) -> Array:
         """One value a row, made to broadcast with `counts`."""
@@ -41,33 +68,31 @@ class Block:
             return np.add.reduce(self.counts, axis=1)
         return np.bincount(self.categories, self.counts, self.n_categories)
 
-    def counts_in(self, row: int) -> Array:
-        if self.row is None:
-            return self.counts[:, row].copy()
-        entries = slice(*self.row.searchsorted(np.array([row, row + 1], self.row.dtype)))
-        return np.bincount(self.categories[entries], self.counts[entries], self.n_categories)
-
     def column(self, category: int) -> Array:
         if self.row is None:
             return self.counts[category]
-        column, entries = np.zeros(len(self.totals), np.int64), self.category == category
+        column = np.zeros(len(self.totals), np.int64)
+        entries = self.category == category
         column[self.row[entries]] = self.counts[entries]
         return column
 
     def take(self, rows: Array) -> "Block":
+        """The given rows, repeats included."""
         if self.row is None:
             return Block(self.n_categories, self.counts[:, rows], self.totals[rows])
-        return self.sparse_rows(rows)
-
-    def sparse_rows(self, rows: Array) -> "Block":
-        """The given rows, repeats included, as a sparse block."""
-        if self.row is None:
-            chosen = self.counts.T[rows]
-            row, category = chosen.nonzero()
-            return Block(self.n_categories, chosen[row, category], self.totals[rows], row, category)
-        entry, sizes = entries_of(self.row, rows)
+        # With unlike types, `searchsorted` would copy all of `row`.
+        entry, sizes = ranges(*self.row.searchsorted(np.array([rows, rows + 1], self.row.dtype)))
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts.take(entry), self.totals[rows], row, self.categories.take(entry))
+
+    def sparse_rows(self, rows: Array) -> "Block":
+        return self.take(rows).sparse()
+
+    def sparse(self) -> "Block":
+        if self.row is not None:
+            return self
+        row, category = self.counts.T.nonzero()
+        return Block(self.n_categories, self.counts[category, row], self.totals, row, category)
 
     def dense(self) -> Array:
         """The counts as (K, rows)."""
@@ -85,15 +110,6 @@ def ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
     entries = np.repeat(stops - ends, sizes)
     entries += np.arange(len(entries))
     return entries, sizes
-
-
-def entries_of(row: Array, rows: Array) -> tuple[Array, Array]:
-    """The positions of the given rows' entries in a sparse block, and how many each row has."""
-    # With unlike types, `searchsorted` would copy all of `row`.
-    if 2 * len(rows) > (last := int(rows.max(initial=0))):
-        starts = row.searchsorted(np.arange(last + 2, dtype=row.dtype))
-        return ranges(starts[rows], starts[rows + 1])
-    return ranges(*row.searchsorted(np.column_stack([rows, rows + 1]).astype(row.dtype)).T)
 
 
 def distinct(values: Array) -> tuple[Array, Array]:

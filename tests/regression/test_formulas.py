@@ -14,8 +14,8 @@ def study():
     return table.assign(g=table["k"].map(dict(enumerate("uvw"))), s=rng.integers(1, 20, 30))
 
 
-def fitted(formula, table):
-    return polya.regress(table, formula, successes="s", trials=20)
+def fitted(formula, table, **options):
+    return polya.regress(table, formula, successes="s", trials=20, **options)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ class LeastSquares(NamedTuple):
         return fit._replace(whiten=np.linalg.inv(np.linalg.qr(centred * np.sqrt(weights)[:, None], mode="r")))
 
     def whitened(self, dense: Array, levels: Any) -> tuple[Array, Any, Array]:
-        """For (n, P) and perhaps sparse (n, L) loadings: their coordinates, the levels' variances, and the sum of all."""
+        """For (n, P) and perhaps sparse (n, L) loadings: their coordinates, the levels' variances, and the total."""
         if not len(self.centres):
             y = dense @ self.whiten
             return y, None, dot(y, y)

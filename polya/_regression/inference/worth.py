@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.integration import POINTS
+from polya._estimation.integration import POINTS, refine, step_per_sd
 from polya._estimation.priors import Logistic
 from polya._estimation.scales import effective_draws
 from polya._information.hyperposterior import NEGLIGIBLE, Hyperposterior, gauss_rule
@@ -21,11 +21,8 @@ from polya._regression.fitting.design import Columns
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.inference.freedom import LeastSquares
 
-# A posterior of log theta is followed until its log density has fallen so far.
-_FALL = 12.0
-# With a standard deviation below this it is nearly normal, and a short grid about its peak will do.
+# With a standard deviation below this, the posterior of log theta is nearly normal, and a short grid about its peak will do.
 _NEARLY_NORMAL, _FEW_POINTS = 0.3, 11
-_LARGEST_LOG_THETA = 8.0
 
 
 class Worth(NamedTuple):
@@ -103,20 +100,17 @@ def _variance(found: Coefficients, x: Columns, offset: Array | None) -> Array:
 
 
 def theta_nodes(model: RegressionModel, loglik: Callable[[float], float], peak: float, information: float) -> Array:
-    """(2, J) weights and values of theta: the Gauss rule of a likelihood of log theta, times the weak prior of `fit`."""
+    """(2, J) weights and values of theta: the Gauss rule of a likelihood of its log, times the weak prior of `fit`."""
     if information > 1 / NEGLIGIBLE:
         return np.array([[1.0], [np.exp(peak)]])
     prior = Logistic(-np.average(np.log(model.totals), weights=model.frequency))
-    low, high, points = float(prior.location - _FALL), _LARGEST_LOG_THETA, POINTS
+    centre, deviation, points = prior.location, 2.1, POINTS
     if information > _NEARLY_NORMAL**-2:
-        low, high, points = peak - 5 / np.sqrt(information), peak + 5 / np.sqrt(information), _FEW_POINTS
-    while True:
-        grid = np.linspace(low, high, points)
-        values = prior.log_density(grid) + np.array([loglik(point) for point in grid])
-        held = np.flatnonzero(values > values.max() - _FALL)
-        if held[-1] - held[0] > points // 3 or high - low < 1e-3:
-            break
-        low, high = grid[max(held[0] - 1, 0)], grid[min(held[-1] + 1, points - 1)]
-    weights = np.exp(values - values.max())
-    log_theta, weights = (part[:, 0] for part in gauss_rule(grid[:, None], weights[:, None] / weights.sum()))
-    return np.array([weights, np.exp(log_theta)])
+        centre, deviation, points = peak, 1.3 / np.sqrt(information), _FEW_POINTS
+
+    def log_density(grid: Array, _: Array) -> Array:
+        return prior.log_density(grid) + np.vectorize(loglik)(grid)
+
+    grid = refine(log_density, np.array([centre]), np.array([deviation * step_per_sd(points)]), points)
+    log_theta, weights = gauss_rule(*grid)
+    return np.array([weights[:, 0], np.exp(log_theta[:, 0])])

@@ -1,0 +1,143 @@
+"""A regression's saved record. Its keys are the file format: see docs/saving.md.
+
+Each is spelled out, so that a class or a field can be renamed without changing a file.
+"""
+
+from typing import Any
+
+from polya._fit.records import read_selection, write_selection
+from polya._regression.estimates import RegressionEstimates
+from polya._regression.fitting.coefficients import Coefficients
+from polya._regression.fitting.design import Scaling
+from polya._regression.fitting.information import Covariance, Layout
+from polya._regression.fitting.newton import Flat
+from polya._regression.fitting.separation import Separation
+from polya._regression.formula import Formula
+from polya._regression.formula.covariates import Kind
+from polya._regression.inference.bands import Bands
+from polya._regression.inference.freedom import Freedom, LeastSquares
+from polya._regression.inference.worth import Worth
+from polya._regression.state import Kept, Report
+from polya._storage.values import Record
+
+# The keys of each part that is a tuple, in the order of its fields. A key that has parts of its own names their type.
+_KEYS: dict[Any, dict[str, Any]] = {
+    Layout: dict.fromkeys(["free", "dense", "levels", "spread", "by_category"]),
+    Scaling: dict.fromkeys(["to_terms", "centres"]),
+    Covariance: {"layout": Layout, "blocks": None, "factor": None, "core": None},
+    Flat: dict.fromkeys(["own", "shared"]),
+    Separation: {"layout": Layout, "flat": Flat, "rising": None},
+    Coefficients: {
+        "parameters": None,
+        "mean": Scaling,
+        "spread": Scaling,
+        "covariance": Covariance,
+        "separation": Separation,
+        "estimate": None,
+        "std_error": None,
+    },
+    LeastSquares: dict.fromkeys(["whiten", "centres", "level_variance"]),
+    Freedom: {"fit": LeastSquares, "missed": None, "level_squares": None, "fourth": None},
+    Worth: {"fits": LeastSquares, "limited": None, "nodes": None},
+    Report: dict.fromkeys(["n_clusters", "single_draws", "adjusted_rho", "terms_of_spread", "lone", "pooled"]),
+    Kind: dict.fromkeys(["is_factor", "categories", "ordered"]),
+}
+
+
+def write(estimates: RegressionEstimates, kept: Kept) -> Record:
+    return Record(
+        selection=write_selection(estimates.selection),
+        order=estimates.order,
+        method=estimates.method,
+        per=kept.per,
+        formula=_write_formula(estimates.mean),
+        concentration_formula=estimates.spread and _write_formula(estimates.spread),
+        rho=estimates.rho,
+        offsets=estimates.offsets,
+        coefficients=_write(estimates.found),
+        concentration=_write(kept.concentration if estimates.method == "quasi" else None),
+        nobs=estimates.nobs,
+        converged=estimates.converged,
+        n_iter=estimates.n_iter,
+        loglik=kept.loglik,
+        sandwich=_write(kept.bands.sandwich),
+        freedom=_write(kept.bands.freedom),
+        least=kept.bands.least,
+        intervals=kept.intervals_at_95,
+        tests=kept.tests,
+        report=_write(kept.report),
+        worth=_write(kept.worth),
+    )
+
+
+def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
+    found = _read(Coefficients, record["coefficients"])
+    estimates = RegressionEstimates(
+        selection=read_selection(record["selection"]),
+        order=record["order"],
+        method=record["method"],
+        mean=_read_formula(record["formula"]),
+        spread=record["concentration_formula"] and _read_formula(record["concentration_formula"]),
+        rho=record["rho"],
+        offsets=record["offsets"],
+        found=found,
+        nobs=record["nobs"],
+        converged=record["converged"],
+        n_iter=record["n_iter"],
+    )
+    kept = Kept(
+        loglik=record["loglik"],
+        concentration=found if found.layout.spread else _read(Coefficients, record["concentration"]),
+        bands=Bands(found, _read(Covariance, record["sandwich"]), _read(Freedom, record["freedom"]), record["least"]),
+        intervals_at_95=record["intervals"],
+        per=record["per"],
+        report=_read(Report, record["report"]),
+        worth=_read(Worth, record["worth"]),
+        tests=record["tests"],
+    )
+    return estimates, kept
+
+
+def _write_formula(formula: Formula) -> Record:
+    formula = formula.without_code()
+    return Record(
+        text=formula.text,
+        kinds={name: _write(kind) for name, kind in formula.kinds.items()},
+        context=formula.context,
+        state=formula.state,
+        levels=formula.levels,
+        absorbed=formula.absorbed,
+        names=formula.names,
+        spans=formula.spans,
+        only_for=formula.only_for,
+        left_out=formula.left_out,
+    )
+
+
+def _read_formula(record: dict[str, Any]) -> Formula:
+    return Formula(
+        text=record["text"],
+        kinds={name: _read(Kind, kind) for name, kind in record["kinds"].items()},
+        context=record["context"],
+        state=record["state"],
+        levels=record["levels"],
+        absorbed=record["absorbed"],
+        names=record["names"],
+        spans=record["spans"],
+        only_for=record["only_for"],
+        left_out=record["left_out"],
+    )
+
+
+def _write(part: Any) -> Any:
+    if isinstance(part, list):
+        return list(map(_write, part))
+    return Record(zip(_KEYS[type(part)], map(_write, part), strict=True)) if type(part) in _KEYS else part
+
+
+def _read(kind: Any, record: Any) -> Any:
+    if kind is None or record is None:
+        return record
+    if isinstance(record, list):
+        return [_read(kind, item) for item in record]
+    return kind._make(_read(inner, record[key]) for key, inner in _KEYS[kind].items())
