@@ -25,7 +25,9 @@ WITH_PANDAS = {
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare comparison frames grouped_rows summary",
     "_inference": "",
-    "_regression": "checks contrasts covariates estimates factors offsets regress regression state summary tables terms",
+    "_regression": (
+        "checks contrasts covariates estimates factors offsets regress regression state summary tables terms"
+    ),
     "_sites": "features grouped_regression regress_by summary",
     "_mixture": "mixture summary",
 }

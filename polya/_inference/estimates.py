@@ -60,13 +60,13 @@ def effects(difference: Estimate, log_ratio: Estimate, confidence_level: float, 
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
 
 
-def wilson_bound(draws: Array, confidence_level: float) -> Array:
+def wilson_bound(draws: Array | float, confidence_level: float) -> Array:
     """The greatest proportion that a count of 0 in so many independent draws allows (Wilson 1927)."""
     square = t_quantile(np.inf, confidence_level) ** 2
     return square / (square + draws)
 
 
-def error_at_limit(draws: Array) -> Array:
+def error_at_limit(draws: Array | float) -> Array:
     """A proportion of 0 or 1 has no residuals. This is the error whose 95% margin reaches Wilson's bound."""
     return wilson_bound(draws, 0.95) / t_quantile(np.inf, 0.95)
 

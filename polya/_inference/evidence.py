@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
     effect_unit: Array
 
     def take(self, sites: Array) -> "Evidence":
-        return self._make(values[sites] for values in self)
+        return Evidence._make(values[sites] for values in self)
 
 
 class _Sums(NamedTuple):

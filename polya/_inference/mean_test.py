@@ -28,15 +28,17 @@ class FTest(NamedTuple):
     @classmethod
     def of(cls, squares: Array, variance: Array, df_numerator: Array | float, df_denominator: Array | float) -> "FTest":
         statistic = np.minimum(squares, 1e100 * variance) / (variance + TINY)
-        law = np.broadcast_arrays(statistic, df_numerator, df_denominator)
-        return cls(*law, log_f_tail(*law), variance + 0 * statistic)
+        statistic, numerator, denominator, variance = np.broadcast_arrays(
+            statistic, df_numerator, df_denominator, variance
+        )
+        return cls(statistic, numerator, denominator, log_f_tail(statistic, numerator, denominator), variance)
 
     def or_weaker(self, other: "FTest") -> "FTest":
         """Whichever has the larger p-value. If this one has none, there is none."""
-        return self._make(np.where(other.log_pvalue > self.log_pvalue, other, self))
+        return FTest._make(np.where(other.log_pvalue > self.log_pvalue, other, self))
 
     def take(self, tests: Any) -> "FTest":
-        return self._make(values[tests] for values in self)
+        return FTest._make(values[tests] for values in self)
 
     @property
     def method(self) -> Array:

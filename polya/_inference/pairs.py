@@ -22,12 +22,12 @@ def pair_tests(batches: Sequence[WeightedSites], groups: Partition, base: Array,
     starts = sizes.cumsum() - sizes
     lengths = sizes[base] + sizes[other]
 
-    def test(pairs: Array) -> tuple[Array, Array]:
+    def test(pairs: Array) -> tuple[Array, list[Array]]:
         # Pairs of one length go together, each as a site of its own.
         place = np.arange(lengths[pairs[0]]) - sizes[base[pairs], None]
         rows = order[np.where(place < 0, (starts + sizes)[base[pairs], None], starts[other[pairs], None]) + place]
         tests = [_test(batch, rows, place >= 0) for batch in batches]
-        return pairs, np.concatenate(tests, axis=2)
+        return pairs, list(np.concatenate(tests, axis=2))
 
     width = max(len(batch.rho) for batch in batches)
     blocks = []

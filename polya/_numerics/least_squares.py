@@ -96,7 +96,7 @@ class Projection(NamedTuple):
 
         lefts = products(left)
         rights = lefts if right is None else products(right)
-        return sum(np.einsum("...ij,...ij->...", *pair) for pair in zip(lefts, rights, strict=True))
+        return sum((np.einsum("...ij,...ij->...", *pair) for pair in zip(lefts, rights, strict=True)), np.zeros(1))
 
 
 def orthonormalise(basis: Array, lengths: Array) -> None:

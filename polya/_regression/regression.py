@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ from polya.plot import residuals as plot_residuals
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Covariates = pd.DataFrame | Mapping[Hashable, Any]
+Covariates: TypeAlias = pd.DataFrame | Mapping[Hashable, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -128,7 +128,7 @@ class Training:
     @cached_property
     def worth(self) -> Worth:
         draws = self.weighted.draws.ravel() * self.rows.model.frequency
-        nodes = self.spread and self.spread.nodes()
+        nodes = None if self.spread is None else self.spread.nodes()
         return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, draws, nodes)
 
     @cached_property
@@ -197,8 +197,8 @@ class Training:
         found = self.estimates.found
         estimate = self.bands.coefficients()
         test = estimate.wald_test()
-        places = range(found.layout.size - found.layout.spread if found.layout.free == 1 else 0)
-        places = [place for place in places if self.estimates.is_scored(((place, 1),))]
+        count = self.estimates.n_mean_parameters if found.layout.free == 1 else 0
+        places = [place for place in range(count) if self.estimates.is_scored(((place, 1),))]
         if places:
             for values, scored in zip(test, self.tests_along([((place, 1),) for place in places]), strict=True):
                 values[0, places] = scored[:, 0]

@@ -69,7 +69,7 @@ def power_rows():
 def level_rows():
     for size, paired in ((2, False), (4, False), (8, False), (4, True)):
         name = f"RRBS, {'four pairs' if paired else f'{size} v {size}'}"
-        yield level(name, [methylation(size, None, seed, paired) for seed in range(100, 130)])
+        yield level(name, [methylation(size, None, seed, paired) for seed in range(100, 230)])
     for size in (2, 3, 6):
         yield level(f"transcripts, {size} v {size}", [transcripts(size, None, seed) for seed in range(100, 120)])
     for table in ("features/mouse", "twins"):

@@ -80,9 +80,9 @@ class Freedom(NamedTuple):
             alone = groups.sums(basis[None] * np.sqrt(weights)) / np.sqrt(groups.sums(weights[None, None]) + TINY)
             missed += _LONE * alone[0, :, 1:] @ alone[0, :, 1:].T
 
-        level_squares = np.zeros(0)
+        level_squares: Array = np.zeros(0)
         if x.levels is not None:
-            cells, _, level = (None, None, x.codes) if clusters is None else clusters.crossed(x.levels)
+            cells, _, level = (None, None, x.levels.codes.ravel()) if clusters is None else clusters.crossed(x.levels)
             loadings = by_unit(basis * unit, cells)
             missed += loadings @ loadings.T
             level_squares = np.bincount(level, by_unit(unit[None] ** 2, cells)[0] ** 2, x.n_levels + 1)[:-1]

@@ -21,7 +21,7 @@ from polya._regression.fitting.design import Columns
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.inference.freedom import LeastSquares
 
-# With a standard deviation below this, the posterior of log theta is nearly normal, and a short grid about its peak will do.
+# With a standard deviation below this, the posterior of log theta is nearly normal, and a short grid will do.
 _NEARLY_NORMAL, _FEW_POINTS = 0.3, 11
 
 
@@ -43,7 +43,8 @@ class Worth(NamedTuple):
             # A cluster counts as one row with all its counts, which errs on the safe side.
             copies, totals = model.frequency, model.totals
             if clusters is not None:
-                copies, totals = 1, np.maximum(clusters.sums((copies * totals)[None, None])[0, 0], 1)
+                totals = np.maximum(clusters.sums((copies * totals)[None, None])[0, 0], 1)
+                copies = np.ones(len(totals))
             gain = [(copies * effective_draws(totals, theta / (1 + theta))).sum() / draws.sum() for theta in nodes[1]]
             nodes = np.vstack([nodes, gain])
         return cls([LeastSquares.of(x, own) for own in weights], limited, nodes)
@@ -104,7 +105,7 @@ def theta_nodes(model: RegressionModel, loglik: Callable[[float], float], peak: 
     if information > 1 / NEGLIGIBLE:
         return np.array([[1.0], [np.exp(peak)]])
     prior = Logistic(-np.average(np.log(model.totals), weights=model.frequency))
-    centre, deviation, points = prior.location, 2.1, POINTS
+    centre, deviation, points = float(prior.location), 2.1, POINTS
     if information > _NEARLY_NORMAL**-2:
         centre, deviation, points = peak, 1.3 / np.sqrt(information), _FEW_POINTS
 
