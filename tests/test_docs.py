@@ -125,3 +125,13 @@ def test_docstring_sections(name):
         assert "Any" not in str(inspect.signature(value))
     elif not issubclass(value, Exception):
         assert {"Parameters", "Attributes"} & set(sections)
+
+
+def test_every_source_is_in_the_references():
+    root = Path(polya.__file__).parent
+    manual = Path(__file__).parent.parent / "docs"
+    entries = (manual / "references.md").read_text(encoding="utf-8").split("\n- ")
+    for file in [*root.rglob("*.py"), *manual.glob("*.md")]:
+        cited = re.findall(r"([A-Z][\w-]+)(?:'s| et al\.)?\s\(?((?:19|20)\d\d)[);]", file.read_text(encoding="utf-8"))
+        for name, year in cited:
+            assert any(name in entry and f"({year})" in entry for entry in entries), f"{name} {year} in {file.name}"

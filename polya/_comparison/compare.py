@@ -200,7 +200,7 @@ def compare_by(
             study.permute(tests, weighting, n_resamples, np.random.default_rng(rng), advance)
     # With more categories the site's test is of them all, and so is not that of any one effect.
     own_test = test.take((slice(None), None)) if len(categories) == 2 else None
-    low, high = np.clip(difference.interval(study.level_of_furthest(confidence_level), own_test), -1, 1)
+    low, high = np.clip(difference.interval(confidence_level, own_test, study.n_pairs), -1, 1)
     names = [f"{column}_{category}" for column in ("effect", "conf_low", "conf_high") for category in categories]
     effects = pd.DataFrame(np.hstack([difference.value, low, high]), columns=names)
     return pd.concat([tests, effects], axis=1).set_axis(study.sites)

@@ -93,7 +93,7 @@ class Comparison(Summarised):
             None if study.reference is None or (lone[study.reference] and tested is not means) else study.reference
         )
         base, other = tested.furthest(reference)
-        columns = effects(*means.pair(base, other), study.level_of_furthest(confidence_level), test)
+        columns = effects(*means.pair(base, other), confidence_level, test, study.n_pairs)
         frame = pd.DataFrame({name: values[0] for name, values in columns.items()}, categories)
         frame.insert(len(frame.columns) - 2, "statistic", test.statistic)
         frame["qvalue"] = qvalues_of(frame)

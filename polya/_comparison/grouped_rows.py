@@ -75,10 +75,11 @@ class GroupedRows(NamedTuple):
         tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
         tests["qvalue"] = qvalues(pvalues)
 
-    def level_of_furthest(self, confidence_level: float) -> float:
-        """Two groups that were picked for their distance need an interval that holds for every pair (Bonferroni)."""
+    @property
+    def n_pairs(self) -> float:
+        """The pairs of groups among which an effect is that of the furthest."""
         count = len(self.groups.keys)
-        return 1 - (1 - confidence_level) / max((count - 1) * (count / 2 if self.reference is None else 1), 1)
+        return max((count - 1) * (count / 2 if self.reference is None else 1), 1)
 
     def describe(self) -> dict[str, str]:
         (codes, keys), cluster = self.groups, self.rows.cluster

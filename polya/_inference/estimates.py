@@ -31,13 +31,15 @@ class Estimate(NamedTuple):
         robust = FTest.of(squares, np.maximum(self.error, 1e-15 * self.least_error) ** 2, 1.0, self.df)
         return robust.or_weaker(FTest.of(squares, self.least_error**2, 1.0, np.inf))
 
-    def interval(self, confidence_level: float, test: FTest | None = None) -> tuple[Array, Array]:
+    def interval(self, confidence_level: float, test: FTest | None = None, pairs: float = 1) -> tuple[Array, Array]:
         """The values within a margin of the estimate or, given the `test` of 0, those that it would not reject.
 
         A score test finds its error at the value that it tests, as Wilson's (1927) interval does. That error is known
         here at the estimate and at 0, and is taken as linear between them. So only the end toward 0 is not Wald's.
+
+        An estimate that was picked from several `pairs` of groups has a margin that holds for them all (Bonferroni).
         """
-        margin = self.margin(confidence_level)
+        margin = self.margin(1 - (1 - confidence_level) / pairs)
         if test is None:
             return self.value - margin, self.value + margin
         size = np.abs(self.value)
@@ -50,11 +52,11 @@ class Estimate(NamedTuple):
         return np.where(self.value < 0, -far, near), np.where(self.value < 0, -near, far)
 
 
-def effects(difference: Estimate, log_ratio: Estimate, confidence_level: float, test: FTest) -> dict[str, Array]:
+def effects(difference: Estimate, log_ratio: Estimate, confidence_level: float, test: FTest, pairs: float = 1) -> dict[str, Array]:
     """The columns of a frame, for two mean proportions. One test serves both scales, since they have one null."""
-    ends = np.clip(difference.interval(confidence_level, test), -1, 1)
+    ends = np.clip(difference.interval(confidence_level, test, pairs), -1, 1)
     with np.errstate(over="ignore"):
-        ratios = np.exp([log_ratio.value, *log_ratio.interval(confidence_level, test)])
+        ratios = np.exp([log_ratio.value, *log_ratio.interval(confidence_level, test, pairs)])
     columns = dict(zip(_EFFECTS, (difference.value, *ends, *ratios), strict=True))
     log_pvalue = np.broadcast_to(test.log_pvalue, difference.value.shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}

@@ -20,6 +20,7 @@ TOPICS = [
     "threads",
     "calibration",
     "comparisons",
+    "answers",
     "coverage",
     "ranking",
     "sites",

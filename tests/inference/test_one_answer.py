@@ -1,0 +1,225 @@
+"""One question has one answer, whichever call asks it and however the table is labelled."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from scipy.special import expit, logit
+
+import polya
+from tests.benchmarks.answers import OUT_OF, ab_rate, slope_coverage, unequal_arms, uneven_users
+from tests.tables import reference_folder
+
+EFFECTS = ["effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high", "pvalue"]
+SEEDS = range(12)
+
+
+def flat(result):
+    return " ".join(repr(result).split())
+
+
+def study(seed, groups=2):
+    """Uneven groups, totals and spread. The seed also picks the categories, the clusters and the weights."""
+    rng = np.random.default_rng(seed)
+    width = 2 + seed % 2 * 2
+    arm = np.repeat(list("abcd")[:groups], rng.integers(5, 14, groups))
+    code = np.unique(arm, return_inverse=True)[1]
+    shares = rng.gamma((rng.dirichlet(np.full(width, 9.0), groups) * rng.uniform(3, 40, (groups, 1)))[code])
+    table = pd.DataFrame(rng.multinomial(rng.integers(10, 300, len(arm)), shares / shares.sum(axis=1)[:, None]))
+    table = table.assign(arm=arm, x=rng.normal(size=len(arm)), animal=np.arange(len(arm)) % 7, site=0)
+    options = {"columns": list(range(width)), "per": ["auto", "row", "draw"][seed % 3]}
+    return table, options | {"cluster": "animal" if seed % 4 > 1 else None}
+
+
+def assert_agree(frame, estimate="effect", level=0.95):
+    frame = frame.dropna(subset="pvalue")
+    assert len(frame)
+    assert frame[estimate].between(frame["conf_low"], frame["conf_high"]).all()
+    rejects = frame["pvalue"] < 1 - level
+    assert (rejects == (frame["conf_low"] * frame["conf_high"] > 0)).all()
+    if "ratio" in frame:
+        assert (rejects == (frame["ratio_low"] > 1) | (frame["ratio_high"] < 1)).all()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_groups_have_one_answer(seed):
+    table, options = study(seed)
+    comparison, model = table.polya.compare("arm", **options), table.polya.regress("~ arm", **options)
+    sites = table.polya.regress_by("site", "~ arm", **options, rho="own")
+    by_site = table.polya.compare_by("site", "arm", **options, rho="own")
+    joint = [model.test("arm").pvalue, model.test("arm[T.b]").pvalue, *sites.test("arm")["pvalue"], *by_site["pvalue"]]
+    assert_allclose(joint, comparison.pvalue, rtol=1e-6)
+    wanted = comparison.categories
+    for frame in (
+        comparison.tidy(),
+        model.contrast({"arm": "a"}, {"arm": "b"}),
+        model.contrast(table[:1], table[-1:]),
+        model.pairwise("arm"),
+    ):
+        assert_allclose(frame[EFFECTS], wanted[EFFECTS], rtol=1e-5)
+    assert_allclose(model.test_categories("arm")[EFFECTS[:3]], wanted[EFFECTS[:3]], rtol=1e-5)
+    assert_allclose(sites.test_categories("arm")["pvalue"], wanted["pvalue"], rtol=1e-6)
+    assert_allclose(model.predict(table.iloc[[0, -1]]), comparison.proportions, rtol=1e-6)
+    if len(wanted) == 2:
+        assert model.tidy()["pvalue"][1] == pytest.approx(comparison.pvalue)
+        assert_allclose(by_site[["effect_0", "conf_low_0", "conf_high_0"]], wanted[EFFECTS[:3]][:1])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_pair_of_three_groups_has_one_answer(seed):
+    table, options = study(seed, 3)
+    effects = table.polya.compare("arm", **options, reference="b").effects.loc["c"]
+    pairs = table.polya.regress("~ arm", **options).pairwise("arm")
+    assert_allclose(pairs.loc["b", "c"][EFFECTS], effects[EFFECTS], rtol=1e-5)
+    assert_allclose(pairs["qvalue"], stats.false_discovery_control(pairs["pvalue"]))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("method", ["quasi", "mle"])
+def test_beside_a_covariate_too(seed, method):
+    table, options = study(seed)
+    options |= {"per": "auto"} if method == "mle" else {}
+    model = table.polya.regress("~ arm + x", **options, method=method, concentration="~ x")
+    tidy = model.tidy()
+    for row, (term, before, after) in enumerate([("arm", "a", "b"), ("x", -1, 0.5)], 1):
+        found = [tidy["pvalue"][row], *model.test_categories(term)["pvalue"]]
+        found += [*model.contrast({term: before}, {term: after})["pvalue"]]
+        found += [*model.contrast(table[:2].assign(**{term: after}), table[:2].assign(**{term: before}))["pvalue"]]
+        assert_allclose(found, model.test(term).pvalue, rtol=1e-6)
+    assert tidy["pvalue"].iloc[-1] == pytest.approx(model.test("x", part="concentration").pvalue)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("level", [0.5, 0.95])
+def test_intervals_agree_with_their_tests(seed, level):
+    table, options = study(seed, 3)
+    comparison = table.polya.compare("arm", **options, confidence_level=level)
+    model = table.polya.regress("~ arm + x", **options)
+    for frame in (
+        comparison.categories,
+        comparison.effects,
+        model.pairwise("arm", confidence_level=level),
+        model.test_categories("x", confidence_level=level),
+    ):
+        assert_agree(frame, level=level)
+    sites = table.polya.regress_by("site", "~ arm + x", **options)
+    for fitted in (model, sites):
+        assert_agree(fitted.tidy(confidence_level=level), "estimate", level)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("method", ["quasi", "mle"])
+def test_names_and_orders_change_nothing(seed, method):
+    table, options = study(seed, 3)
+    options |= {"per": "auto"} if method == "mle" else {}
+    other = table.assign(arm=table["arm"].map({"a": "z", "b": "y", "c": "x"})).sample(frac=1, random_state=0)
+    studies = [(table, options), (other, options | {"columns": options["columns"][::-1]})]
+    first, second = (rows.polya.compare("arm", **own).pvalue for rows, own in studies)
+    assert first == pytest.approx(second, rel=1e-7)
+    first, second = (rows.polya.regress("~ arm + x", **own, method=method) for rows, own in studies)
+    assert first.test("arm").pvalue == pytest.approx(second.test("arm").pvalue, rel=1e-4)
+    renamed = second.contrast({"arm": "y"}, {"arm": "x"}).sort_index()
+    assert_allclose(first.contrast({"arm": "b"}, {"arm": "c"}), renamed, rtol=1e-4)
+
+
+@pytest.mark.parametrize("lone", ["a", "c"])
+@pytest.mark.parametrize("cluster", [None, "animal"])
+def test_a_group_of_one_is_left_out_and_named(lone, cluster):
+    table = study(0, 3)[0].assign(animal=lambda t: np.where(t["arm"] == lone, -1, t.index // 2))
+    table[1] = 400 - table[0]
+    if cluster is None:
+        table = table[(table["arm"] != lone) | ~table["arm"].duplicated()]
+    options = {"columns": [0, 1], "cluster": cluster, "per": "row"}
+    others = table[table["arm"] != lone]
+    comparison, model = table.polya.compare("arm", **options), table.polya.regress("~ arm", **options)
+    assert_allclose([comparison.pvalue, model.test("arm").pvalue], others.polya.compare("arm", **options).pvalue)
+    assert f"leave out {lone}:" in flat(comparison)
+    assert f"leave out arm = {lone}:" in flat(model)
+    for method in ("quasi", "mle"):
+        pairs = table.polya.regress("~ arm + x", [0, 1], cluster=cluster, method=method).pairwise("arm").reset_index()
+        assert (pairs["pvalue"].isna() == (pairs[["baseline", "other"]] == lone).any(axis=1)).all()
+
+
+def test_permutations_test_a_group_of_one():
+    table = pd.DataFrame({"y": [*np.arange(20) % 4, 12], "n": 20_000, "arm": np.arange(21) // 20})
+    result = table.polya.compare("arm", **OUT_OF)
+    assert (result.status, np.isnan(result.pvalue)) == ("unreplicated", True)
+    assert table.polya.compare("arm", **OUT_OF, n_resamples=99).pvalue == pytest.approx(1 / 21)
+    assert table.polya.regress("~ arm", **OUT_OF).test("arm", n_resamples=99).pvalue == pytest.approx(1 / 21)
+
+
+def test_the_estimate_is_what_is_tested_under_unequal_spread():
+    table = unequal_arms(3000, 0)
+    means = table.groupby("arm")["y"].mean() / 60
+    slope = table.polya.regress("~ arm", **OUT_OF).tidy().iloc[1]
+    assert slope["estimate"] == pytest.approx(logit(means[1]) - logit(means[0]))
+    assert 0.3 < slope["conf_low"] < logit(0.15) - logit(0.1) < slope["conf_high"] < 0.6
+    assert 0.92 <= slope_coverage(30, 150) <= 0.98
+
+
+def test_quasi_solves_the_score_equations_and_then_fits_rho():
+    table = unequal_arms(60, 1).assign(x=np.sin(np.arange(120)), n=60 + np.arange(120))
+    model = table.polya.regress("~ x", **OUT_OF, per="draw")
+    design = np.c_[np.ones(120), table["x"]]
+    wanted = optimize.root(lambda b: design.T @ (table["y"] - table["n"] * expit(design @ b)), [0, 0]).x
+    assert_allclose(model.coef["success"], wanted, rtol=1e-6)
+    p = expit(design @ wanted)
+    peak = optimize.minimize_scalar(
+        lambda a: -stats.betabinom.logpmf(table["y"], table["n"], p * np.exp(a), (1 - p) * np.exp(a)).sum(), (0, 3)
+    )
+    assert model.concentration_coef.item() == pytest.approx(peak.x, abs=1e-5)
+    assert model.aic == pytest.approx(table.polya.regress("~ x", **OUT_OF, method="mle").aic)
+
+
+def test_an_intercept_by_maximum_likelihood_has_the_intervals_of_fit():
+    plots = polya.datasets.rodents().drop(columns="treatment")
+    fit, model = plots.polya.fit(), plots.polya.regress("~ 1", plots.columns, method="mle")
+    wanted = fit.tidy().query("parameter == 'proportion'")
+    low, high = (end.iloc[0] for end in model.predict_interval(plots))
+    assert_allclose(high - low, wanted["conf_high"] - wanted["conf_low"], rtol=0.06)
+    ends = model.tidy()[["conf_high", "conf_low"]].iloc[-1].astype(float)
+    assert_allclose(expit(-ends), fit.rho_interval(), rtol=0.03)
+
+
+def test_visits_that_change_are_no_change_of_rate():
+    assert ab_rate(200, 600) <= 0.07
+    assert ab_rate(5000, 150) <= 0.07
+
+
+def test_both_rates_are_named():
+    users = uneven_users(0)
+    sums = users.groupby("arm")[["y", "n"]].sum()
+    pooled, per_user = sums["y"] / sums["n"], (users["y"] / users["n"]).groupby(users["arm"]).mean()
+    for result in (users.polya.compare("arm", **OUT_OF), users.polya.regress("~ arm", **OUT_OF)):
+        assert result.per == "row"
+        assert all(text in flat(result) for text in ("per row", "per draw", f"{pooled[0]:.3f} {pooled[1]:.4f}"))
+    for per, wanted in (("auto", per_user), ("draw", pooled)):
+        assert_allclose(users.polya.compare("arm", **OUT_OF, per=per).proportions["success"], wanted)
+
+
+def test_what_the_summaries_say():
+    plots = polya.datasets.rodents()
+    assert "rho was taken as known" in flat(known := plots.polya.compare("treatment", rho=0))
+    assert "variation between" not in flat(known)
+    assert "Long-term Krat Exclosure less Control" in flat(plots.polya.compare("treatment", reference="Control"))
+    for options, message in (({"rho": "moderated"}, "compare_by"), ({"per": "user"}, "'row' or 'draw'")):
+        with pytest.raises(ValueError, match=message):
+            plots.polya.compare("treatment", **options)
+
+
+def test_the_conclusion_agrees_with_the_table():
+    cells = pd.read_csv(reference_folder() / "features/lung_cells.csv")
+    result = cells.polya.compare(cells.select_dtypes(exclude="number").columns[-1])
+    assert (result.categories["qvalue"] < 0.05).any()
+    assert "The groups differ" in flat(result)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_a_loaded_model_gives_the_same_contrasts(seed, tmp_path):
+    table, options = study(seed, 3)
+    model = table.polya.regress("~ arm + x", **options)
+    model.save(tmp_path / "model.json")
+    loaded = polya.load(tmp_path / "model.json", "~ arm + x")
+    for sides in ([table.assign(arm="b"), table.assign(arm="c")], [table.assign(x=0), table.assign(x=2)]):
+        pd.testing.assert_frame_equal(loaded.contrast(*sides), model.contrast(*sides))
