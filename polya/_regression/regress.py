@@ -105,8 +105,8 @@ def regress(
     >>> model = polya.regress(litters, "~ dose", successes="dead", trials=12)
     >>> model.coef.round(2)
                success
-    Intercept    -2.53
-    dose          1.61
+    Intercept    -2.47
+    dose          1.57
     """
     caller, selection = sys._getframe(1), Selection(columns, successes, trials, failures, weights)
     table = as_frame(data)

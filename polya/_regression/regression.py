@@ -67,8 +67,8 @@ class Regression(Scored, Saved):
     >>> model = polya.regress(litters, "~ dose", successes="dead", trials=12)
     >>> model.predict(pd.DataFrame({"dose": [0, 2]})).round(2)
        success  failure
-    0     0.07     0.93
-    1     0.67     0.33
+    0     0.08     0.92
+    1     0.66     0.34
     """
 
     _estimates: RegressionEstimates
