@@ -52,7 +52,9 @@ class Estimate(NamedTuple):
         return np.where(self.value < 0, -far, near), np.where(self.value < 0, -near, far)
 
 
-def effects(difference: Estimate, log_ratio: Estimate, confidence_level: float, test: FTest, pairs: float = 1) -> dict[str, Array]:
+def effects(
+    difference: Estimate, log_ratio: Estimate, confidence_level: float, test: FTest, pairs: float = 1
+) -> dict[str, Array]:
     """The columns of a frame, for two mean proportions. One test serves both scales, since they have one null."""
     ends = np.clip(difference.interval(confidence_level, test, pairs), -1, 1)
     with np.errstate(over="ignore"):

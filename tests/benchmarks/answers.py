@@ -20,7 +20,9 @@ def unequal_arms(rows, seed):
 
 
 def slope_coverage(rows, tables=1000):
-    slopes = pd.DataFrame(unequal_arms(rows, seed).polya.regress("~ arm", **OUT_OF).tidy().iloc[1] for seed in range(tables))
+    slopes = pd.DataFrame(
+        unequal_arms(rows, seed).polya.regress("~ arm", **OUT_OF).tidy().iloc[1] for seed in range(tables)
+    )
     truth = logit(0.15) - logit(0.1)
     return np.mean((slopes["conf_low"] <= truth) & (truth <= slopes["conf_high"]))
 
