@@ -9,7 +9,9 @@ from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult
 from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
+from polya._inference.estimates import Estimate
 from polya._inference.evidence import TEST_STATUSES, Evidence
+from polya._inference.hypotheses import are_indicators
 from polya._inference.mean_test import FTest
 from polya._inference.moderation import Rho, known
 from polya._inference.weights import PERS, Weighting
@@ -67,6 +69,18 @@ def frame_of(evidence: Evidence, test: FTest, rho: Array, moderated: bool = Fals
         "per": pd.Index(PERS).take(evidence.per).array,
     }
     return pd.DataFrame(columns)
+
+
+def effects_of(evidence: Evidence, test: FTest, column: Array, confidence_level: float) -> dict[str, Array]:
+    """For sites of two categories and one tested `column`: the slope of the first's proportion, and its interval."""
+    effect = evidence.effect
+    # A category that never occurs has an effect of 0, and no spread to judge that by.
+    error = np.where(evidence.dimension > 0, np.sqrt(test.variance) * evidence.effect_unit, np.nan)
+    low, high = Estimate(effect, error, test.df_denominator, error).interval(confidence_level, test)
+    if are_indicators(column[None]):
+        low = low.clip(np.minimum(effect, -1))
+        high = high.clip(None, np.maximum(effect, 1))
+    return {"effect": effect, "conf_low": low, "conf_high": high}
 
 
 def qvalues_of(effects: pd.DataFrame) -> Array:

@@ -89,8 +89,10 @@ def _effects(about: About, categories: pd.DataFrame, order: Array, permuted: boo
         numbers = (number(value, 3) for value in (*row.iloc[:shown], row["effect"]))
         interval = span(row["conf_low"], row["conf_high"])
         lines.append((label(row.name), *[pair] * (count > 2), *numbers, interval, number(row["qvalue"], 2)))
-    caption = f"Mean proportions by group; the effect is {pair if count == 2 else 'of the two that are furthest apart'}"
-    caption += " with the reference as one." if count > 2 and about.reference is not None else "."
+    caption = (
+        f"Mean proportions by group; the effect is {pair if count == 2 else 'that of the two groups furthest apart'}"
+    )
+    caption += ", of which one is the reference." if count > 2 and about.reference is not None else "."
     caption += f" `proportions` has all {count:,} groups." * (shown < count)
     caption += f" `categories` has all {len(categories):,}." * (len(order) < len(categories))
     caption += " The intervals and q-values are not from permutations." * permuted

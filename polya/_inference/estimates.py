@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
         return robust.or_weaker(FTest.of(squares, self.least_error**2, 1.0, np.inf))
 
     def interval(self, confidence_level: float, test: FTest | None = None, pairs: float = 1) -> tuple[Array, Array]:
-        """The values within a margin of the estimate or, given the `test` of 0, those that it would not reject.
+        """The values within a margin of the estimate or, given the `test` of 0, an interval that agrees with it.
 
         A score test finds its error at the value that it tests, as Wilson's (1927) interval does. That error is known
         here at the estimate and at 0, and is taken as linear between them. So only the end toward 0 is not Wald's.
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             near = np.where(reach > 1, size - margin / (1 - 1 / reach + margin / size), (reach - 1) * margin)
             # Wilson's bound for the log ratio of a count to a count of 0.
-            near = np.where(np.isinf(size), 2 * np.log(reach), near)
+            near = np.where(np.isinf(size), 2 * np.log(reach), near + 0 * size)
         far = np.where(np.isnan(near), np.nan, np.fmax(size + margin, size))
         return np.where(self.value < 0, -far, near), np.where(self.value < 0, -near, far)
 

@@ -31,8 +31,8 @@ _SEPARATED = 1e-3
 class Evidence(NamedTuple):
     """One value a site. The variances are what `explained` is expected to be under the null."""
 
-    explained: Array  # the sum of squares of the tested contrasts
-    sandwich: Array  # the variance that the residuals give
+    explained: Array  # Q: the sum of squares of the tested contrasts
+    sandwich: Array  # T: the variance that the residuals give
     sampling: Array  # the variance at rho = 0
     slope: Array  # what each unit of rho adds to it
     within: Array  # p (1 − p) at the full model's means, over that at the null's
@@ -197,6 +197,7 @@ def _regress(
 
     # The correction for skew. A small group whose mean is low by chance also looks quiet, which would make the
     # sandwich too small. Under the null it has the others' p (1 − p).
+    # So the sandwich is scaled from the p (1 − p) that its residuals show, to the typical one `within` groups.
     within = weighted_mean(level, units.copies * units.freedom)[..., 0] * units.contrasts
     shown = own = dot(units.copies * units.share, level)
     if clusters is None and not hypothesis.full.saturated:

@@ -153,11 +153,20 @@ class Hypothesis(NamedTuple):
 
 
 def groups_in(columns: Array) -> Partition | None:
-    """The distinct rows of those (columns, rows) that belong to factors, which hold only 0 and ±1."""
-    signs = np.rint(columns).clip(-1, 1)
-    signs = signs[np.abs(columns - signs).max(axis=1) < 1e-9]
+    """The distinct rows of those (columns, rows) that stand for groups: they hold two values, or only 0 and ±1."""
+    scaled = (columns - columns.min(axis=1, keepdims=True)) / (np.ptp(columns, axis=1, keepdims=True) + TINY)
+    signs = np.vstack([np.rint(own).clip(-1, 1)[_holds_only(own, -1)] for own in (columns, scaled)])
     keys, codes = np.unique((np.sqrt(np.arange(len(signs)) + np.pi) @ signs).round(9), return_inverse=True)
     return Partition(codes[None, None], len(keys)) if len(keys) > 1 else None
+
+
+def are_indicators(columns: Array) -> Array:
+    return _holds_only(columns, 0)
+
+
+def _holds_only(columns: Array, least: int) -> Array:
+    """Whether each column holds only whole numbers from `least` to 1."""
+    return np.abs(columns - np.rint(columns).clip(least, 1)).max(axis=1) < 1e-9
 
 
 def with_siblings(terms: dict[str, list[int]], columns: Sequence[int]) -> list[int]:

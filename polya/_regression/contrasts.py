@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
 
-from polya._comparison.frames import frame_of, qvalues_of, result_of
+from polya._comparison.frames import effects_of, frame_of, qvalues_of, result_of
 from polya._data.tables import as_frame
 from polya._diagnostics.test_result import TestResult
 from polya._inference.estimates import effects
-from polya._inference.evidence import TEST_STATUSES
-from polya._inference.hypotheses import groups_in
+from polya._inference.evidence import TEST_STATUSES, lone_rows
+from polya._inference.hypotheses import are_indicators, with_siblings
 from polya._inference.mean_test import FTest
 from polya._numerics.types import Array
-from polya._regression.estimates import Direction, RegressionEstimates
+from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.inference.bands import Side
 from polya._regression.inference.likelihood_tests import Residual, corrected_test
@@ -67,13 +67,13 @@ def contrast(
     sides = [Side(estimates.found.mean.basis(x), offset, fractions) for x, offset, fractions in settings]
     bands = of_rows.bands
     means, difference, log_ratio = bands.contrast(sides, lambda: of_rows.worth)
-    direction = _direction(*settings)
+    direction = _direction(estimates, *settings)
     test = difference.wald_test()
     if direction and estimates.is_scored(direction):
         test = of_rows.tests_along([direction]).take(0)
     elif direction and len(estimates.order) == 2:
         # This is the coefficients' own test, unless they are unbounded.
-        own = bands.combination(*np.transpose(direction)).wald_test()
+        own = bands.combination(*map(np.array, zip(*direction, strict=True))).wald_test()
         test = test if np.isnan(own.log_pvalue) else own
     return {"baseline": means[0], "other": means[1], **effects(difference, log_ratio, confidence_level, test)}, test
 
@@ -128,10 +128,13 @@ def test_term(training: Training, places: list[int], n_resamples: int | None, rn
         return replace(result, pvalue=pvalue, log_pvalue=float(np.log(pvalue)), method=method)
     if np.isnan(result.pvalue):
         units = "rows, weights included," if training.rows.clusters is None else "clusters"
-        raise ValueError(
-            f"There is no test by a formula. Either the {units} are too few for so many coefficients, as in a group "
-            "of one, or this is Wald's test and a coefficient is unbounded. Try n_resamples=."
-        )
+        cause = f"the {units} are too few for so many coefficients"
+        if lone := training.report.lone:
+            cause += f", as at {lone[0]}"
+        elif not np.isfinite(estimates.found.layout.split(estimates.found.estimate)[0][:, places]).all():
+            cause = "a coefficient is unbounded, so it has no Wald test"
+        remedy = "" if estimates.method == "quasi" else ", or the default method"
+        raise ValueError(f"There is no p-value: {cause}. Try n_resamples={remedy}.")
     return result
 
 
@@ -147,7 +150,14 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     evidence = tests.each_category(tests.dropping(places))
     test = tests.of(evidence)
     columns = {}
-    if len(places) == 1:
+    if len(places) == 1 and estimates.method == "quasi" and not estimates.of_factors[places[0]]:
+        slopes = effects_of(evidence, test, training.rows.mean.terms.dense[places[0]], confidence_level)
+        # Of two categories, the second mirrors the first.
+        mirrors = ("effect", "conf_high", "conf_low")
+        columns = {
+            name: np.append(slopes[name], -slopes[mirror])[:count] for name, mirror in zip(slopes, mirrors, strict=True)
+        }
+    elif len(places) == 1:
         settings, step = _unit_change(training, places[0])
         found, test = contrast(estimates, training, settings, confidence_level)
         columns = {name: found[name] / step for name in ("effect", "conf_low", "conf_high")}
@@ -167,31 +177,33 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     return frame.astype({"df": int}).set_axis(estimates.selection.categories)
 
 
-def _direction(baseline: Setting, other: Setting) -> Direction | None:
-    """If the contrast moves one coefficient or switches levels, alike in every row, it tests that combination."""
-    if len(baseline.fractions) != len(other.fractions) or not np.array_equal(baseline.offset, other.offset):  # type: ignore[arg-type]
+def _direction(estimates: RegressionEstimates, baseline: Setting, other: Setting) -> Direction | None:
+    """The combination of coefficients that is 0 exactly if the contrast is, where other calls can ask about it too.
+
+    With two categories, that is so if every row switches the same levels, or moves the same way along one slope.
+    """
+    if not np.array_equal(np.asarray(baseline.offset), np.asarray(other.offset)):
         return None
+    before, after = (side.x.sums(side.fractions[None])[0] for side in (baseline, other))
     change = other.x.dense - baseline.x.dense
-    if other.x.codes is not None and not np.array_equal(other.x.codes, baseline.x.codes):  # type: ignore[arg-type]
-        if np.ptp(other.x.codes) or np.ptp(baseline.x.codes):  # type: ignore[arg-type]
-            return None
-        mean = (other.x.sums(other.fractions[None]) - baseline.x.sums(baseline.fractions[None]))[0]
-    else:
-        mean = change @ other.fractions
-    size = np.abs(mean).max(initial=0)
-    if not size:
+    mean = np.append(change @ other.fractions, (after - before)[len(change) :])
+    if not (size := np.abs(mean).max(initial=0)):
         return None
-    signs = np.rint(mean / size)
-    dense = signs[: len(change)]
-    steps = dense @ change / max(dense @ dense, 1)
-    if (
-        np.abs(mean / size - signs).max() > 1e-9
-        or steps.min() < 0
-        or np.abs(change - np.outer(dense, steps)).max(initial=0) > 1e-9 * size
-    ):
+    direction = direction_of(mean)
+    places = [place for place, _ in direction]
+    dense = mean[: len(change)] / size
+    steps = dense @ change / max(dense @ dense, 1e-100)
+    alike = steps.min() >= 0 and np.abs(change - np.outer(dense, steps)).max(initial=0) <= 1e-9 * size
+    if other.x.codes is not None and places[-1] >= len(change):
+        alike = alike and not (np.ptp(other.x.codes) or np.ptp(np.asarray(baseline.x.codes)))
+    switches = estimates.of_factors[places].all()
+    if not (alike and (switches or np.allclose(np.abs(mean[places]), size))):
         return None
-    places = np.flatnonzero(signs)
-    return tuple(zip(places.tolist(), (signs[places] * signs[places[0]]).astype(int).tolist(), strict=True))
+    if len(estimates.order) == 2:
+        return direction
+    # With more, a category may rise at some covariates and fall at others. Its own test is of the fitted rows' mean.
+    others = np.setdiff1d(range(len(estimates.column_means)), with_siblings(estimates.terms, places))
+    return direction if switches and np.allclose(before[others], estimates.column_means[others], 1e-9, 1e-12) else None
 
 
 def _unit_change(training: Training, place: int) -> tuple[list[Setting], float]:
@@ -203,7 +215,7 @@ def _unit_change(training: Training, place: int) -> tuple[list[Setting], float]:
         return [Setting.of_fitted(training, side) for side in sides], 1.0
     before = x.dense.copy()
     step = _SHORT_STEP * (np.ptp(before[place]) or 1)
-    if groups_in(before[[place]]) is not None:
+    if are_indicators(before[[place]]):
         before[siblings] = 0
         step = 1.0
     after = before.copy()
@@ -226,4 +238,6 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     residual = Residual.of(hypothesis, training.weighted.draws.ravel(), rows.model.frequency, rows.clusters)
     test = corrected_test(None, loadings, found, training.bands.sandwich, residual)
     bounded = np.isfinite(found.layout.split(found.estimate)[0][:, places]).all()
+    # Leaving a lone group out would take another fit.
+    bounded &= hypothesis.groups is None or not lone_rows(training.weighted, hypothesis.groups).any()
     return FTest._make(np.where(bounded, test, np.nan)), len(loadings)

@@ -18,10 +18,15 @@ from polya._regression.fitting.design import Columns
 from polya._regression.formula import Formula
 
 Method = Literal["quasi", "mle"]
-# A combination of coefficients with entries of ±1: each one's place in the design, and its sign. The first is +1.
-Direction = tuple[tuple[int, int], ...]
+# A combination of coefficients: each one's place in the design, and its factor. The first factor is 1.
+Direction = tuple[tuple[int, float], ...]
 # A score test takes a fit of its own, so the levels of a factor with more columns get Wald's.
 MOST_SCORED_COLUMNS = 12
+
+
+def direction_of(change: Array) -> Direction:
+    places = np.flatnonzero(np.abs(change) > 1e-9 * np.abs(change).max())
+    return tuple(zip(places.tolist(), (change[places] / change[places[0]]).round(9).tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,8 @@ class RegressionEstimates:
     rho: float | None
     offsets: list[tuple[int, Any]]  # a category's position, and the column of its offset
     found: Coefficients  # of the means; under "mle", of the concentration too
+    column_means: Array  # of the dense columns, over the fitted rows
+    of_factors: Array  # whether each column belongs to a factor, or holds only 0 and 1
     nobs: float
     converged: bool
     n_iter: int
@@ -64,7 +71,9 @@ class RegressionEstimates:
         A combination that compares nothing, as the intercept does, is a prediction, and has a band's interval.
         """
         level = sum(sign for place, sign in direction if place in self._of_constant)
-        return self.method == "quasi" and not level and all(place not in self._of_many for place, _ in direction)
+        return (
+            self.method == "quasi" and abs(level) < 1e-6 and all(place not in self._of_many for place, _ in direction)
+        )
 
     @cached_property
     def _of_constant(self) -> set[int]:
@@ -78,7 +87,8 @@ class RegressionEstimates:
     def _of_many(self) -> set[int]:
         dense = self.found.layout.dense
         many = (own for own in self.terms.values() if len(own) > MOST_SCORED_COLUMNS or own[0] >= dense)
-        return set() if self.is_one_way else set(chain(*many))
+        alone = self.is_one_way or (len(self.terms) == 1 and not self.found.layout.levels)
+        return set() if alone else set(chain(*many))
 
     def covariates(self, table: RawTable) -> tuple[Columns, Array | None]:
         """In the design's basis, and the offset."""

@@ -19,6 +19,7 @@ from polya._data.selection import Selection
 from polya._data.tables import as_frame
 from polya._distributions.labels import Labels
 from polya._errors import CountsError
+from polya._inference.hypotheses import are_indicators
 from polya._inference.weights import Per
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
@@ -157,6 +158,8 @@ def regress(
         rho=rho,
         offsets=offsets.labels_only(given),
         found=Coefficients.of(solution, (spread_design if method == "mle" else empty_design(model)).scaling),
+        column_means=terms.dense @ mean_design.fractions,
+        of_factors=_of_factors(mean, terms),
         nobs=x.shape[1] if row_weights is None else float(row_weights.sum()),
         converged=bool(optimum.converged),
         n_iter=optimum.n_iter,
@@ -169,6 +172,13 @@ def regress(
     fitted = Rows(replace(model, mean=solution.mean.columns), solution.mean, spread_design, clusters, weighting)
     covariates = mean._covariates(table, rows).copy()
     return Regression(estimates, Training(fitted, estimates, solution, covariates, weighted))
+
+
+def _of_factors(formula: Formula, terms: design.Columns) -> Array:
+    found = np.append(are_indicators(terms.dense), np.ones(terms.n_levels, bool))
+    for term, own in formula.terms.items():
+        found[formula.places[own]] |= all(formula.levels.get(factor) for factor in term.split(":"))
+    return found
 
 
 def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Array:

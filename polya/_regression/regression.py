@@ -45,6 +45,7 @@ class Regression(Scored, Saved):
     """The result of `polya.regress`. It keeps the rows, for its tests and intervals.
 
     A coefficient with no finite estimate is inf or -inf, or NaN if even its sign is unknown. Its error is NaN.
+    A loaded model has no rows, so it refuses tests, `pairwise` and contrasts of dicts.
 
     Attributes
     ----------

@@ -22,7 +22,7 @@ from polya._inference.weights import PERS, WeightedSites, weigh
 from polya._numerics.least_squares import Partition
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
-from polya._regression.estimates import MOST_SCORED_COLUMNS, Direction, RegressionEstimates
+from polya._regression.estimates import MOST_SCORED_COLUMNS, Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.coefficients import Coefficients, Solution, best_fit
 from polya._regression.fitting.quasi import at_means, empty_design, sites_of
 from polya._regression.inference.bands import Bands
@@ -158,7 +158,8 @@ class Training:
         if self.per != rows.weighting.per:
             whole = Partition(np.zeros(self.weighted.totals.shape, np.intp), 1), pd.Index(["all rows"])
             groups, keys = next(iter(self.factors.values()), whole)
-            pooled = dict(zip(map(label, keys), pooled_shares(self.weighted, groups).T, strict=False))
+            names = (f"{key:g}" if isinstance(key, float) else label(key) for key in keys)
+            pooled = dict(zip(names, pooled_shares(self.weighted, groups).T, strict=False))
         lone = [
             f"{label(name)} = {label(key)}"
             for name, (groups, keys, own) in self._lone.items()
@@ -228,13 +229,20 @@ class Training:
 
     def kept(self) -> Kept:
         """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""
+        x = self.rows.mean.terms.dense
         directions: list[Direction] = []
         for places in self.estimates.terms.values():
             directions += [((place, 1),) for place in places]
-            cost = len(places) ** 2 * self.rows.model.counts.size * self.estimates.found.layout.dense**2
-            if len(places) <= MOST_SCORED_COLUMNS and cost < _MOST_OPERATIONS:
-                directions += [((first, 1), (second, -1)) for first, second in combinations(places, 2)]
-        directions = list(filter(self.estimates.is_scored, directions))
+            cost = len(places) ** 2 * self.rows.model.counts.size * len(x) ** 2
+            if (
+                1 < len(places) <= MOST_SCORED_COLUMNS
+                and cost < _MOST_OPERATIONS
+                and self.estimates.of_factors[places].all()
+                and places[0] < len(x)
+            ):
+                own = np.where(np.isin(range(len(x)), places)[:, None], x.round(12) + 0.0, 0)
+                directions += [direction_of(b - a) for a, b in combinations(np.unique(own, axis=1).T, 2)]
+        directions = list(filter(self.estimates.is_scored, dict.fromkeys(directions)))
         if directions:
             self.tests_along(directions)
         return Kept(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from polya import plot
 from polya._blocks import threads
-from polya._comparison.frames import frame_of
+from polya._comparison.frames import effects_of, frame_of
 from polya._extras import progress_bar
 from polya._inference.estimates import Estimate
 from polya._inference.evidence import Evidence
@@ -130,7 +130,7 @@ class GroupedRegression(Summarised):
         tail_probability(confidence_level)
         columns, cells = self._study.formula.columns_of(term), self._study.cells
         tests = self._test(columns, by_cell=not cells.paired)
-        effects = {} if columns[1:] else self._effects(tests, columns[0], confidence_level)
+        effects = {} if columns[1:] else effects_of(*tests[:2], self._study.matrix[:, columns[0]], confidence_level)
         frame = self._frame(tests).assign(**effects)
         if cells.paired:
             frame, second = frame.take(cells.site), cells.label == 1
@@ -199,19 +199,6 @@ class GroupedRegression(Summarised):
             with threads(study.workers):
                 self._found[key] = _Tests(evidence, *site_tests(evidence, study.rho, study.clustered_rows > 0))
         return self._found[key]
-
-    def _effects(self, tests: _Tests, column: int, confidence_level: float) -> dict[str, Array]:
-        """Of the first of two categories."""
-        effect = tests.evidence.effect
-        # A category that never occurs has an effect of 0, and no spread to judge that by.
-        error = np.where(
-            tests.evidence.dimension > 0, np.sqrt(tests.test.variance) * tests.evidence.effect_unit, np.nan
-        )
-        low, high = Estimate(effect, error, tests.test.df_denominator, error).interval(confidence_level, tests.test)
-        if groups_in(self._study.matrix.T[[column]]) is not None:
-            low = low.clip(np.minimum(effect, -1))
-            high = high.clip(None, np.maximum(effect, 1))
-        return {"effect": effect, "conf_low": low, "conf_high": high}
 
     def _collect(self, job: partial, by_cell: bool) -> list[Array]:
         study = self._study

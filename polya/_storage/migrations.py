@@ -88,6 +88,9 @@ def _regression(old: dict[str, Any]) -> dict[str, Any]:
         "concentration_formula": record["spread"],
         "coefficients": record["found"],
         "concentration": None,
+        # Only the default method's tests ask for these.
+        "column_means": np.zeros(0),
+        "of_factors": np.zeros(len(record["mean"]["names"]), bool),
         "loglik": kept["loglik"],
         "sandwich": kept["bands"]["sandwich"],
         "freedom": freedom and freedom | {"fit": freedom, "missed": freedom["absorbed"]},

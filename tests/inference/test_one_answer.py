@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 import polya
 from tests.benchmarks.answers import OUT_OF, ab_rate, slope_coverage, unequal_arms, uneven_users
@@ -223,3 +223,43 @@ def test_a_loaded_model_gives_the_same_contrasts(seed, tmp_path):
     loaded = polya.load(tmp_path / "model.json", "~ arm + x")
     for sides in ([table.assign(arm="b"), table.assign(arm="c")], [table.assign(x=0), table.assign(x=2)]):
         pd.testing.assert_frame_equal(loaded.contrast(*sides), model.contrast(*sides))
+
+
+def test_a_category_that_rises_and_falls_is_not_judged_by_its_trend():
+    x, rng, held = np.linspace(-1, 3, 40), np.random.default_rng(0), []
+    shares = softmax(np.c_[-1.5 * x, np.ones(40), 1.5 * x], axis=1)
+    for _ in range(40):
+        table = pd.DataFrame([rng.multinomial(100, rng.dirichlet(30 * p)) for p in shares]).assign(x=x)
+        # The middle category has one share at both ends.
+        found = table.polya.regress("~ x", range(3)).contrast({"x": -1}, {"x": 1}).loc[1]
+        held.append(found["conf_low"] < 0 < found["conf_high"])
+    assert np.mean(held) >= 0.85
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("coding", ["0 + arm", "C(arm, Sum)", "C(arm, Helmert)", "C(arm, Poly)"])
+@pytest.mark.parametrize("more", ["", " + x"])
+def test_the_coding_of_a_factor_changes_no_pair(seed, coding, more):
+    table, options = study(seed, 3)
+    first, second = (table.polya.regress(f"~ {own}{more}", **options).pairwise("arm") for own in ("arm", coding))
+    assert_allclose(first, second, rtol=1e-4)
+
+
+def test_an_unbounded_baseline_changes_no_other_pair():
+    table = study(0, 3)[0]
+    table.loc[table["arm"] == "b", 0] = 0
+    first, second = (
+        rows.polya.regress("~ arm", [0, 1], method="mle").contrast({"arm": "a"}, {"arm": "c"})
+        for rows in (table, table.replace({"b": "A"}))
+    )
+    assert_allclose(first, second, rtol=1e-4)
+
+
+def test_one_cluster_has_no_test_in_any_coding():
+    table = study(0, 3)[0].assign(animal=lambda t: np.where(t["arm"] == "c", -1, t.index // 2))
+    table["dose"] = 5 * (table["arm"] == "c")
+    for formula, term, method in (("~ dose + x", "dose", "quasi"), ("~ arm + x", "arm", "mle")):
+        with pytest.raises(ValueError, match="clusters are too few"):
+            table.polya.regress(formula, [0, 1], cluster="animal", method=method).test(term)
+    tidy = table.polya.regress("~ arm * x", [0, 1], cluster="animal", method="mle").tidy()
+    assert tidy["pvalue"][tidy["term"].str.contains("T.c")].isna().all()

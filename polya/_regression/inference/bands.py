@@ -47,10 +47,14 @@ class Bands(NamedTuple):
         return self.estimate(value, lambda covariance: covariance.of_ratios(x) + 0 * error, x.dense.T, x.indicators())
 
     def combination(self, places: Array, signs: Array) -> Estimate:
-        """Of two categories' coefficients. It has no error if any of them is unbounded."""
+        """Of two categories' coefficients. It has no error if it is unbounded."""
         found = self.found
         loadings = found.mean.terms.rows(places).sums(signs[None])
-        gradient = np.pad(loadings, ((0, 0), (0, found.layout.spread))) + 0 * found.std_error[places].sum()
+        gradient = np.pad(loadings, ((0, 0), (0, found.layout.spread)))
+        own, shared = found.separation.flat
+        flat = np.append(shared @ gradient[0], own[:, 0, 0] * loadings[0, found.layout.dense :] if len(own) else [])
+        if np.abs(flat).max(initial=0) > 1e-4 * np.abs(gradient).max():
+            gradient = gradient * np.nan
         value = gradient @ found.parameters
         return self.estimate(value, _quadratic_form(gradient), *np.split(loadings, [found.layout.dense], axis=1))
 

@@ -75,10 +75,12 @@ class Freedom(NamedTuple):
             alone = basis[:, column_squares(basis) + unit**2 > frequency * (1 - NO_RESIDUAL)]
             missed = (basis * column_squares(basis) / frequency) @ basis.T + _LONE * alone @ alone.T
         else:
-            missed = sum((part @ part.T for part in map(by_unit, basis[:, None] * basis)), np.zeros((size, size)))
-        for groups in lone:
-            alone = groups.sums(basis[None] * np.sqrt(weights)) / np.sqrt(groups.sums(weights[None, None]) + TINY)
-            missed += _LONE * alone[0, :, 1:] @ alone[0, :, 1:].T
+            missed = sum((part @ part.T for part in (by_unit(basis * own) for own in basis)), np.zeros((size, size)))
+        for groups in lone if size else ():
+            # The directions that a group has to itself are those in which its leverage is 1.
+            values, vectors = np.linalg.eigh(np.array([by_unit(basis * own, groups) for own in basis]).T[1:])
+            alone = vectors.swapaxes(1, 2)[values > 1 - NO_RESIDUAL]
+            missed += _LONE * alone.T @ alone
 
         level_squares: Array = np.zeros(0)
         if x.levels is not None:

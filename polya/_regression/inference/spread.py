@@ -79,6 +79,7 @@ class Spread:
         table = np.full((4, len(names)), np.nan)
         for k, name in enumerate(names):
             freedom, df = self._residual([k])
+            df = np.minimum(df, max(self.rows.model.frequency.sum() - self.rows.model.mean.width, 1))
             own = Estimate(estimate[[k]], np.sqrt(variance[k] / freedom), np.array(df), model[k])
             table[2, k] = np.maximum(own.error, own.least_error)
             if self.rows.spread.is_constant:
@@ -154,7 +155,9 @@ class Spread:
         """
         from scipy.optimize import brentq
 
-        cutoff = t_quantile(np.inf, confidence_level) * np.fmax(estimate.error / estimate.least_error, 1)
+        cutoff = np.fmax(
+            estimate.margin(confidence_level) / estimate.least_error, t_quantile(np.inf, confidence_level)
+        ).item()
         loglik = cache(self._loglik)
         limits = -_FAR, _FAR + np.log(self.rows.model.totals.max())
         centre = float(np.clip(self._level, *limits))

@@ -39,12 +39,12 @@ class TermTests:
             x = Columns(x.matrix().T)
         return self._hypothesis(np.delete(x.dense, places, axis=0), x.dense[places], x, places)
 
-    def along(self, direction: Sequence[tuple[int, int]]) -> Hypothesis:
-        """This combination of the dense coefficients is 0: each one's place and sign, of which the first is +1."""
+    def along(self, direction: Sequence[tuple[int, float]]) -> Hypothesis:
+        """This combination of the dense coefficients is 0: each one's place and factor, of which the first is 1."""
         kept = self._x.dense.copy()
         places = [place for place, _ in direction]
-        for place, sign in direction[1:]:
-            kept[place] -= sign * kept[places[0]]
+        for place, factor in direction[1:]:
+            kept[place] -= factor * kept[places[0]]
         return self._hypothesis(np.delete(kept, places[0], axis=0), kept[places[:1]], self._x, places)
 
     def joint(self, hypothesis: Hypothesis) -> Evidence:
