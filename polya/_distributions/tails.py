@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from polya._blocks import each, slices
 from polya._distributions.laws import Laws
 from polya._distributions.support import log_probability
-from polya._numerics.repeats import distinct_columns
 from polya._numerics.special import log_one_minus_exp
 from polya._numerics.types import Array
 
@@ -68,19 +67,30 @@ def quantile(
     return _first_where(reached, least, greatest).astype(np.int64).reshape(level.shape)
 
 
-def _distinct_cases(*arguments: ArrayLike) -> tuple[Array, Laws, Array]:
-    """From k and a law's four parameters: the distinct counts and laws, flat, and which of them each entry is."""
-    entries = np.array(np.broadcast_arrays(*arguments), float)
-    flat = entries.reshape(len(entries), -1)
-    example, case = distinct_columns(flat)
-    k, *law = flat[:, example]
-    return k, Laws.flat(*law), case.reshape(entries.shape[1:])
+def _distinct_cases(
+    k: ArrayLike, n: ArrayLike, p: ArrayLike, q: ArrayLike, concentration: ArrayLike
+) -> tuple[Array, Laws, Array]:
+    """Flat counts and laws, and which of them each entry is. Repeats are merged if priors are few."""
+    priors = np.broadcast(p, q, concentration)
+    prior: Array = np.arange(priors.size).reshape(priors.shape)
+    k, n, prior = np.broadcast_arrays(np.asarray(k, dtype=float), np.asarray(n, dtype=float), prior)
+    shape, base = k.shape, int(n.max(initial=0)) + 4
+    k, n, prior = np.clip(k, -1, n + 2).ravel(), n.ravel(), prior.ravel()
+    if len(k) > 16 * priors.size and priors.size * base**2 < 2**63:
+        keys = (prior * base + n.astype(np.int64)) * base + (k + 1).astype(np.int64)
+        keys, case = np.unique(keys, return_inverse=True)
+        k, n, prior = keys % base - 1.0, (keys // base % base).astype(float), keys // base**2
+    else:
+        case = np.arange(len(k))
+    each = Laws.flat(0, p, q, concentration)
+    return k, Laws(n, each.p[prior], each.q[prior], each.concentration[prior]), case.reshape(shape)
 
 
 def _in_blocks(function: Callable[[Array, Laws], Array], k: Array, laws: Laws) -> Array:
     """Laws of like n go together, so that a recurrence does not take its last steps for a few of them."""
-    value = np.empty(len(k))
-    order = np.argsort(-laws.n)
+    if len(k) <= _BLOCK:
+        return function(k, laws)
+    value, order = np.empty(len(k)), np.argsort(-laws.n)
     parts = [order[part] for part in slices(len(k), _BLOCK)]
     value[order] = np.concatenate(list(each(lambda part: function(k[part], laws[part]), parts)))
     return value
