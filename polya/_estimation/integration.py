@@ -12,7 +12,7 @@ import numpy as np
 from polya._blocks import slices
 from polya._estimation.likelihood import Likelihood
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import MAX_ITER, moved
+from polya._estimation.newton import MAX_ITER, moved, relative_size
 from polya._estimation.priors import Prior
 from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder, sum_of_others
 from polya._numerics.types import TINY, Array
@@ -133,7 +133,7 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
 
 
 def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
-    """Small groups take many points at once. Large ones take them in turn, each started in line with the last two."""
+    """Small groups take many points at once. Large ones take them in turn, each started from the last."""
     points, groups = log_theta.shape
     parts: list[tuple[Array, Array, Array, Array]] = []
     size = _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands)
@@ -154,7 +154,7 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
             # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
             own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
             uncertainty = own / (1 + own)
-        start = moved(p, p - parts[-1][2]) if parts and size <= 1 else p[:, -groups:]
+        start = p[:, -groups:]
         parts.append((peak, marginal, p, uncertainty))
     peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     shape = log_theta.shape
@@ -164,8 +164,6 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
 
 def spread_of(values: Array, axis: int = 0) -> Array:
     """Σ v_k v_l over k ≠ l. For proportions it is Σ p (1 − p), without cancelling."""
-    if values.shape[axis] == 2:
-        return 2 * values.prod(axis=axis)
     return (values * sum_of_others(values, axis)).sum(axis=axis)
 
 
@@ -173,16 +171,11 @@ def _near_mode(likelihood: Likelihood, proportions: Array, theta: Array, free: b
     """Proportions one small step from their mode, that step, and the information of each log p there."""
     if not free:
         return proportions, proportions, proportions
-    result, active = np.empty((3, *proportions.shape)), np.arange(len(theta))
     for _ in range(MAX_ITER):
         step, diagonal = likelihood.step_and_information(proportions, theta)
-        result[:, :, active] = proportions, step, diagonal * proportions**2
-        relative = np.abs(step / proportions).max(axis=0)
-        going = np.flatnonzero((((diagonal * step**2).sum(axis=0) > _GAIN) & (relative > 1e-12)) | (relative > 0.05))
-        if not len(going):
+        relative = relative_size(step, proportions)
+        gaining = ((diagonal * step**2).sum(axis=0) > _GAIN) & (relative > 1e-12)
+        if not (gaining | (relative > 0.05)).any():
             break
         proportions = moved(proportions, step)
-        if 2 * len(going) < len(active):
-            likelihood, active = likelihood.take(going), active[going]
-            proportions, theta = proportions.take(going, 1), theta[going]
-    return result[0], result[1], result[2]
+    return proportions, step, diagonal * proportions**2
