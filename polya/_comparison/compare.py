@@ -9,24 +9,24 @@ import numpy as np
 import pandas as pd
 
 from polya._aliases import Columns, PerRow, Seed, Table, with_shared_help
-from polya._blocks import each, threads
+from polya._blocks import threads
 from polya._comparison.comparison import Comparison
-from polya._comparison.frames import checked_rho, checked_weighting, frame_of
+from polya._comparison.frames import checked_rho, checked_weighting, folds_of, mirrored, site_frame
 from polya._comparison.grouped_rows import GroupedRows
 from polya._data.selection import Selection
 from polya._diagnostics.test_result import resamples
 from polya._errors import CountsError
 from polya._extras import progress_bar
-from polya._inference.batches import in_order
+from polya._inference.batches import Batch
 from polya._inference.estimates import Estimate
 from polya._inference.evidence import Evidence, examine
 from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
-from polya._inference.mean_test import mean_test
-from polya._inference.moderation import site_tests
+from polya._inference.mean_test import FTest
 from polya._inference.permutation import require_room_to_permute
-from polya._inference.weights import Per, weigh
+from polya._inference.weights import Per, Scale, weigh
 from polya._information.intervals import tail_probability
+from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
 
@@ -44,6 +44,7 @@ def compare(
     reference: Hashable | None = None,
     rho: float | None = None,
     per: Per = "auto",
+    scale: Scale = "proportion",
     confidence_level: float = 0.95,
     n_resamples: int | None = None,
     rng: Seed = None,
@@ -65,6 +66,9 @@ def compare(
     rho
         Takes the model and this rho as known, which allows a test with one row a group.
     {per}
+    scale
+        "proportion" tests a change in the mean proportions. "log odds" tests one in each category's mean log odds
+        against the rest, and gives fold changes. It finds a many-fold change that a test of proportions can miss.
     confidence_level
         Of the effects' intervals.
     n_resamples, rng
@@ -98,7 +102,8 @@ def compare(
             f"rho must be a number from 0 to 1, or left out; got {rho!r}. One table has no other sites to be moderated "
             "by. For many sites, use compare_by."
         )
-    weighting = checked_weighting(per, checked_rho(rho, cluster))
+    own_rho = checked_rho("own" if rho is None else rho, cluster)
+    weighting = checked_weighting(per, own_rho, scale)
     study = GroupedRows.read(data, None, group, cluster, reference, selection)
     if len(study.groups.keys) < 2:
         raise CountsError("Only one group has counts, so there is nothing to compare. Check group=.")
@@ -108,11 +113,11 @@ def compare(
     hypothesis = Hypothesis.of_groups(groups)
     with threads(workers):
         rows = weigh(site, hypothesis.full, weighting)
-        evidence = examine(rows, hypothesis)
-        tests = frame_of(evidence, mean_test(evidence, weighting.rho), evidence.rho)
+        tests = study.tests(weighting, own_rho, examine(rows, hypothesis))
+        frame = site_frame(tests, True, False)
         if n_resamples:
-            study.permute(tests, weighting, n_resamples, np.random.default_rng(rng))
-        return Comparison.of(study, rows, groups, weighting, evidence, tests, confidence_level)
+            study.permute(frame, weighting, n_resamples, np.random.default_rng(rng))
+        return Comparison.of(study, rows, groups, weighting, tests, frame, confidence_level)
 
 
 @with_shared_help
@@ -130,6 +135,7 @@ def compare_by(
     reference: Hashable | None = None,
     rho: Literal["moderated", "own"] | float = "moderated",
     per: Per = "auto",
+    scale: Scale = "proportion",
     confidence_level: float = 0.95,
     n_resamples: int | None = None,
     rng: Seed = None,
@@ -144,7 +150,7 @@ def compare_by(
         A long table, with a row for each site and sample.
     by
         Each row's site: a column or index level, a list of them, or an array of labels.
-    group, cluster, reference, per, confidence_level, n_resamples, rng
+    group, cluster, reference, per, scale, confidence_level, n_resamples, rng
         As in `polya.compare`. Permutations test each site alone.
     {counts}
     rho
@@ -158,7 +164,8 @@ def compare_by(
     -------
     DataFrame
         A row for each site, with the attributes of a `Comparison`, `qvalue` over the sites, and for each category
-        `effect_<category>`, `conf_low_<category>` and `conf_high_<category>`.
+        `effect_<category>`, `conf_low_<category>` and `conf_high_<category>`. For two groups on the scale of log odds,
+        `log2_fold`, `log2_fold_low` and `log2_fold_high` are named likewise.
         A site that cannot be tested has NaN, and its `status` says why.
 
     Examples
@@ -174,33 +181,34 @@ def compare_by(
     selection = Selection(columns, successes, trials, failures, weights)
     n_resamples = resamples(n_resamples)
     rho = checked_rho(rho, cluster)
-    weighting = checked_weighting(per, rho)
+    weighting = checked_weighting(per, rho, scale)
     study = GroupedRows.read(data, [] if by is None else by, group, cluster, reference, selection)
     categories = study.selection.categories
 
-    def test_batch(batch: Array) -> tuple[Array, tuple[Array, ...]]:
-        sites, groups = study.take(batch)
-        hypothesis = Hypothesis.of_groups(groups)
-        rows = weigh(sites, hypothesis.full, weighting)
-        means = GroupMeans.of(rows, groups)
-        difference = means.pair(*means.furthest(study.reference))[0]
-        return batch, (*examine(rows, hypothesis), *difference)
+    hypothesis = study.hypothesis(weighting, rho)
 
-    parts = []
+    def with_effects(batch: Batch) -> list[tuple[Array, tuple[Array, ...]]]:
+        own = hypothesis.take(batch.rows)
+        rows = weigh(batch.data, own.full, weighting)
+        means = GroupMeans.of(rows, Partition(study.groups.codes[batch.rows], len(study.groups.keys)))
+        return [(batch.sites, (*examine(rows, own), *means.pair(*means.furthest(study.reference))[0]))]
+
     with threads(workers), progress_bar(progress, len(study.sites) * (1 + bool(n_resamples)), "tests") as advance:
-        for part in each(test_batch, study.rows.batches(len(study.groups.keys)), study.rows.block.counts.size):
-            parts.append(part)
-            advance(len(part[0]))
-        fields = in_order(parts)
-        evidence = Evidence._make(fields[: len(Evidence._fields)])
-        difference = Estimate._make(fields[len(Evidence._fields) :])
-        test, rhos = site_tests(evidence, rho, cluster is not None)
-        tests = frame_of(evidence, test, rhos, rho == "moderated")
+        fields = study.rows.collect(with_effects, False, 1, advance)
+        tests = study.tests(weighting, rho, Evidence._make(fields[: len(Evidence._fields)]))
+        frame = site_frame(tests, True, cluster is not None)
         if n_resamples:
-            study.permute(tests, weighting, n_resamples, np.random.default_rng(rng), advance)
-    # With more categories the site's test is of them all, and so is not that of any one effect.
-    own_test = test.take((slice(None), None)) if len(categories) == 2 else None
-    low, high = np.clip(difference.interval(confidence_level, own_test, study.n_pairs), -1, 1)
-    names = [f"{column}_{category}" for column in ("effect", "conf_low", "conf_high") for category in categories]
-    effects = pd.DataFrame(np.hstack([difference.value, low, high]), columns=names)
-    return pd.concat([tests, effects], axis=1).set_axis(study.sites)
+            study.permute(frame, weighting, n_resamples, np.random.default_rng(rng), advance)
+        difference = Estimate._make(fields[len(Evidence._fields) :])
+        test = FTest._make(np.reshape(tests.shares.test, (len(FTest._fields), len(frame), -1)))
+        if hypothesis.tests_columns and rho == "moderated":
+            moderated = Estimate._make(np.reshape(tests.shares.estimate, (len(Estimate._fields), len(frame), -1)))
+            difference = moderated._replace(value=difference.value)
+        low, high = np.clip(difference.interval(confidence_level, test, study.n_pairs), -1, 1)
+        effects = {"effect": difference.value, "conf_low": low, "conf_high": high}
+        if hypothesis.tests_columns and scale == "log odds":
+            folds = folds_of(tests.categories, confidence_level)
+            effects |= mirrored(folds) if len(categories) == 2 else folds
+    names = [f"{column}_{category}" for column in effects for category in categories]
+    values = np.hstack([values.reshape(len(frame), -1) for values in effects.values()])
+    return pd.concat([frame, pd.DataFrame(values, columns=names)], axis=1).set_axis(study.sites)

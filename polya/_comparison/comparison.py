@@ -8,21 +8,22 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from polya._blocks import each
-from polya._comparison.frames import qvalues_of
+from polya._comparison.frames import folds_of, mirrored, qvalues_of
 from polya._comparison.grouped_rows import GroupedRows
 from polya._comparison.summary import About, summarise
 from polya._diagnostics.test_result import TestResult
-from polya._inference.batches import each_category, in_order
+from polya._inference.batches import each_category
 from polya._inference.estimates import effects
-from polya._inference.evidence import Evidence, lone_rows
+from polya._inference.evidence import lone_rows
 from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
-from polya._inference.mean_test import FTest, gather, mean_test
+from polya._inference.mean_test import weighted
 from polya._inference.pairs import pair_tests
-from polya._inference.weights import WeightedSites, Weighting, weigh
+from polya._inference.site_tests import SiteTests, Tested
+from polya._inference.weights import Scale, WeightedSites, Weighting
 from polya._information.intervals import tail_probability
 from polya._numerics.least_squares import Partition
+from polya._numerics.types import Array
 from polya._report import Summarised, Summary
 
 
@@ -72,19 +73,12 @@ class Comparison(Summarised):
         rows: WeightedSites,
         groups: Partition,
         weighting: Weighting,
-        evidence: Evidence,
-        tests: pd.DataFrame,
+        tests: SiteTests,
+        joint: pd.DataFrame,
         confidence_level: float,
     ) -> Comparison:
         keys = study.groups.keys
         categories = study.selection.categories
-        if len(categories) == 2:
-            evidence = evidence.take(np.zeros(2, np.intp))
-        else:
-            hypothesis = Hypothesis.of_groups(groups)
-            parts = each(lambda part: (part[0], gather(part[1], hypothesis, weighting)), each_category(rows.sites))
-            evidence = Evidence._make(in_order(parts))
-        test = mean_test(evidence, weighting.rho)
         means = GroupMeans.of(rows, groups)
         lone = groups.sums(lone_rows(rows, groups))[0, 0] > 0
         # The effect is between groups that the test is about.
@@ -93,9 +87,11 @@ class Comparison(Summarised):
             None if study.reference is None or (lone[study.reference] and tested is not means) else study.reference
         )
         base, other = tested.furthest(reference)
-        columns = effects(*means.pair(base, other), confidence_level, test, study.n_pairs)
-        frame = pd.DataFrame({name: values[0] for name, values in columns.items()}, categories)
-        frame.insert(len(frame.columns) - 2, "statistic", test.statistic)
+        columns = effects(*means.pair(base, other), confidence_level, tests.shares.test, study.n_pairs)
+        if weighting.scale == "log odds":
+            columns = _on_log_odds(columns, tests.categories, confidence_level, len(keys) == 2)
+        frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, categories)
+        frame.insert(len(frame.columns) - 2, "statistic", np.resize(tests.categories.test.statistic, len(frame)))
         frame["qvalue"] = qvalues_of(frame)
         proportions = pd.DataFrame(means.means[0], categories, [f"proportion_{key}" for key in keys])
         about = About(
@@ -107,7 +103,7 @@ class Comparison(Summarised):
             weighting=weighting,
             confidence_level=confidence_level,
         )
-        attributes = {name: tests[name].item() for name in cls.__annotations__ if name in tests}
+        attributes = {name: joint[name].item() for name in cls.__annotations__ if name in joint}
         frame = pd.concat([proportions, frame], axis=1)
         return cls(**attributes, _rows=rows, _groups=groups, _means=means, _categories=frame, _about=about)
 
@@ -121,7 +117,8 @@ class Comparison(Summarised):
         """Each category's proportions, their difference (`effect`) and `ratio`, and a test of it against the rest.
 
         Of two groups, the effect is the other's proportion less the reference's. Of more, it is the greatest less the
-        least or, if `reference` was given, that of the group furthest from it.
+        least or, if `reference` was given, that of the group furthest from it. On the scale of log odds, the test is of
+        those, and two groups also get `log2_fold` with its interval.
         """
         return self._categories.copy()
 
@@ -152,20 +149,35 @@ class Comparison(Summarised):
         base = self._about.reference or 0
         others = np.delete(np.arange(len(keys)), base)
         pair = np.broadcast_arrays(base, others[:, None], np.arange(len(names)))[:2]
-        columns = effects(*self._means.pair(*pair), confidence_level, self._pair_tests)
+        columns = effects(*self._means.pair(*pair), confidence_level, self._pair_tests["proportion"].test)
+        if "log odds" in self._pair_tests:
+            columns = _on_log_odds(columns, self._pair_tests["log odds"], confidence_level, True)
         frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
         frame["qvalue"] = qvalues_of(frame)
         levels = [keys[others].to_flat_index(), names.to_flat_index()]
         return frame.set_axis(pd.MultiIndex.from_product(levels, names=["group", "category"]))
 
     @cached_property
-    def _pair_tests(self) -> FTest:
-        """(other groups, K)."""
+    def _pair_tests(self) -> dict[Scale, Tested]:
+        """(other groups, K), for the proportions and for the scale that is tested."""
         base = self._about.reference or 0
         others = np.delete(np.arange(self._groups.size), base)
         model = Hypothesis.of_groups(self._groups).full
         sites = self._rows.sites
-        batches = [self._rows]
-        if sites.counts.shape[1] > 2:
-            batches = [weigh(part, model, self._about.weighting) for _, part in each_category(sites)]
-        return pair_tests(batches, self._groups, np.full(len(others), base), others)
+        parts = [sites] if sites.counts.shape[1] == 2 else [part for _, part in each_category(sites)]
+        found = {}
+        for scale in {"proportion", self._about.weighting.scale}:
+            batches = [weighted(part, model, self._about.weighting._replace(scale=scale)) for part in parts]
+            found[scale] = pair_tests(batches, self._groups, np.full(len(others), base), others)
+        return found
+
+
+def _on_log_odds(columns: dict[str, Array], tested: Tested, confidence_level: float, of_two: bool) -> dict[str, Array]:
+    """The `columns` of effects with the p-values of log odds and, if they are `of_two` groups, the fold changes."""
+    shape = columns.pop("pvalue").shape
+    del columns["log_pvalue"]
+    if of_two:
+        folds = folds_of(tested, confidence_level)
+        columns |= mirrored(folds) if shape[-1] == 2 else folds
+    log_pvalue = np.broadcast_to(tested.test.log_pvalue, shape)
+    return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}

@@ -9,13 +9,15 @@ from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult
 from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
-from polya._inference.estimates import Estimate
-from polya._inference.evidence import TEST_STATUSES, Evidence
-from polya._inference.hypotheses import are_indicators
+from polya._inference.evidence import TEST_STATUSES
 from polya._inference.mean_test import FTest
 from polya._inference.moderation import Rho, known
+from polya._inference.site_tests import SiteTests, Tested
 from polya._inference.weights import PERS, Weighting
 from polya._numerics.types import Array
+
+FOLDS = ["log2_fold", "log2_fold_low", "log2_fold_high"]
+SIMES = "Simes's rule"
 
 
 def checked_rho(rho: Any, cluster: Any) -> Rho:
@@ -36,31 +38,32 @@ def known_rho(rho: Any) -> float:
     return float(rho_of(np.array(theta)))
 
 
-def checked_weighting(per: Any, rho: Rho) -> Weighting:
+def checked_weighting(per: Any, rho: Rho, scale: Any = "proportion") -> Weighting:
     if not (isinstance(per, str) and per in PERS):
         raise ValueError(f"per must be 'auto', 'row' or 'draw'; got {per!r:.80}.")
+    if not (isinstance(scale, str) and scale in ("proportion", "log odds")):
+        raise ValueError(f"scale must be 'proportion' or 'log odds'; got {scale!r:.80}.")
     if per != "auto" and known(rho) is not None:
         raise ValueError(
             "A known rho takes the model as true, and under it the rates per row and per draw are the same. "
             "Give either rho= or per=, not both."
         )
-    return Weighting(per, known(rho))  # type: ignore[arg-type]
+    if scale == "log odds" and (per != "auto" or known(rho) is not None):
+        raise ValueError("per= and a known rho are for scale='proportion'. Log odds have weights of their own.")
+    return Weighting(per, known(rho), scale)  # type: ignore[arg-type]
 
 
-def frame_of(evidence: Evidence, test: FTest, rho: Array, moderated: bool = False) -> pd.DataFrame:
+def frame_of(tested: Tested, rho: Array) -> pd.DataFrame:
     """A row for each site, with q-values over those that could be tested."""
+    evidence, test = tested
     pvalue = np.exp(test.log_pvalue)
-    method = test.method
-    tested = (evidence.dimension > 0) & (pvalue >= 0)
-    if moderated and np.count_nonzero(tested) > 1:
-        method[tested] = "moderated F test"
     columns = {
         "statistic": test.statistic,
         "df": evidence.contrasts * evidence.dimension,
         "pvalue": pvalue,
         "qvalue": qvalues(pvalue),
         "status": pd.Index(TEST_STATUSES).take(evidence.status).array,
-        "method": method,
+        "method": test.method,
         "rho": rho,
         "log_pvalue": test.log_pvalue,
         "df_numerator": test.df_numerator,
@@ -71,16 +74,47 @@ def frame_of(evidence: Evidence, test: FTest, rho: Array, moderated: bool = Fals
     return pd.DataFrame(columns)
 
 
-def effects_of(evidence: Evidence, test: FTest, column: Array, confidence_level: float) -> dict[str, Array]:
-    """For sites of two categories and one tested `column`: the slope of the first's proportion, and its interval."""
-    effect = evidence.effect
-    # A category that never occurs has an effect of 0, and no spread to judge that by.
-    error = np.where(evidence.dimension > 0, np.sqrt(test.variance) * evidence.effect_unit, np.nan)
-    low, high = Estimate(effect, error, test.df_denominator, error).interval(confidence_level, test)
-    if are_indicators(column[None]):
+def site_frame(tests: SiteTests, by_site: bool, clustered: bool) -> pd.DataFrame:
+    """A row for each site or, if they have more than two, for each category."""
+    tested = tests.sites if by_site else Tested(tests.shares.evidence, tests.categories.test)
+    # With clusters the dispersion holds their design effect too, so it gives no rho.
+    frame = frame_of(tested, tested.evidence.rho if clustered else tests.rhos(by_site))
+    has_test = (tested.evidence.dimension > 0) & (tested.test.log_pvalue <= 0)
+    if by_site and tests.is_joined:
+        frame.loc[has_test, "method"] = SIMES
+    elif tests.rho == "moderated" and np.count_nonzero(has_test) > 1:
+        frame.loc[has_test, "method"] = "moderated F test"
+    if not by_site and tests.site is not None:
+        # A category is no discovery unless its site is one.
+        frame["qvalue"] = np.maximum(frame["qvalue"], qvalues(np.exp(tests.sites.test.log_pvalue))[tests.site])
+    return frame
+
+
+def effects_of(tested: Tested, of_groups: bool, confidence_level: float) -> dict[str, Array]:
+    """The change in the first of two proportions. One that is `of_groups` cannot pass 1."""
+    effect = tested.evidence.effect
+    low, high = tested.estimate.interval(confidence_level, tested.test)
+    if of_groups:
         low = low.clip(np.minimum(effect, -1))
         high = high.clip(None, np.maximum(effect, 1))
     return {"effect": effect, "conf_low": low, "conf_high": high}
+
+
+def folds_of(tested: Tested, confidence_level: float) -> dict[str, Array]:
+    """From a test of log odds. A category that never occurs has no fold change."""
+    fold = np.where(tested.evidence.dimension > 0, tested.evidence.effect, np.nan)
+    ends = tested.estimate.interval(confidence_level, tested.test)
+    return dict(zip(FOLDS, np.array([fold, *ends]) / np.log(2), strict=True))
+
+
+def mirrored(columns: dict[str, Array]) -> dict[str, Array]:
+    """From effects and their intervals for the first of two categories, to those for each in turn on the last axis."""
+    names = list(columns)
+    mirrors = np.reshape(names, (-1, 3))[:, [0, 2, 1]].ravel()
+    return {
+        name: np.stack([columns[name], 0 - columns[mirror]], axis=-1).reshape(*columns[name].shape[:-1], -1)
+        for name, mirror in zip(names, mirrors, strict=True)
+    }
 
 
 def qvalues_of(effects: pd.DataFrame) -> Array:

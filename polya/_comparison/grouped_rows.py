@@ -1,6 +1,7 @@
 """A table's rows with their sites, groups and clusters, as a comparison reads them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._fit.summary import describe_counts
 from polya._inference.batches import SiteRows
+from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis, require_room_for_clusters
+from polya._inference.moderation import Rho
 from polya._inference.permutation import permutation_test
+from polya._inference.site_tests import SiteTests, evidence_of
 from polya._inference.sites import Sites
-from polya._inference.weights import Weighting
+from polya._inference.weights import Scale, Weighting
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._report import amount, label, labels, listed, shown
@@ -51,17 +55,40 @@ class GroupedRows(NamedTuple):
             raise ValueError(
                 f"reference={shown(reference)} is no group with counts. The groups are {listed(groups.keys)}."
             ) from None
-        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters)
+        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters, n_groups=len(groups.keys))
         return cls(site_rows, sites, groups, position, counts.selection.without_rows())
 
     def take(self, batch: Array) -> tuple[Sites, Partition]:
         sites, rows = self.rows.take(batch)
         return sites, Partition(self.groups.codes[rows], len(self.groups.keys))
 
+    def tests(self, weighting: Weighting, rho: Rho, whole: Evidence) -> SiteTests:
+        """`whole` is the evidence of each site's shares, which the caller has found with its weights."""
+        hypothesis = self.hypothesis(weighting, rho)
+        width = self.rows.block.n_categories
+
+        def find(by_category: bool, scale: Scale) -> Evidence:
+            if not by_category and scale == "proportion":
+                return whole
+            work = partial(evidence_of, hypothesis, weighting._replace(scale=scale), by_category, None)
+            return Evidence._make(self.rows.collect(work, by_category, 1))
+
+        return SiteTests(find, None if width == 2 else np.arange(len(self.sites)).repeat(width), rho, weighting.scale)
+
+    def hypothesis(self, weighting: Weighting, rho: Rho) -> Hypothesis:
+        """Where an effect is wanted with the test, two groups are one column, which is 0 in the reference."""
+        count = len(self.groups.keys)
+        if count == 2 and (rho == "moderated" or weighting.scale == "log odds"):
+            codes = self.groups.codes != (self.reference or 0)
+            return Hypothesis.of_groups(Partition(codes.astype(np.intp)[None, None], 2)).with_columns()
+        return Hypothesis.of_groups(Partition(self.groups.codes[None, None], count))
+
     def permute(
         self, tests: pd.DataFrame, weighting: Weighting, count: int, rng: np.random.Generator, advance: Callable = int
     ) -> None:
         """Put each site's permutation p-value in place of the formula's."""
+        if weighting.scale == "log odds":
+            raise ValueError("Permutations are for scale='proportion'. Drop n_resamples= or scale=.")
         pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
 
         def relabelled(rows: Array, labels: Array) -> Hypothesis:

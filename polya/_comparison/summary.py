@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from polya._comparison.frames import FOLDS
 from polya._diagnostics.test_result import TestResult, describe_test
 from polya._inference.weights import PERS, WeightedSites, Weighting
 from polya._numerics.least_squares import Partition
@@ -18,6 +19,10 @@ SINGLE_DRAWS = (
 UNEVEN = (
     "A row's share depends on its total, so the rate per row (the mean of the rows' shares) is not the rate per draw "
     "(the pooled share). The effects and tests are per row. For those per draw, give per='draw'."
+)
+MANY_FOLD = (
+    "Some proportions differ over tenfold, but not clearly. A test of proportions can miss so large a change. For a "
+    "test of fold changes, give scale='log odds'."
 )
 MEANS = {"row": "per row: the mean of the rows' shares", "draw": "per draw: the pooled share"}
 _MOST_GROUPS = 4
@@ -54,6 +59,10 @@ def summarise(
     unit = "row" if rows.sites.clusters is None else "cluster"
     single_draws = unit == "row" and bool(rows.totals.max() == 1)
     notes = [_verdict(test, rows, unit, single_draws, categories)]
+    if about.weighting.scale == "log odds":
+        facts["Scale"] = "log odds, of each category against the rest"
+    elif ((categories["ratio"] > 10) | (categories["ratio"] < 0.1))[categories["qvalue"] > _LEVEL].any():
+        notes.append(MANY_FOLD)
     if len(about.lone) and status != "unreplicated":
         left_out = "The q-values and intervals leave" if "permutations" in test.method else "The tests leave"
         notes.append(
@@ -82,22 +91,24 @@ def pooled_grid(shares: Array, groups: list[str], categories: pd.Index) -> Grid:
 def _effects(about: About, categories: pd.DataFrame, order: Array, permuted: bool) -> Grid:
     count = len(about.keys)
     shown = min(count, _MOST_GROUPS)
+    folds = FOLDS[0] in categories
+    effect, low, high = FOLDS if folds else ("effect", "conf_low", "conf_high")
     lines = []
     for k in order:
         row = categories.iloc[k]
         pair = f"{label(about.keys[about.pairs[1, k]])} less {label(about.keys[about.pairs[0, k]])}"
-        numbers = (number(value, 3) for value in (*row.iloc[:shown], row["effect"]))
-        interval = span(row["conf_low"], row["conf_high"])
+        numbers = (number(value, 3) for value in (*row.iloc[:shown], row[effect]))
+        interval = span(row[low], row[high])
         lines.append((label(row.name), *[pair] * (count > 2), *numbers, interval, number(row["qvalue"], 2)))
-    caption = (
-        f"Mean proportions by group; the effect is {pair if count == 2 else 'that of the two groups furthest apart'}"
-    )
+    what = "log2_fold is the log odds of" if folds else "the effect is"
+    caption = f"Mean proportions by group; {what} {pair if count == 2 else 'that of the two groups furthest apart'}"
+    caption += ", in base 2" * folds
     caption += ", of which one is the reference." if count > 2 and about.reference is not None else "."
     caption += f" `proportions` has all {count:,} groups." * (shown < count)
     caption += f" `categories` has all {len(categories):,}." * (len(order) < len(categories))
     caption += " The intervals and q-values are not from permutations." * permuted
     interval = f"{100 * about.confidence_level:g}% interval"
-    header = "category", *["effect of"] * (count > 2), *map(label, about.keys[:shown]), "effect", interval, "q-value"
+    header = "category", *["effect of"] * (count > 2), *map(label, about.keys[:shown]), effect, interval, "q-value"
     return Grid(header, lines, caption, 1 + (count > 2))
 
 

@@ -1,11 +1,13 @@
-"""The rows of a long table, gathered into batches of sites."""
+"""Sites in batches, and the rows of a long table gathered into them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from polya._blocks import each
 from polya._inference.sites import Sites
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
@@ -17,8 +19,39 @@ CELLS_AT_ONCE = 2**17
 _SIZE_RATIO = 1.3
 
 
+class Batch(NamedTuple):
+    data: Sites
+    rows: Array  # (sites or 1, 1, rows): their positions in the design
+    sites: Array  # their positions among all sites
+    cells: Array  # (sites, K): the positions of their categories, among those of all sites
+    expected: Array | None  # the first category's share under no effect, which broadcasts with `rows`
+
+
+# Gives arrays with a first axis of sites, or of cells, and their positions.
+Work = Callable[[Batch], Iterable[tuple[Array, Sequence[Array]]]]
+Advance = Callable[[int], object]
+
+
+class InMemory:
+    def batches(self, depth: int) -> Iterator[Batch]:
+        """The work on each count is `depth` times that under a narrow design."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
+
+    def collect(self, work: Work, by_cell: bool, depth: int, advance: Advance = int) -> list[Array]:
+        """The results of all batches, in order."""
+        parts: list[tuple[Array, Sequence[Array]]] = []
+        for count, results in each(lambda batch: (len(batch.sites), list(work(batch))), self.batches(depth), self.size):
+            parts += results
+            advance(count)
+        return in_order(parts)
+
+
 @dataclass(frozen=True, eq=False)
-class SiteRows:
+class SiteRows(InMemory):
     """Every row holds counts. `site` and `cluster` are codes, one a row."""
 
     block: Block
@@ -26,14 +59,24 @@ class SiteRows:
     site: Array
     n_sites: int
     cluster: Array | None
+    expected: Array | None = None
+    n_groups: int = 1  # each takes as much room as a row
 
-    def batches(self, width: int = 1, depth: int = 1) -> Iterator[Array]:
-        """Sites with about as many rows. Each counts as `width` more rows, and each count as `depth` cells."""
+    @property
+    def size(self) -> int:
+        return self.block.counts.size
+
+    def batches(self, depth: int) -> Iterator[Batch]:
+        """Of sites with about as many rows."""
+        width = self.block.n_categories
         sizes = np.diff(self._starts)
         kind = (np.log(np.maximum(sizes, 1)) / np.log(_SIZE_RATIO)).astype(int)
         for members in (np.flatnonzero(kind == own) for own in np.flatnonzero(np.bincount(kind))):
-            cells = len(members) * (sizes[members].max() + width) * self.block.n_categories * depth
-            yield from np.array_split(members, min(cells // CELLS_AT_ONCE + 1, len(members)))
+            cells = len(members) * (sizes[members].max() + self.n_groups) * width * depth
+            for sites in np.array_split(members, min(cells // CELLS_AT_ONCE + 1, len(members))):
+                data, rows = self.take(sites)
+                expected = None if self.expected is None else self.expected[rows]
+                yield Batch(data, rows, sites, sites[:, None] * width + np.arange(width), expected)
 
     def take(self, sites: Array) -> tuple[Sites, Array]:
         """Also gives the (sites, 1, rows) positions of their rows."""

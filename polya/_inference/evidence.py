@@ -13,8 +13,9 @@ from polya._blocks import each, slices
 from polya._estimation.estimators import STATUSES
 from polya._inference.dimensions import contrast_products, effective_categories
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.responses import SEPARATED, Regressed, of_log_odds, of_logits, of_shares
 from polya._inference.sites import weighted_mean
-from polya._inference.units import NEGLIGIBLE_SHARE, Units
+from polya._inference.units import Units
 from polya._inference.weights import NO_RESIDUAL, WeightedSites
 from polya._numerics.least_squares import Partition, dot, squared_length
 from polya._numerics.types import TINY, Array
@@ -24,8 +25,6 @@ TEST_STATUSES = ("constant", "separated", *STATUSES, "one-group", "unreplicated"
 _VALUES_AT_ONCE = 2**19
 # Variance ratios below this are rounding errors.
 _NEGLIGIBLE = 1e-9
-# A row with this share of the mean variance is separated. The null's fit stops about a hundred times below it.
-_SEPARATED = 1e-3
 
 
 class Evidence(NamedTuple):
@@ -42,7 +41,7 @@ class Evidence(NamedTuple):
     df_denominator: Array
     draws: Array  # the mean total of a row
     mean: Array  # the first category's pooled mean
-    spread: Array  # 1 − Σ p² at the pooled means
+    trend: Array  # what a moderated dispersion may vary along
     rho: Array  # the moment estimate
     status: Array  # positions in TEST_STATUSES
     per: Array  # as in `WeightedSites`
@@ -75,8 +74,7 @@ class _Sums(NamedTuple):
     effect_unit: Array
 
 
-def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) -> Evidence:
-    """`at_full` takes the residuals about the full model. That tests nothing, but gives the spread under any effect."""
+def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     everything = rows.sites.frequency
     if rows.sites.clusters is not None:
         hypothesis = hypothesis.with_columns()
@@ -85,8 +83,12 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) 
     rows = rows._replace(sites=sites)
     weights = rows.weights * sites.frequency
     count, width, length = rows.shares.shape
-    means = (hypothesis.full if at_full else hypothesis.null).means(rows.shares, weights)
     pooled = weighted_mean(rows.shares, weights)[..., 0]
+    linear = hypothesis.full.linear or hypothesis.null.is_constant
+    if linear and hypothesis.tests_level:
+        # A category that never occurs can still differ from its offset.
+        pooled[:] = 0.5
+    means = pooled[..., None] if linear else hypothesis.null.means(rows.shares, weights)
     occurs = (pooled > 0) & (pooled < 1)
     dimension = occurs.sum(axis=1) - (width > 1) * occurs.any(axis=1)
     # These make the sum over the categories Pearson's chi-square.
@@ -94,9 +96,14 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) 
     null_residuals = np.empty(rows.shares.shape)
 
     def examine_some(part: slice) -> _Sums:
-        mean = np.where(occurs[:, part, None], means[:, part], 0.5)
-        sums, null_residuals[:, part] = _regress(rows.shares[:, part], mean, importance[:, part], rows, hypothesis)
-        return sums
+        shares = rows.shares[:, part]
+        if rows.log_odds is None:
+            mean = np.where(occurs[:, part, None], means[:, part], 0.5)
+            fit = (of_shares if linear else of_logits)(shares, mean, rows, hypothesis)
+        else:
+            fit = of_log_odds(rows, hypothesis)
+        null_residuals[:, part] = fit.change + fit.residual
+        return _sums(fit, shares, importance[:, part], rows, hypothesis)
 
     def join(first: _Sums, second: _Sums) -> _Sums:
         return _Sums._make(map(np.add, first, second))._replace(contrasts=np.maximum(first.contrasts, second.contrasts))
@@ -111,11 +118,15 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) 
     if dimension.max() > 1:
         null_residuals *= np.sqrt(importance)[..., None]
         categories = np.where(dimension > 1, effective_categories(null_residuals, sites, weights, hypothesis), 1)
+    if linear and rows.log_odds is None:
+        # The groups that are compared may lack a category that others have.
+        dimension *= (sums.sampling + sums.slope > 1e-14) | (contrasts == 0)
     df = np.maximum(sums.df / (sums.working + TINY), 1)
     unreplicated |= (sums.unreplicated > 1e-3) | (contrasts == 0) & left_out.any(axis=(1, 2))
     status, rho = _status(rows, sums, dimension, unreplicated)
     # An interval needs the variance at the estimate, so the correction for skew is undone.
     skew = np.sqrt(np.divide(sums.own, sums.within, out=np.ones(count), where=sums.within > _NEGLIGIBLE))
+    draws = weighted_mean(rows.totals, everything).ravel()
     return Evidence(
         explained=sums.explained,
         sandwich=sums.sandwich,
@@ -126,9 +137,9 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis, at_full: bool = False) 
         dimension=dimension,
         df_numerator=categories * np.maximum(contrasts * evenness, 1),
         df_denominator=categories * np.maximum(df * evenness, 1),
-        draws=weighted_mean(rows.totals, everything).ravel(),
+        draws=draws,
         mean=weighted_mean(rows.shares[:, :1], rows.weights * everything).ravel(),
-        spread=dot(pooled, 1 - pooled) * (1 if width > 1 else 2),
+        trend=draws if rows.log_odds is None else sums.sampling * sums.effect_unit**2,
         rho=rho,
         status=status,
         per=rows.per,
@@ -158,42 +169,17 @@ def _without_replicates(rows: WeightedSites, groups: Partition | None) -> tuple[
     return lone & (others > 1)[..., None], ((present > 1) & (others < 2))[:, 0]
 
 
-def _regress(
-    shares: Array, mean: Array, importance: Array, rows: WeightedSites, hypothesis: Hypothesis
-) -> tuple[_Sums, Array]:
-    """For some categories: their sums, and their residuals under the null. `mean` is the null model's."""
+def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites, hypothesis: Hypothesis) -> _Sums:
+    """For some categories."""
     frequency, clusters = rows.sites.frequency, rows.sites.clusters
-    weights = rows.weights * frequency
-    variance = np.maximum(mean * (1 - mean), TINY)
-    working = _working_variance(variance, weights)
-    average = weighted_mean(working, weights) + TINY if mean.shape[2] > 1 else working
-    # With one mean for all rows, all categories share one projection.
-    root = np.sqrt(weights * working / average if mean.shape[2] > 1 else weights)
-    null, full = hypothesis.projections(root)
-    scale = np.sqrt(weights / working)
-    z = (shares - mean) * (scale * (importance > 0)[..., None])
-    fitted = full.fit(z)
-    null_fitted = null.fit(z)
-    change = fitted - null_fitted
-
-    share = full.leverage() - null.leverage()
-    contrasts = share.sum(axis=2).max(axis=1)
-    telling = share > NEGLIGIBLE_SHARE
-    if mean.shape[2] > 1:
-        # Rows that the null model fits at 0 or 1, such as a pair that lacks the category, say nothing of the spread.
-        spread = variance + np.abs(shares - mean)
-        telling = telling & (spread > _SEPARATED * weighted_mean(spread, share * telling))
-    share = share * telling
-    tested = full.basis[:, :, null.basis.shape[2] :]
-    # Each row's p (1 − p) at the full model's mean, over that at the null's.
-    step = fitted / (scale + (scale == 0))
-    full_mean = (mean + (step if hypothesis.full.saturated else step * variance / working)).clip(0, 1)
-    level = full_mean * (1 - full_mean) / variance
+    full = fit.full
+    tested = full.basis[:, :, fit.null.basis.shape[2] :]
+    level = np.broadcast_to(fit.level, fit.change.shape)
     if clusters is None:
-        units = Units.of_rows(null, full, share, z - fitted, frequency * telling)
+        units = Units.of_rows(fit.null, full, fit.share, fit.residual, frequency * (fit.share > 0))
     else:
-        units = Units.of_clusters(tested, full, share, z - fitted, clusters)
-        level = clusters.sums(share * level) / (units.share + TINY)
+        units = Units.of_clusters(tested, full, fit.share, fit.residual, clusters)
+        level = clusters.sums(fit.share * level) / (units.share + TINY)
 
     # The correction for skew. A small group whose mean is low by chance also looks quiet, which would make the
     # sandwich too small. Under the null it has the others' p (1 − p).
@@ -206,18 +192,18 @@ def _regress(
         shown = dot(units.copies * factor, level * (2 * units.freedom - 1)) + full.pair_sum(full, factor, level)
     sandwich = units.sandwich() * np.divide(within, shown, out=np.ones(own.shape), where=shown > _NEGLIGIBLE)
 
-    expected = share * rows.weights if mean.shape[2] == 1 else share * rows.weights * variance / working
-    products = contrast_products(units) if contrasts.max() > 1.5 else np.zeros((2, 1))
-    effect = effect_unit = np.full(len(z), np.nan)
+    noise = fit.share * fit.noise
+    products = contrast_products(units) if fit.contrasts.max() > 1.5 else np.zeros((2, 1))
+    effect = effect_unit = np.full(len(shares), np.nan)
     if tested.shape[2] == 1 and shares.shape[1] == 1:
-        length = dot(tested[:, 0, 0], hypothesis.full.columns[:, -1] * root[:, 0])
-        effect_unit = np.sqrt(average[:, 0, 0]) * (importance[:, 0] > 0) / np.where(length > 0, length, np.nan)
-        effect = dot(tested[:, 0, 0], z[:, 0]) * effect_unit
-    sums = _Sums(
-        explained=dot(importance, squared_length(change)),
+        length = dot(tested[:, 0, 0], hypothesis.full.columns[:, -1] * fit.root[:, 0])
+        effect_unit = np.ravel(fit.unit) * (importance[:, 0] > 0) / np.where(length > 0, length, np.nan)
+        effect = dot(tested[:, 0, 0], fit.change[:, 0]) * effect_unit
+    return _Sums(
+        explained=dot(importance, squared_length(fit.change)),
         sandwich=dot(importance, sandwich),
-        sampling=dot(importance, dot(expected, 1 / rows.totals)),
-        slope=dot(importance, dot(expected, np.maximum(1 - 1 / rows.totals, 0))),
+        sampling=dot(importance, np.einsum("skn->sk", noise)),
+        slope=dot(importance, dot(noise, np.maximum(rows.totals - 1, 0))),
         working=dot(importance, units.contrasts),
         within=dot(importance, within),
         own=dot(importance, own),
@@ -225,27 +211,15 @@ def _regress(
         unreplicated=dot(units.copies * units.share, units.freedom <= NO_RESIDUAL).min(axis=1),
         trace_squared=dot(importance**2, products[0]),
         square_trace=dot(importance**2, products[1]),
-        separated=_is_separated(shares, change, frequency).sum(axis=1),
-        contrasts=contrasts,
+        separated=(_is_separated(shares, fit.change, frequency) & (importance > 0)).sum(axis=1),
+        contrasts=fit.contrasts,
         effect=effect,
         effect_unit=effect_unit,
     )
-    return sums, z - null_fitted
-
-
-def _working_variance(variance: Array, weights: Array) -> Array:
-    """Halfway from each row's p (1 − p) to their mean, in logs. Any choice gives the same score.
-
-    With p (1 − p) itself, one odd sample would give its pair nearly all the leverage, and leave no residual.
-    """
-    if variance.shape[2] == 1:
-        return variance
-    mean = weighted_mean(variance, weights)
-    return np.where(variance > _SEPARATED * mean, np.sqrt(variance * np.maximum(mean, TINY**0.5)), variance)
 
 
 def _is_separated(shares: Array, change: Array, frequency: Array) -> Array:
-    least = _SEPARATED * np.abs(change).max(axis=2, keepdims=True) + _NEGLIGIBLE
+    least = SEPARATED * np.abs(change).max(axis=2, keepdims=True) + _NEGLIGIBLE
     lowered = frequency * (change < -least)
     raised = frequency * (change > least)
     return (dot(lowered, shares) == 0) & lowered.any(axis=2) | (dot(raised, 1 - shares) == 0) & raised.any(axis=2)

@@ -26,9 +26,13 @@ class MeanModel(NamedTuple):
     offset: Array | None = None  # (sites or 1, k, rows), of the log of each share; of two categories, of the log odds
     # Whether each distinct row of covariates has a mean of its own, as groups do. The link then makes no difference.
     saturated: bool = False
+    # Whether the response itself is linear in them, as at many sites. The offset is then on the response's scale.
+    linear: bool = False
 
     @classmethod
-    def of(cls, columns: Array, levels: Partition | None = None, offset: Array | None = None) -> "MeanModel":
+    def of(
+        cls, columns: Array, levels: Partition | None = None, offset: Array | None = None, linear: bool = False
+    ) -> "MeanModel":
         """For (columns, rows). If they span the constant, they are centred, so that no covariate needs scaling."""
         if levels is not None or _spans(columns, None, np.ones(columns.shape[1])):
             varying = columns[np.ptp(columns, axis=1) > 1e-13 * np.abs(columns[:, 0])]
@@ -37,14 +41,18 @@ class MeanModel(NamedTuple):
         # Only a saturated model can fit an arbitrary function of its own terms.
         mixture = np.sqrt(np.arange(2, len(columns) + 2)) @ (columns / (np.abs(columns).max(axis=1)[:, None] + TINY))
         arbitrary = np.cos(100 * mixture + (0 if levels is None else levels.codes.ravel()))
-        return cls(columns[None], levels, offset, offset is None and _spans(columns, levels, arbitrary))
+        return cls(columns[None], levels, offset, offset is None and _spans(columns, levels, arbitrary), linear)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all rows have one mean."""
+        return self.saturated and self.levels is None and self.offset is None and self.columns.shape[1] == 1
 
     def take(self, rows: Array) -> "MeanModel":
         """For sites made of these (sites or 1, 1, rows) rows of one design."""
         columns = np.ascontiguousarray(self.columns[0][:, rows[:, 0]].swapaxes(0, 1))
-        levels = self.levels and self.levels._replace(codes=self.levels.codes[0, 0, rows])
         offset = None if self.offset is None else self.offset[0][:, rows[:, 0]].swapaxes(0, 1)
-        return MeanModel(columns, levels, offset, self.saturated)
+        return self._replace(columns=columns, levels=self.levels and self.levels.at_sites(rows), offset=offset)
 
     def projection(self, root: Array) -> Projection:
         return Projection.of(self.columns, self.levels, root)
@@ -56,14 +64,15 @@ class MeanModel(NamedTuple):
 
     def means(self, shares: Array, weights: Array) -> Array:
         """The quasi-likelihood fit (Wedderburn 1974). One mean for all rows has an axis of rows of length 1."""
-        if not self.saturated:
-            return self.fit_logit(shares, weights)[0]
-        if self.levels is None and self.columns.shape[1] == 1:
+        if self.is_constant:
             return weighted_mean(shares, weights)
-        return self.least_squares(shares, weights).clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
+        if not (self.saturated or self.linear):
+            return self._fit_logit(shares, weights)
+        offset = 0 if self.offset is None else self.offset
+        return (offset + self.least_squares(shares - offset, weights)).clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
 
-    def fit_logit(self, shares: Array, weights: Array) -> tuple[Array, Array]:
-        """The means and their linear predictor, by Fisher scoring.
+    def _fit_logit(self, shares: Array, weights: Array) -> Array:
+        """By Fisher scoring.
 
         Of two categories, `shares` holds only the first. With more, each takes a step of its own as a log-linear
         model, and the rows are then scaled to sum to 1.
@@ -92,7 +101,7 @@ class MeanModel(NamedTuple):
             predictor[active] = here + step
             means[active] = ahead = _means_of(here + step, present[active])
             active = active[(np.abs(ahead - mean) > tolerance[active]).any(axis=(1, 2))]
-        return means, predictor
+        return means
 
     def _of_sites(self, sites: Array) -> "MeanModel":
         return self._replace(columns=self.columns[sites]) if len(self.columns) > 1 else self
@@ -105,6 +114,8 @@ class Hypothesis(NamedTuple):
     full: MeanModel
     # The groups that are compared, unless a tested column is a quantity. A group of one cluster cannot be tested.
     groups: Partition | None
+    # Whether the null model lacks the constant, so that the means themselves are tested, as by the intercept.
+    tests_level: bool = False
 
     @classmethod
     def of_groups(cls, groups: Partition) -> "Hypothesis":
@@ -119,19 +130,25 @@ class Hypothesis(NamedTuple):
         # Without an intercept, a factor's columns hold the constant, and it must outlive them.
         if len(tested) > 1 and _spans(np.vstack([kept, tested]), None, ones[0]):
             kept = np.vstack([ones, kept])
-        null = MeanModel.of(kept, like.levels, like.offset)
-        if _spans(null.columns[0], null.levels, ones[0]):
+        null = MeanModel.of(kept, like.levels, like.offset, like.linear)
+        tests_level = not _spans(null.columns[0], null.levels, ones[0])
+        if not tests_level:
             tested = tested - tested.mean(axis=1, keepdims=True)
-        return cls(null, like._replace(columns=np.concatenate([null.columns, tested[None]], axis=1)), groups)
+        full = like._replace(columns=np.concatenate([null.columns, tested[None]], axis=1))
+        return cls(null, full, groups, tests_level)
 
     @property
     def tests_columns(self) -> bool:
         return self.full.levels is self.null.levels
 
     def take(self, rows: Array) -> "Hypothesis":
-        """As `MeanModel.take`, for one without levels."""
-        groups = self.groups and self.groups._replace(codes=self.groups.codes[0, 0, rows])
-        return Hypothesis(self.null.take(rows), self.full.take(rows), groups)
+        """As `MeanModel.take`."""
+        full = self.full.take(rows)
+        null = self.null.take(rows)._replace(levels=self.null.levels and full.levels)
+        return self._replace(null=null, full=full, groups=self.groups and self.groups.at_sites(rows))
+
+    def with_offset(self, offset: Array | None) -> "Hypothesis":
+        return self._replace(null=self.null._replace(offset=offset), full=self.full._replace(offset=offset))
 
     def with_columns(self) -> "Hypothesis":
         """With a tested factor as indicator columns, which clusters and permutations need."""

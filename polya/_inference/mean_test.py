@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polya._inference.evidence import TEST_STATUSES, Evidence, examine
-from polya._inference.hypotheses import Hypothesis
+from polya._inference.hypotheses import Hypothesis, MeanModel
+from polya._inference.log_odds import log_odds
 from polya._inference.sites import Sites
-from polya._inference.weights import Weighting, weigh
+from polya._inference.weights import WeightedSites, Weighting, weigh
 from polya._numerics.f_law import log_f_tail
 from polya._numerics.types import TINY, Array
 
@@ -52,11 +53,33 @@ def mean_test(evidence: Evidence, rho: float | None = None) -> FTest:
     test = FTest.of(evidence.explained, evidence.sampling + (rho or 0) * evidence.slope, df, np.inf)
     if rho is None:
         # Rows cannot vary less than multinomial counts do, so the test at rho = 0 bounds the p-value.
-        sandwich = np.maximum(evidence.sandwich, 1e-30 * evidence.sampling)
-        test = test.or_weaker(FTest.of(evidence.explained, sandwich, evidence.df_numerator, evidence.df_denominator))
+        own = FTest.of(evidence.explained, evidence.sandwich, evidence.df_numerator, evidence.df_denominator)
+        # Residuals that are only rounding errors leave that bound alone.
+        test = FTest._make(np.where(evidence.sandwich > 1e-20 * evidence.sampling, test.or_weaker(own), test))
     return FTest._make(np.where(evidence.status >= TEST_STATUSES.index("empty"), np.nan, test))
 
 
-def gather(sites: Sites, hypothesis: Hypothesis, weighting: Weighting, at_full: bool = False) -> Evidence:
+def weighted(sites: Sites, model: MeanModel, weighting: Weighting) -> WeightedSites:
+    """The response and its weights, on either scale."""
+    return log_odds(sites, model) if weighting.scale == "log odds" else weigh(sites, model, weighting)
+
+
+def gather(sites: Sites, hypothesis: Hypothesis, weighting: Weighting) -> Evidence:
     """Both steps, where the weights are wanted for one hypothesis only."""
-    return examine(weigh(sites, hypothesis.full, weighting), hypothesis, at_full)
+    return examine(weighted(sites, hypothesis.full, weighting), hypothesis)
+
+
+def joined(whole: FTest, categories: FTest, site: Array, tested: Array) -> FTest:
+    """Each site's test from those of its `tested` categories, by the rule of Simes (1986).
+
+    It has the statistic of the category that decides it. A site with no category to test keeps its `whole` test.
+    """
+    order = np.flatnonzero(tested)[np.lexsort([categories.log_pvalue[tested], site[tested]])]
+    site = site[order]
+    rank = np.arange(1, len(site) + 1) - site.searchsorted(site)
+    adjusted = categories.take(order)
+    adjusted.log_pvalue[:] += np.log(np.bincount(site)[site] / rank)
+    deciding = np.lexsort([adjusted.log_pvalue, site])[rank == 1]
+    tests = np.array(whole)
+    tests[:, site[deciding]] = adjusted.take(deciding)
+    return FTest._make(tests)

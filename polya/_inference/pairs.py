@@ -6,16 +6,17 @@ import numpy as np
 
 from polya._blocks import each
 from polya._inference.batches import CELLS_AT_ONCE, in_order
-from polya._inference.evidence import examine
+from polya._inference.evidence import Evidence, examine
 from polya._inference.hypotheses import Hypothesis
-from polya._inference.mean_test import FTest, mean_test
+from polya._inference.mean_test import mean_test
+from polya._inference.site_tests import Tested
 from polya._inference.sites import Sites
 from polya._inference.weights import WeightedSites
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
 
-def pair_tests(batches: Sequence[WeightedSites], groups: Partition, base: Array, other: Array) -> FTest:
+def pair_tests(batches: Sequence[WeightedSites], groups: Partition, base: Array, other: Array) -> Tested:
     """(pairs, sites), for batches of sites that share their rows, and the groups at the two ends of each pair."""
     order = np.argsort(groups.codes.ravel(), kind="stable")
     sizes = np.bincount(groups.codes.ravel(), minlength=groups.size)
@@ -27,18 +28,19 @@ def pair_tests(batches: Sequence[WeightedSites], groups: Partition, base: Array,
         place = np.arange(lengths[pairs[0]]) - sizes[base[pairs], None]
         rows = order[np.where(place < 0, (starts + sizes)[base[pairs], None], starts[other[pairs], None]) + place]
         tests = [_test(batch, rows, place >= 0) for batch in batches]
-        return pairs, list(np.concatenate(tests, axis=2))
+        return pairs, [np.hstack(parts) for parts in zip(*tests, strict=True)]
 
     width = max(len(batch.rho) for batch in batches)
     blocks = []
     for length in np.unique(lengths):
         pairs = np.flatnonzero(lengths == length)
         blocks += np.array_split(pairs, min(len(pairs) * length * width // CELLS_AT_ONCE + 1, len(pairs)))
-    return FTest._make(in_order(each(test, blocks)))
+    evidence = Evidence._make(in_order(each(test, blocks)))
+    return Tested(evidence, mean_test(evidence, batches[0].rho[0] if batches[0].known else None))
 
 
-def _test(batch: WeightedSites, rows: Array, is_other: Array) -> Array:
-    """The fields of an `FTest`, each (pairs, sites), for (pairs, length) `rows`."""
+def _test(batch: WeightedSites, rows: Array, is_other: Array) -> list[Array]:
+    """The fields of the `Evidence`, each (pairs, sites), for (pairs, length) `rows`."""
     count = len(batch.rho)
 
     def taken(values: Array) -> Array:
@@ -49,7 +51,7 @@ def _test(batch: WeightedSites, rows: Array, is_other: Array) -> Array:
     sites = Sites(taken(counts), taken(frequency), clusters and clusters._replace(codes=taken(clusters.codes)))
     by_row = map(taken, (batch.totals, batch.shares, batch.weights, batch.draws, batch.lone))
     rho = np.tile(batch.rho, len(rows))
-    pairs = WeightedSites._make([sites, *by_row, rho, np.tile(batch.per, len(rows)), batch.known])
+    log_odds = None if batch.log_odds is None else taken(batch.log_odds)
+    pairs = WeightedSites._make([sites, *by_row, rho, np.tile(batch.per, len(rows)), batch.known, log_odds])
     arms = Partition(is_other.repeat(count, axis=0)[:, None].astype(np.intp), 2)
-    test = mean_test(examine(pairs, Hypothesis.of_groups(arms)), rho[0] if batch.known else None)
-    return np.reshape(test, (-1, len(rows), count))
+    return [values.reshape(len(rows), count) for values in examine(pairs, Hypothesis.of_groups(arms).with_columns())]

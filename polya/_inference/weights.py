@@ -18,6 +18,7 @@ from polya._numerics.types import TINY, Array
 
 Per = Literal["auto", "row", "draw"]
 PERS = ("auto", "row", "draw")
+Scale = Literal["proportion", "log odds"]
 
 # A row or cluster whose leverage is this near to 1 has no residual.
 NO_RESIDUAL = 1e-7
@@ -30,6 +31,7 @@ class Weighting(NamedTuple):
 
     per: Per = "auto"
     rho: float | None = None  # if it is known; the model is then taken as true
+    scale: Scale = "proportion"
 
 
 class WeightedSites(NamedTuple):
@@ -44,6 +46,7 @@ class WeightedSites(NamedTuple):
     rho: Array  # (sites,): the moment estimate about the model's means; NaN where the rows say nothing of it
     per: Array  # (sites,): positions in PERS. "auto" becomes "row" where the shares depend on the totals
     known: bool  # whether rho was given and the rows are independent, so that the model is taken as true
+    log_odds: Array | None = None  # (sites, 2, rows): the response and its sampling variance, if that is the scale
 
     @property
     def least_variance(self) -> Array:
@@ -92,8 +95,12 @@ def weigh(
     if weighting.per == "auto":
         per[_depends_on_totals(n, frequency, sites.clusters, residuals)] = PERS.index("row")
     weights = totals if weighting.per == "draw" else np.where(per[:, None, None] == PERS.index("row"), 1.0, draws)
-    lone = (frequency > 0) & (freedom <= NO_RESIDUAL * frequency)
+    lone = fitted_exactly(residuals.leverage, frequency)
     return WeightedSites(sites, totals, shares, weights, draws, lone, rho, per, False)
+
+
+def fitted_exactly(leverage: Array, frequency: Array) -> Array:
+    return (frequency > 0) & (frequency - leverage <= NO_RESIDUAL * frequency)
 
 
 def _first_fit(shares: Array, weights: Array, model: MeanModel, fit: Callable[[Array, Array], Array]) -> _Residuals:

@@ -36,6 +36,16 @@ class Partition(NamedTuple):
     def take(self, rows: Array) -> "Partition":
         return Partition(self.codes[..., rows], self.size)
 
+    def at_sites(self, rows: Array) -> "Partition":
+        """For sites made of these (sites or 1, 1, rows) rows of one site. No site has more codes than rows."""
+        codes = self.codes[0, 0, rows]
+        if self.size <= rows.shape[2]:
+            return Partition(codes, self.size)
+        order = codes.argsort()
+        ranks = (np.diff(np.take_along_axis(codes, order, 2), prepend=-1) > 0).cumsum(axis=2) - 1
+        np.put_along_axis(codes, order, ranks, 2)
+        return Partition(codes, max(int(ranks.max()) + 1, 2))
+
     def crossed(self, other: "Partition") -> tuple["Partition", Array, Array]:
         """For one site: the cells of rows that share a code of both, and each cell's two codes."""
         keys, codes = np.unique(self.codes * other.size + other.codes, return_inverse=True)

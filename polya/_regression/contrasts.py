@@ -9,22 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import null_space
 
-from polya._comparison.frames import effects_of, frame_of, qvalues_of, result_of
+from polya._comparison.frames import effects_of, frame_of, mirrored, qvalues_of, result_of
 from polya._data.tables import as_frame
 from polya._diagnostics.test_result import TestResult
 from polya._inference.estimates import effects
 from polya._inference.evidence import TEST_STATUSES, lone_rows
 from polya._inference.hypotheses import are_indicators, with_siblings
 from polya._inference.mean_test import FTest
+from polya._inference.site_tests import Tested
 from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.inference.bands import Side
 from polya._regression.inference.likelihood_tests import Residual, corrected_test
 from polya._regression.state import Kept, Training
-from polya._report import listed, shown
 
-MOST_PAIRED_LEVELS = 200
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
 _SHORT_STEP = 1e-5
 
@@ -44,15 +43,7 @@ class Setting(NamedTuple):
 
     @classmethod
     def of_values(cls, training: Training, values: Mapping[Hashable, Any]) -> "Setting":
-        """The fitted rows, with these covariates set."""
-        frame = training.covariates.copy()
-        for name, value in values.items():
-            if name not in frame:
-                raise ValueError(f"{shown(name)} is no covariate of the formula. Name one of {listed(frame.columns)}.")
-            if not pd.api.types.is_scalar(value):
-                raise ValueError(f"Give {shown(name)} one value, for all rows. To set each row's own, pass a frame.")
-            frame[name] = value
-        return cls.of_fitted(training, training.estimates.mean.columns(as_frame(frame)))
+        return cls.of_fitted(training, training.design.with_values(values))
 
     @classmethod
     def of_fitted(cls, training: Training, x: Columns) -> "Setting":
@@ -86,17 +77,8 @@ def frame_of_contrast(estimates: RegressionEstimates, columns: dict[str, Array])
 
 def pairwise(training: Training, factor: Hashable, confidence_level: float) -> pd.DataFrame:
     estimates = training.estimates
-    names = {key: name for name in training.factors for key in (name, f"C({name})")}
-    if factor not in names:
-        remedy = f"Name one of {listed(list(training.factors))}" if names else "The formula has none"
-        raise ValueError(f"{shown(factor)} is no factor. {remedy}. For two values of a quantity, use contrast().")
-    levels = training.factors[names[factor]][1]
-    if len(levels) > MOST_PAIRED_LEVELS:
-        raise ValueError(
-            f"pairwise() is limited to {MOST_PAIRED_LEVELS} levels, and {shown(factor)} has {len(levels):,}. "
-            "Use contrast() for the pairs that matter."
-        )
-    settings = [Setting.of_values(training, {names[factor]: level}) for level in levels]
+    levels, columns = training.design.at_each_level(factor)
+    settings = [Setting.of_fitted(training, x) for x in columns]
     found = (contrast(estimates, training, list(pair), confidence_level)[0] for pair in combinations(settings, 2))
     frame = pd.concat(frame_of_contrast(estimates, columns) for columns in found)
     frame = frame.rename(columns={"baseline": "proportion_baseline", "other": "proportion_other"})
@@ -119,12 +101,12 @@ def test_term(training: Training, places: list[int], n_resamples: int | None, rn
     elif estimates.method == "mle":
         test, df = _wald_test(training, places)
     else:
-        evidence = tests.joint(tests.dropping(places))
+        evidence = tests.joint(training.design.dropping(places))
         test = tests.of(evidence)
         df = int(evidence.contrasts[0] * evidence.dimension[0])
     result = result_of(test, df)
     if n_resamples:
-        pvalue, method = tests.permute(tests.dropping(places), n_resamples, rng)
+        pvalue, method = tests.permute(training.design.dropping(places), n_resamples, rng)
         return replace(result, pvalue=pvalue, log_pvalue=float(np.log(pvalue)), method=method)
     if np.isnan(result.pvalue):
         units = "rows, weights included," if training.rows.clusters is None else "clusters"
@@ -147,16 +129,12 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
             "Under method='mle', each category is tested only for one coefficient. Name one, use pairwise(), or fit "
             "with the default method."
         )
-    evidence = tests.each_category(tests.dropping(places))
+    evidence = tests.each_category(training.design.dropping(places))
     test = tests.of(evidence)
     columns = {}
     if len(places) == 1 and estimates.method == "quasi" and not estimates.of_factors[places[0]]:
-        slopes = effects_of(evidence, test, training.rows.mean.terms.dense[places[0]], confidence_level)
-        # Of two categories, the second mirrors the first.
-        mirrors = ("effect", "conf_high", "conf_low")
-        columns = {
-            name: np.append(slopes[name], -slopes[mirror])[:count] for name, mirror in zip(slopes, mirrors, strict=True)
-        }
+        slopes = effects_of(Tested(evidence, test), False, confidence_level)
+        columns = mirrored(slopes) if count == 2 else slopes
     elif len(places) == 1:
         settings, step = _unit_change(training, places[0])
         found, test = contrast(estimates, training, settings, confidence_level)
@@ -166,7 +144,7 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     # Two categories share one test, and one that never occurs is added last.
     each = np.arange(count) % len(evidence.status)
     test = test.take(np.arange(count) % len(test.statistic))
-    frame = frame_of(evidence.take(each), test, evidence.rho[each]).assign(**columns)
+    frame = frame_of(Tested(evidence.take(each), test), evidence.rho[each]).assign(**columns)
     absent = {"df": 0, "pvalue": 1.0, "qvalue": 1.0, "status": TEST_STATUSES[0], "method": "none", "log_pvalue": 0.0}
     frame = frame.set_axis(estimates.order).reindex(range(len(estimates.selection.categories)))
     never = ~frame.index.isin(estimates.order)
@@ -228,7 +206,7 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     found = training.estimates.found
     if found.layout.free * len(places) > MOST_DENSE_COLUMNS:
         raise ValueError(f"Under method='mle', a test is limited to {MOST_DENSE_COLUMNS:,} coefficients.")
-    hypothesis = training.term_tests.dropping(places)
+    hypothesis = training.design.dropping(places)
     loadings = found.mean.terms.rows(np.array(places)).sums(np.eye(len(places)))
     # Without an intercept, a factor's columns hold the constant, and it outlives them.
     if len(places) > 1 and "Intercept" not in training.estimates.mean.names:

@@ -49,10 +49,9 @@ class RegressionEstimates:
     def reference(self) -> Hashable:
         return self.selection.categories[self.order[-1]]
 
-    @cached_property
+    @property
     def terms(self) -> dict[str, list[int]]:
-        """The places in the design of each term but the intercept."""
-        return {term: self.mean.places[own].tolist() for term, own in self.mean.terms.items()}
+        return self.mean.term_places
 
     @cached_property
     def is_one_way(self) -> bool:
@@ -60,10 +59,6 @@ class RegressionEstimates:
         names = self.mean.names
         levels = all("[T." in name for name in names[1:]) and ":" not in "".join(self.mean.terms)
         return names[:1] == ["Intercept"] and len(self.mean.terms) == 1 and levels and not self.offsets
-
-    def places_of(self, term: str) -> list[int]:
-        """Of what the test of a term drops."""
-        return self.mean.places[self.mean.columns_of(term)].tolist()
 
     def is_scored(self, direction: Direction) -> bool:
         """Whether the hypothesis that it is 0 gets the test of mean proportions, and not Wald's.

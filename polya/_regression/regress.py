@@ -170,7 +170,7 @@ def regress(
             "Drop the groups that lack a category, or fit each group with fit_by."
         )
     fitted = Rows(replace(model, mean=solution.mean.columns), solution.mean, spread_design, clusters, weighting)
-    covariates = mean._covariates(table, rows).copy()
+    covariates = mean.covariates(table, rows).copy()
     return Regression(estimates, Training(fitted, estimates, solution, covariates, weighted))
 
 

@@ -362,7 +362,7 @@ class Regression(Scored, Saved):
         n_resamples = resamples(n_resamples)
         if part == "proportions":
             return contrasts.test_term(
-                training, self._estimates.places_of(term), n_resamples, np.random.default_rng(rng)
+                training, self._estimates.mean.places_of(term), n_resamples, np.random.default_rng(rng)
             )
         if training.spread is None or self._estimates.spread is None:
             raise ValueError("rho was given, so the concentration has no term to test.")
@@ -378,7 +378,9 @@ class Regression(Scored, Saved):
         For a term of one column, `effect` is the mean change in the proportion for a unit of it, with its interval.
         """
         tail_probability(confidence_level)
-        return contrasts.category_tests(self._training("A test"), self._estimates.places_of(term), confidence_level)
+        return contrasts.category_tests(
+            self._training("A test"), self._estimates.mean.places_of(term), confidence_level
+        )
 
     def _record(self) -> Record:
         kept = self._of_rows if isinstance(self._of_rows, Kept) else self._of_rows.kept()

@@ -22,6 +22,7 @@ from polya._inference.weights import PERS, WeightedSites, weigh
 from polya._numerics.least_squares import Partition
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
+from polya._regression.design_terms import DesignTerms
 from polya._regression.estimates import MOST_SCORED_COLUMNS, Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.coefficients import Coefficients, Solution, best_fit
 from polya._regression.fitting.quasi import at_means, empty_design, sites_of
@@ -141,7 +142,15 @@ class Training:
 
     @cached_property
     def term_tests(self) -> TermTests:
-        return TermTests(self.rows, self.weighted, self.estimates.terms)
+        return TermTests(self.rows, self.weighted, self.design)
+
+    @cached_property
+    def design(self) -> DesignTerms:
+        offset = self.rows.model.offset
+        if offset is not None:
+            offset = np.pad(offset, ((0, int(len(offset) > 1)), (0, 0)))[None]
+        clustered = len(self.covariates) * (self.rows.clusters is not None)
+        return DesignTerms(self.estimates.mean, self.covariates, self.rows.mean.terms, clustered, offset)
 
     @property
     def per(self) -> str:
@@ -157,7 +166,7 @@ class Training:
         pooled = {}
         if self.per != rows.weighting.per:
             whole = Partition(np.zeros(self.weighted.totals.shape, np.intp), 1), pd.Index(["all rows"])
-            groups, keys = next(iter(self.factors.values()), whole)
+            groups, keys = next(iter(self.design.factors.values()), whole)
             names = (f"{key:g}" if isinstance(key, float) else label(key) for key in keys)
             pooled = dict(zip(names, pooled_shares(self.weighted, groups).T, strict=False))
         lone = [
@@ -173,25 +182,6 @@ class Training:
             lone=lone,
             pooled=pooled,
         )
-
-    @cached_property
-    def factors(self) -> dict[Hashable, tuple[Partition, pd.Index]]:
-        """The covariates that stand for groups, with their levels."""
-        formula = self.estimates.mean
-        found = {}
-        for name, column in self.covariates.items():
-            declared = any(text.startswith((f"C({name}", f"C(`{name}")) for text in formula.levels)
-            if (
-                column.dtype.kind in "Ob"
-                or declared
-                or column.isin(column.iloc[[0, column.ne(column.iloc[0]).argmax()]]).all()
-            ):
-                levels = pd.Categorical(column)
-                found[name] = (
-                    Partition(levels.codes.astype(np.intp)[None, None], len(levels.categories)),
-                    levels.categories,
-                )
-        return found
 
     def coefficients(self) -> tuple[Estimate, FTest]:
         """(K − 1, places). With more than two categories each is a ratio of two, which only Wald's test can test."""
@@ -223,7 +213,7 @@ class Training:
             base = [own[1][0] - 1 if own[1:] else len(self.estimates.mean.names) - 1 for own in missing]
             found = np.swapaxes(tests.of_pairs(np.array(base), np.array([own[0][0] - 1 for own in missing])), 0, 1)
         else:
-            found = np.array([tests.of(tests.each_category(tests.along(direction))) for direction in missing])
+            found = np.array([tests.of(tests.each_category(self.design.along(direction))) for direction in missing])
         self.tests.update(zip(missing, found, strict=True))
         return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
 
@@ -267,7 +257,7 @@ class Training:
     def _lone(self) -> dict[Hashable, tuple[Partition, pd.Index, Array]]:
         """Each factor's groups and levels, and the rows of those that have one row or cluster."""
         found = {}
-        for name, (groups, keys) in self.factors.items():
+        for name, (groups, keys) in self.design.factors.items():
             others = groups.sums(~lone_rows(self.weighted, groups))
             found[name] = groups, keys, groups.of_rows(others) == 0
         return found

@@ -30,6 +30,7 @@ def summarise(estimates: RegressionEstimates, tidy: pd.DataFrame, per: str, repo
         notes.append("The errors, intervals and p-values take the model and its rho as true.")
     if list(spread["term"]) == ["Intercept"] and not np.isnan(level := spread["estimate"].iloc[0]):
         notes += _describe_rho(float(expit(-level)), report.adjusted_rho)
+    notes += estimates.mean.notes(estimates.of_factors)
     if report.single_draws:
         notes.append(SINGLE_DRAWS)
     if report.pooled:

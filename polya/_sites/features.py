@@ -1,5 +1,6 @@
 """A table of features by samples, matched to the samples by label and checked. Its counts may be estimates."""
 
+import numbers
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from polya._extras import require
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._report import listed, shown
-from polya._sites.sources import Features, Partitions
+from polya._sites.sources import Features, Partitions, dense
 
 # Fractional samples whose sums agree this well were scaled to one total. A filter may since have cut a tenth from TPM.
 _SAME_SUM, _FILTERED = 1e-3, 0.9
@@ -24,68 +25,111 @@ _FEWEST_ADDED = 3
 MOST_CELLS = 10**9
 
 
-class Layout(NamedTuple):
-    """A table's sites, and what the checks of the whole need of it."""
+class Margins(NamedTuple):
+    """What the checks of the whole table need of it. Partitions' margins add."""
 
-    sites: pd.Index
-    features: pd.Index
+    names: pd.DataFrame  # the index, and the columns of text that could label the features
+    sites: pd.Index | None  # with `by`
     key: Array | None  # each feature's site
     sums: Array  # by sample
+    totals: Array  # by feature
+    occurrences: Array  # by feature: the samples that have it
     largest: float
     fractional: bool
-    heaviest: tuple[Any, Array]  # the feature with the most counts, and those
+
+    @property
+    def features(self) -> pd.Index:
+        return _labels(self.names)
 
 
 def read_features(
-    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None
-) -> tuple[Features | Partitions, Layout]:
+    counts: Any, samples: pd.Index, trials: Any, expected: Any, by: Any, clusters: Partition | None
+) -> tuple[Features | Partitions, Margins]:
     if trials is not None and by is not None:
         raise CountsError("Give trials= for successes out of trials, or by= for shares within a gene, but not both.")
+    if expected is not None and trials is None:
+        raise CountsError("expected= is the share of successes under no effect, so it needs trials=.")
     if not samples.is_unique:
         raise CountsError(f"The index of samples holds {shown(samples[samples.duplicated()][0])} twice.")
     if trials is not None and not hasattr(trials, "columns") and np.ndim(trials) != 2:
         raise CountsError("trials= takes a table like counts, with a total for each feature and sample.")
-    if trials is not None and getattr(trials, "npartitions", None) != getattr(counts, "npartitions", None):
-        raise CountsError("With Dask, counts and trials must both be Dask frames, with the same partitions.")
+    for name, other in (("trials", trials), ("expected", expected)):
+        if len(getattr(other, "shape", ())) == 2 and _partitions(other) != _partitions(counts):
+            raise CountsError(f"With Dask, counts and {name} must both be Dask frames, with the same partitions.")
+    source: Features | Partitions
     if is_dask(counts):
-        return _read_partitions(counts, samples, trials, by, clusters)
-    features, layout = _read(counts, samples, trials, by, clusters)
-    _check_whole(layout, trials is not None)
-    return _out_of(features, layout.sums), layout
+        source, margins = _read_partitions(counts, samples, trials, expected, by, clusters)
+    else:
+        features, margins = _read(counts, trials, expected, samples, by, clusters)
+        source = _out_of(features, margins.sums)
+    _check_whole(source, margins, trials is not None)
+    return source, margins
 
 
-def category_labels(layout: Layout) -> tuple[Array, Array, pd.Index]:
+def category_labels(margins: Margins, features: pd.Index) -> tuple[Array, Array, pd.Index]:
     """For each category of each site: its site, and its position among the labels, which are given last."""
-    if layout.key is None:
-        return np.arange(len(layout.sites)).repeat(2), np.tile([0, 1], len(layout.sites)), OUTCOMES
-    features = layout.features
-    shared = [name for name in layout.sites.names if name is not None and name in features.names]
+    if margins.key is None or margins.sites is None:
+        return np.arange(len(features)).repeat(2), np.tile([0, 1], len(features)), OUTCOMES
+    shared = [name for name in margins.sites.names if name is not None and name in features.names]
     labels = features.droplevel(shared) if len(shared) < features.nlevels else features
-    return layout.key, np.arange(len(labels)), labels
+    return margins.key, np.arange(len(labels)), labels
 
 
-def _read(counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None) -> tuple[Features, Layout]:
+def _partitions(table: Any) -> int | None:
+    return table.npartitions if is_dask(table) else None
+
+
+def _read(
+    counts: Any, trials: Any, expected: Any, samples: pd.Index, by: Any, clusters: Partition | None
+) -> tuple[Features, Margins]:
     table = as_table(counts)
     if len(table.index) * len(samples) > MOST_CELLS:
         raise ValueError(
             f"{len(table.index):,} features by {len(samples):,} samples is over the limit of {MOST_CELLS:,} values. "
             "Drop the rarest features, or pass a Dask frame with smaller partitions."
         )
-    own, features = _matrix(table, samples, "counts", by), _labels(table, by)
-    key, sites = (None, features) if by is None else labels_of(table, by, "by", slice(None))
+    own = _matrix(table, samples, "counts", by)
+    names = _names(table, by)
+    features = _labels(names)
+    key, sites = (None, None) if by is None else labels_of(table, by, "by", slice(None))
     if trials is not None:
-        trials = _aligned(as_table(trials), features, samples)
+        trials = _aligned(as_table(trials), features, samples, "trials")
     _fill_missing(own, trials, key, features, samples)
     if trials is not None and (place := _first(own - trials, lambda excess: excess > 0)):
         raise CountsError(
             f"{_name(place, features, samples)} has {own[place]:g} successes but only {trials[place]:g} trials. "
             "trials= takes each feature's total, and counts= takes counts, not percentages."
         )
+    if expected is not None:
+        expected = _expected(expected, trials, features, samples)
     stored = _stored(own)
-    scale = np.asarray(own.sum(axis=0)).ravel(), stored.max(initial=0), bool((stored != np.floor(stored)).any())
-    top = np.asarray(own.sum(axis=1)).ravel().argsort()[-1:]
-    heaviest = features[top].tolist(), np.asarray(own[top].sum(axis=0)).ravel()
-    return Features(own, trials, key, clusters), Layout(sites, features, key, *scale, heaviest)
+    margins = Margins(
+        names=names,
+        sites=sites,
+        key=key,
+        sums=np.ravel(own.sum(axis=0)),
+        totals=np.ravel(own.sum(axis=1)),
+        occurrences=np.ravel((own > 0).sum(axis=1)),
+        largest=stored.max(initial=0),
+        fractional=bool((stored != np.floor(stored)).any()),
+    )
+    return Features(own, trials, key, clusters, expected), margins
+
+
+def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) -> Array:
+    """(features, samples or 1). It may be missing where there are no trials."""
+    if isinstance(given, pd.Series):
+        shares = given.reindex(features).to_numpy(float, na_value=np.nan)[:, None]
+    elif np.ndim(given) == 2:
+        shares = dense(_aligned(as_table(given), features, samples, "expected"))
+    elif isinstance(given, numbers.Real):
+        shares = np.full((len(features), 1), float(given))
+    else:
+        raise CountsError("expected= takes a number, a Series by feature, or a table like counts.")
+    valid = (shares > 0) & (shares < 1)
+    if not valid.all() and (place := _first(~valid & (dense(trials) > 0), np.asarray)):
+        raise CountsError(f"{_name(place, features, samples)} needs an expected share that is above 0 and below 1.")
+    return np.where(valid, shares, 0.5)
 
 
 def sample_labels(samples: RawTable, counts: Any) -> pd.Index:
@@ -98,19 +142,20 @@ def sample_labels(samples: RawTable, counts: Any) -> pd.Index:
     return samples.index
 
 
-def _labels(table: RawTable, by: Any = None) -> pd.Index:
-    """The index or, where that only numbers the rows, the first column of text that tells them apart."""
+def _names(table: RawTable, by: Any = None) -> pd.DataFrame:
+    """The index and, where that only numbers the rows, the columns of text."""
+    columns = {}
     if table.labelled and _is_numbered(table):
         used = columns_used(table, {"by": by})
         for k, (label, dtype) in enumerate(table.data.dtypes.items()):
-            if (
-                dtype.kind in "OU"
-                and label not in used
-                and values.content(column := table.column(k)) != values.NUMBERS
-                and column.is_unique
-            ):
-                return pd.Index(column)
-    return table.index
+            if dtype.kind in "OU" and label not in used and values.content(table.column(k)) != values.NUMBERS:
+                columns[label] = table.column(k).array
+    return pd.DataFrame(columns, table.index)
+
+
+def _labels(names: pd.DataFrame) -> pd.Index:
+    """The first column that tells the features apart, or else the index."""
+    return next((pd.Index(column) for _, column in names.items() if column.is_unique), names.index)
 
 
 def _is_numbered(table: RawTable) -> bool:
@@ -177,14 +222,15 @@ def _match(table: RawTable, samples: pd.Index, name: str, by: Any) -> list[int]:
     )
 
 
-def _aligned(trials: RawTable, features: pd.Index, samples: pd.Index) -> Any:
-    matrix, labels = _matrix(trials, samples, "trials"), _labels(trials)
-    if labels.equals(features) or (not trials.labelled and len(labels) == len(features)):
+def _aligned(table: RawTable, features: pd.Index, samples: pd.Index, name: str) -> Any:
+    matrix = _matrix(table, samples, name)
+    labels = _labels(_names(table))
+    if labels.equals(features) or (not table.labelled and len(labels) == len(features)):
         return matrix
-    same = trials.labelled and labels.is_unique and len(labels) == len(features)
+    same = table.labelled and labels.is_unique and len(labels) == len(features)
     if not same or (rows := labels.get_indexer(features)).min() < 0:
         raise CountsError(
-            f"trials must have the features of counts, by label: it has {len(labels):,} rows "
+            f"{name} must have the features of counts, by label: it has {len(labels):,} rows "
             f"({listed(labels, 3)}), and counts has {len(features):,} ({listed(features, 3)})."
         )
     return matrix[rows]
@@ -210,28 +256,26 @@ def _fill_missing(counts: Any, trials: Any, key: Array | None, features: pd.Inde
     _stored(counts)[np.isnan(_stored(counts))] = 0
 
 
-def _check_whole(layout: Layout, has_trials: bool) -> None:
-    if not layout.sums.any() and not (has_trials and len(layout.sites)):
+def _check_whole(source: Features | Partitions, margins: Margins, has_trials: bool) -> None:
+    totals = margins.totals
+    if not margins.sums.any() and not (has_trials and len(totals)):
         raise CountsError("There are no counts: the table has no features, or all are zero.")
-    name, counts = layout.heaviest
-    if (
-        not has_trials
-        and len(layout.features) > _FEWEST_ADDED
-        and len(counts) > 2
-        and counts.any()
-        and np.allclose(2 * counts, layout.sums, 1e-9, 0)
-    ):
-        raise CountsError(
-            f"Feature {shown(name[0])} is the sum of the others in every sample. If it is a row of totals, drop it."
-        )
-    sums, found = layout.sums[layout.sums > 0], ""
-    if layout.fractional and layout.largest <= 1:
+    if not has_trials and len(totals) > _FEWEST_ADDED and len(margins.sums) > 2:
+        is_half = np.isclose(2 * totals, totals.sum(), 1e-9, 0)
+        if is_half.any() and np.allclose(2 * source.rows(is_half), margins.sums, 1e-9, 0):
+            raise CountsError(
+                f"Feature {shown(margins.features[is_half.argmax()])} is the sum of the others in every sample. If it "
+                "is a row of totals, drop it."
+            )
+    sums = margins.sums[margins.sums > 0]
+    found = ""
+    if margins.fractional and margins.largest <= 1:
         found = "no value is above 1, so these look like shares"
-    elif layout.fractional and not has_trials:
+    elif margins.fractional and not has_trials:
         for total, kind in ((100, "percentages"), (1e6, "TPM or CPM")):
             if _FILTERED * total < sums.min() and sums.max() < total * (1 + _SAME_SUM):
                 found = f"every sample sums to about {total:,.0f}, so these look like {kind}"
-        if not found and len(sums) > 2 and np.ptp(sums) < _SAME_SUM * sums.max() / np.sqrt(len(layout.features)):
+        if not found and len(sums) > 2 and np.ptp(sums) < _SAME_SUM * sums.max() / np.sqrt(len(totals)):
             found = f"every sample sums to {sums[0]:,.0f}, so these look like normalised values"
     if found:
         raise CountsError(
@@ -241,45 +285,47 @@ def _check_whole(layout: Layout, has_trials: bool) -> None:
 
 
 def _read_partitions(
-    counts: Any, samples: pd.Index, trials: Any, by: Any, clusters: Partition | None
-) -> tuple[Partitions, Layout]:
-    """One pass finds the labels and the samples' sums. The counts stay on the workers."""
+    counts: Any, samples: pd.Index, trials: Any, expected: Any, by: Any, clusters: Partition | None
+) -> tuple[Partitions, Margins]:
+    """One pass finds the labels and the margins. The counts stay on the workers."""
     dask = require("dask", "dask")
     if not hasattr(counts, "columns") or (is_array(by) and not isinstance(by, list)) or is_dask(by):
         raise CountsError("With Dask, counts must be a frame with the features in its rows, and by= a column's label.")
-    pieces = zip(
-        counts.to_delayed(), [None] * counts.npartitions if trials is None else trials.to_delayed(), strict=True
-    )
-    whole = [dask.delayed(part, traverse=False) for part in (samples, by, clusters)]
+    inputs: list[Any] = [counts, trials, expected, samples, by, clusters]
+    arguments = [
+        given.to_delayed() if is_dask(given) else [dask.delayed(given, traverse=False)] * counts.npartitions
+        for given in inputs
+    ]
     # Kept, because a shuffled frame gives its rows in another order each time that it is computed.
-    parts = dask.persist(*(dask.delayed(_read)(own, whole[0], out_of, *whole[1:]) for own, out_of in pieces))
-    layouts = dask.compute(*(part[1] for part in parts))
-    parts = [part for part, layout in zip(parts, layouts, strict=True) if len(layout.sites)]
-    layouts = [layout for layout in layouts if len(layout.sites)] or layouts[:1]
+    parts = dask.persist(*map(dask.delayed(_read), *arguments))
+    found = dask.compute(*(part[1] for part in parts))
+    parts = [part for part, own in zip(parts, found, strict=True) if len(own.totals)]
+    found = [own for own in found if len(own.totals)] or found[:1]
+    names, keys, codes, sums, totals, occurrences, largest, fractional = zip(*found, strict=True)
 
-    features = layouts[0].features.append([each.features for each in layouts[1:]])
-    sites, key, order = features, None, np.arange(len(features))
+    sites = key = None
+    order = np.arange(sum(map(len, totals)))
     if by is not None:
-        places, sites = unite([each.sites for each in layouts])
+        places, sites = unite(list(keys))
         if (spans := np.bincount(np.concatenate(places)) > 1).any():
             raise CountsError(
                 f"The features of {shown(sites[spans.argmax()])} lie in several partitions. Keep each site in one, "
                 f"as with counts.shuffle({shown(by)})."
             )
-        key = np.concatenate([place[each.key] for place, each in zip(places, layouts, strict=True)])
+        key = np.concatenate([place[own] for place, own in zip(places, codes, strict=True)])
         order = np.argsort(np.concatenate(places))
-    sums, largest, fractional, heaviest = zip(*(each[3:] for each in layouts), strict=True)
-    layout = Layout(
-        sites,
-        features,
-        key,
-        np.sum(sums, axis=0),
-        max(largest),
-        any(fractional),
-        max(heaviest, key=lambda own: own[1].sum()),
+    margins = Margins(
+        names=pd.concat(names),
+        sites=sites,
+        key=key,
+        sums=np.sum(sums, axis=0),
+        totals=np.concatenate(totals),
+        occurrences=np.concatenate(occurrences),
+        largest=max(largest),
+        fractional=any(fractional),
     )
-    _check_whole(layout, trials is not None)
-    return Partitions([dask.delayed(_out_of)(part[0], layout.sums) for part in parts], order), layout
+    starts = np.cumsum([len(own) for own in totals])[:-1]
+    return Partitions([dask.delayed(_out_of)(part[0], margins.sums) for part in parts], order, starts), margins
 
 
 def _stored(matrix: Any) -> Array:

@@ -2,65 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from polya import plot
-from polya._blocks import threads
-from polya._comparison.frames import effects_of, frame_of
-from polya._extras import progress_bar
-from polya._inference.estimates import Estimate
-from polya._inference.evidence import Evidence
-from polya._inference.hypotheses import Hypothesis, MeanModel, groups_in, require_room_for_clusters, with_siblings
-from polya._inference.mean_test import FTest
-from polya._inference.moderation import Rho, site_tests
-from polya._inference.weights import Weighting
+from polya._comparison.frames import effects_of, folds_of, mirrored, site_frame
+from polya._data.tables import as_frame
+from polya._diagnostics.false_discovery import qvalues
+from polya._inference.site_tests import SiteTests
 from polya._information.intervals import tail_probability
-from polya._numerics.types import TINY, Array
-from polya._regression.fitting.design import Columns, Design
-from polya._regression.formula import Formula
+from polya._numerics.types import Array
+from polya._regression.estimates import direction_of
+from polya._regression.fitting.design import Columns
 from polya._report import Summarised, Summary
-from polya._sites import work
-from polya._sites.sources import InMemory, Partitions
+from polya._sites.study import Study
 from polya._sites.summary import summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NARROW_DESIGN = 8
-
-
-class Cells(NamedTuple):
-    """Each category of each site."""
-
-    site: Array
-    label: Array  # its position in `labels`
-    labels: pd.Index
-    paired: bool  # every site has the same two, so that one test serves both
-
-
-class Study(NamedTuple):
-    source: InMemory | Partitions
-    sites: pd.Index
-    cells: Cells
-    formula: Formula
-    matrix: Array  # (rows, terms)
-    rho: Rho
-    weighting: Weighting
-    clustered_rows: int  # the most in one site, or 0 without clusters
-    facts: dict[str, str]
-    progress: bool
-    workers: int | None
-
-
-class _Tests(NamedTuple):
-    evidence: Evidence
-    test: FTest
-    rho: Array
+MOST_PAIRWISE_ROWS = 5 * 10**7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,12 +49,15 @@ class GroupedRegression(Summarised):
     """
 
     _study: Study
-    _found: dict[tuple, _Tests] = field(default_factory=dict)  # by the columns tested
+    _found: dict[tuple[int, ...], SiteTests] = field(default_factory=dict)  # by the places tested
 
-    def __post_init__(self) -> None:
+    @classmethod
+    def of(cls, study: Study) -> GroupedRegression:
+        fits = cls(study.with_bulk_rho())
         # Each test is made on first use, but a caller who asks for a bar expects the work to start.
-        if self._study.progress:
-            self._test(self._all_terms)
+        if study.progress:
+            fits.to_frame()
+        return fits
 
     @property
     def rho(self) -> pd.Series:
@@ -98,120 +67,169 @@ class GroupedRegression(Summarised):
     @property
     def status(self) -> pd.Series:
         """As in `test`, for all terms together."""
-        return self._frame(self._test(self._all_terms))["status"].set_axis(self._study.sites.view())
+        return self.to_frame()["status"]
 
     def to_frame(self) -> pd.DataFrame:
         """By site: `status`, `nobs`, the mean total `depth`, the first category's `mean`, `own_rho` and `rho`."""
-        evidence, _, rho = self._test(self._all_terms)
-        at_fit = self._test(self._all_terms, at_full=True).rho
-        columns = {"nobs": evidence.nobs, "depth": evidence.draws, "mean": evidence.mean, "own_rho": evidence.rho}
-        # Where every row is fitted exactly, only the prior says anything of rho.
-        columns["rho"] = np.where(np.isnan(at_fit), rho, at_fit)
-        return self.status.to_frame().assign(**{name: values.copy() for name, values in columns.items()})
+        study = self._study
+        tests = self._tests([place for own in study.design.formula.term_places.values() for place in own] or [0])
+        with study.threads():
+            evidence = tests.sites.evidence
+            frame = site_frame(tests, True, study.is_clustered).set_axis(study.sites.view())
+        frame = frame.assign(depth=evidence.draws.copy(), mean=evidence.mean.copy(), own_rho=evidence.rho.copy())
+        return frame[["status", "nobs", "depth", "mean", "own_rho", "rho"]]
 
-    def test(self, term: str) -> pd.DataFrame:
-        """Test at each site that a term has no effect on any mean proportion, with q-values over the sites.
+    def test(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """Test at each site that a term has no effect, with q-values over the sites.
 
-        Interactions that contain the term go with it. Where sites have two categories and the term has one column,
-        `effect` is the mean change in the first's proportion for a unit of it.
+        Parameters
+        ----------
+        term
+            A term, with the interactions that contain it, or one coefficient's name.
+        confidence_level
+            Of each interval by itself.
+
+        Returns
+        -------
+        DataFrame
+            A row for each site. For two categories and one coefficient, it has the change in the first's mean
+            proportion, `effect`, from `conf_low` to `conf_high`. The scale of log odds adds `log2_fold`,
+            `log2_fold_low` and `log2_fold_high`, and the p-value then goes with that interval.
         """
-        columns = self._study.formula.columns_of(term)
-        tests = self._test(columns)
-        frame = self._frame(tests).set_axis(self._study.sites.view())
-        if self._study.cells.paired and len(columns) == 1:
-            frame["effect"] = tests.evidence.effect.copy()
-        return frame
+        places = self._study.design.formula.places_of(term)
+        return self._by_site(self._tests(places), places if len(places) == 1 else None, confidence_level)
 
     def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
-        """Test a term for each category of each site against the rest, with q-values over them all.
-
-        For a term of one column, `effect` is the mean change in the proportion for a unit of it, with its interval.
-        """
+        """As `test`, for each category of each site against the rest. None is a discovery unless its site is one."""
         tail_probability(confidence_level)
-        columns, cells = self._study.formula.columns_of(term), self._study.cells
-        tests = self._test(columns, by_cell=not cells.paired)
-        effects = {} if columns[1:] else effects_of(*tests[:2], self._study.matrix[:, columns[0]], confidence_level)
-        frame = self._frame(tests).assign(**effects)
-        if cells.paired:
-            frame, second = frame.take(cells.site), cells.label == 1
-            for name, mirror in zip(effects, ("effect", "conf_high", "conf_low"), strict=False):
-                frame[name] = np.where(second, 0 - effects[mirror][cells.site], effects[name][cells.site])
-        return frame.set_axis(self._index_of(np.arange(len(cells.site))))
+        study = self._study
+        places = study.design.formula.places_of(term)
+        tests = self._tests(places)
+        with study.threads():
+            frame = site_frame(tests, False, study.is_clustered)
+            effects = self._effects(tests, places, confidence_level) if len(places) == 1 else {}
+        if study.cells.paired:
+            frame = frame.take(study.cells.site)
+            effects = mirrored(effects)
+        return frame.assign(**effects).set_axis(study.index_of(np.arange(len(frame))))
+
+    def contrast(
+        self,
+        baseline: pd.DataFrame | Mapping[Hashable, Any],
+        other: pd.DataFrame | Mapping[Hashable, Any],
+        *,
+        confidence_level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Test at each site the change from one set of covariates to another, averaged over their rows.
+
+        Parameters
+        ----------
+        baseline, other
+            Frames of covariates, or dicts. `{"arm": "B"}` stands for the fitted rows with that value set.
+        confidence_level
+            Of each interval by itself.
+
+        Returns
+        -------
+        DataFrame
+            A row for each site, as from `test` of one coefficient.
+        """
+        design = self._study.design
+        sides = [
+            design.with_values(side) if isinstance(side, Mapping) else design.formula.columns(as_frame(side))
+            for side in (baseline, other)
+        ]
+        return self._contrast(sides[0], sides[1], confidence_level)
+
+    def pairwise(self, factor: Hashable, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """The `contrast` of every pair of a factor's levels, averaged over the fitted rows.
+
+        Parameters
+        ----------
+        factor
+            A covariate's name.
+        confidence_level
+            Of each interval by itself.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `baseline` level, `other` level and site. `qvalue` is over them all.
+        """
+        levels, columns = self._study.design.at_each_level(factor)
+        pairs = list(combinations(levels, 2))
+        if len(pairs) * len(self._study.sites) > MOST_PAIRWISE_ROWS:
+            raise ValueError(
+                f"pairwise() is limited to {MOST_PAIRWISE_ROWS:,} pairs × sites. Use contrast() for those that matter."
+            )
+        frames = [self._contrast(*pair, confidence_level) for pair in combinations(columns, 2)]
+        frame = pd.concat(frames, keys=pairs, names=["baseline", "other"])
+        return frame.assign(qvalue=qvalues(frame["pvalue"].to_numpy()))
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
-        """A row for each site, category and coefficient, on the scale of the log odds of that category to the rest.
+        """A row for each site, category and coefficient, on the scale that is tested, with q-values by coefficient.
 
-        Of two categories, only the first has rows. A coefficient with no finite estimate is inf or -inf, or NaN where
-        the site's rows leave it open.
+        Of two categories, only the first has rows. The intercept is measured from the expected share. Beside a factor
+        of over 64 levels, those levels and the intercept are left out.
         """
         tail_probability(confidence_level)
         study = self._study
-        by_cell = not study.cells.paired
-        names = study.formula.names
-        design = Design.of(Columns(study.matrix.T), None)
-        model = self._model._replace(columns=design.basis[None])
-        job = partial(work.coefficients, model, design.to_terms, study.weighting, by_cell)
-        estimate, variance = self._collect(job, by_cell)
-        error, low, high, log_pvalue = np.empty((4, *estimate.shape))
-        for k in range(len(names)):
-            evidence, at_fit, _ = self._test([k], by_cell, at_full=True)
-            test = self._test([k], by_cell).test
-            error[:, k] = np.sqrt(variance[:, k] * np.maximum(at_fit.variance / (evidence.sampling + TINY), 1))
-            coefficient = Estimate(estimate[:, k], error[:, k], at_fit.df_denominator, error[:, k])
-            low[:, k], high[:, k] = coefficient.interval(confidence_level, test)
-            log_pvalue[:, k] = test.log_pvalue
-        cells = np.arange(len(estimate)) * (1 if by_cell else 2)
-        columns = {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
-        columns |= {"robust_std_error": error, "pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
-        frame = pd.DataFrame({"term": np.tile(names, len(cells)), **{name: x.ravel() for name, x in columns.items()}})
-        return frame.set_axis(self._index_of(cells.repeat(len(names))))
+        design = study.design
+        places = dict(zip(design.formula.names, design.formula.places.tolist(), strict=True))
+        frames = []
+        for name, place in places.items():
+            if design.x.codes is None or (place < len(design.x.dense) and name != "Intercept"):
+                tests = self._tests([place])
+                with study.threads():
+                    frame = site_frame(tests, False, study.is_clustered)[["pvalue", "log_pvalue", "qvalue"]]
+                estimate = tests.categories.estimate
+                low, high = estimate.interval(confidence_level, tests.categories.test)
+                columns = {"term": name, "estimate": estimate.value, "std_error": estimate.error, "conf_low": low}
+                frames.append(pd.DataFrame({**columns, "conf_high": high, "robust_std_error": estimate.error, **frame}))
+        if not frames:
+            raise ValueError("tidy() leaves out a factor of over 64 levels. Use test() or contrast().")
+        frame = pd.concat(frames).sort_index(kind="stable")
+        return frame.set_axis(study.index_of(frame.index.to_numpy() * (2 if study.cells.paired else 1)))
 
     def summary(self) -> Summary:
         """The sites by status, and each term's discoveries."""
-        tests = {term: self.test(term) for term in self._study.formula.terms}
-        formula = self._study.formula
-        names = {term: [formula.names[k] for k in columns] for term, columns in formula.terms.items()}
-        return summarise(
-            self._study.facts, self._study.rho, self._study.clustered_rows > 0, self.to_frame(), tests, names
-        )
+        formula = self._study.design.formula
+        terms = list(formula.terms) or formula.names
+        tests = {term: self._by_site(self._tests(formula.places_of(term)), None, 0.95) for term in terms}
+        return summarise(self._study, self.to_frame(), tests)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """Each site's own and moderated rho against its depth or mean. See `polya.plot.dispersion`."""
         return plot.dispersion(self.to_frame(), ax=ax)
 
-    @property
-    def _all_terms(self) -> list[int]:
-        return sorted(column for columns in self._study.formula.terms.values() for column in columns) or [0]
-
-    @cached_property
-    def _model(self) -> MeanModel:
-        return MeanModel.of(self._study.matrix.T)
-
-    def _test(self, columns: list[int], by_cell: bool = False, at_full: bool = False) -> _Tests:
-        if (key := (by_cell, at_full, *sorted(columns))) not in self._found:
-            study = self._study
-            design = study.matrix.T
-            require_room_for_clusters(len(design), len(columns), study.clustered_rows)
-            groups = groups_in(design[with_siblings(study.formula.terms, columns)])
-            hypothesis = Hypothesis.of_columns(np.delete(design, columns, axis=0), design[columns], self._model, groups)
-            job = partial(work.evidence, hypothesis, study.weighting, at_full, by_cell)
-            evidence = Evidence._make(self._collect(job, by_cell))
-            with threads(study.workers):
-                self._found[key] = _Tests(evidence, *site_tests(evidence, study.rho, study.clustered_rows > 0))
+    def _tests(self, places: list[int]) -> SiteTests:
+        if (key := tuple(sorted(places))) not in self._found:
+            self._found[key] = self._study.tests(self._study.design.dropping(list(key)))
         return self._found[key]
 
-    def _collect(self, job: partial, by_cell: bool) -> list[Array]:
+    def _contrast(self, baseline: Columns, other: Columns, confidence_level: float) -> pd.DataFrame:
+        rows = [x.dense.shape[1] for x in (baseline, other)]
+        if not all(rows):
+            raise ValueError("A contrast needs at least one row of covariates on each side.")
+        before = baseline.sums(np.ones((1, rows[0])))[0] / rows[0]
+        after = other.sums(np.ones((1, rows[1])))[0] / rows[1]
+        change = np.where(np.isclose(before, after, 1e-12, 0), 0, after - before)
+        if not change.any():
+            raise ValueError("The two sides of the contrast give the formula the same values, so nothing changes.")
+        direction = direction_of(change)
+        places = [place for place, _ in direction]
+        tests = self._study.tests(self._study.design.along(direction), change[places[0]])
+        return self._by_site(tests, places, confidence_level)
+
+    def _by_site(self, tests: SiteTests, places: list[int] | None, confidence_level: float) -> pd.DataFrame:
+        """With the effect along these `places`, if any."""
+        tail_probability(confidence_level)
         study = self._study
-        with threads(study.workers), progress_bar(study.progress, len(study.sites), "sites") as advance:
-            return study.source.collect(job, by_cell, study.matrix.shape[1] // _NARROW_DESIGN + 1, advance)
+        with study.threads():
+            frame = site_frame(tests, True, study.is_clustered)
+            effects = self._effects(tests, places, confidence_level) if places and study.cells.paired else {}
+        return frame.assign(**effects).set_axis(study.sites.view())
 
-    def _frame(self, tests: _Tests) -> pd.DataFrame:
-        return frame_of(*tests, self._study.rho == "moderated")
-
-    def _index_of(self, positions: Array) -> pd.MultiIndex:
-        cells = self._study.cells
-        parts = self._study.sites[cells.site[positions]], cells.labels[cells.label[positions]]
-        names = [*parts[0].names, *(["category"] if parts[1].names == [None] else parts[1].names)]
-        return pd.MultiIndex.from_arrays(
-            [part.get_level_values(k) for part in parts for k in range(part.nlevels)], names=names
-        )
+    def _effects(self, tests: SiteTests, places: list[int], confidence_level: float) -> dict[str, Array]:
+        effects = effects_of(tests.shares, bool(self._study.of_groups[places].all()), confidence_level)
+        return effects | (folds_of(tests.categories, confidence_level) if tests.scale == "log odds" else {})

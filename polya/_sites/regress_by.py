@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from types import FrameType
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,21 +14,25 @@ import pandas as pd
 from polya._aliases import Columns, PerRow, Table, TableOrChunks, with_shared_help
 from polya._blocks import checked_workers
 from polya._comparison.frames import checked_rho, checked_weighting
+from polya._data.arguments import numbers_per_row
 from polya._data.counts import require_room
 from polya._data.groups import groups_of, labels_of
 from polya._data.read import read_counts
 from polya._data.selection import Selection
 from polya._data.tables import RawTable, as_frame, is_dask
+from polya._data.values import to_numpy
 from polya._fit.summary import describe_counts
 from polya._inference.batches import SiteRows
-from polya._inference.weights import Per
+from polya._inference.weights import Per, Scale
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
-from polya._regression.formula import Formula, checked_design, scope_of
-from polya._report import amount
+from polya._regression.design_terms import DesignTerms
+from polya._regression.formula import Formula, scope_of
+from polya._report import amount, shown
 from polya._sites.features import category_labels, read_features, sample_labels
-from polya._sites.grouped_regression import Cells, GroupedRegression, Study
-from polya._sites.sources import LongTable
+from polya._sites.grouped_regression import GroupedRegression
+from polya._sites.reference import reference_of
+from polya._sites.study import Cells, Study
 
 
 @with_shared_help
@@ -44,10 +49,14 @@ def regress_by(
     cluster: PerRow | None = None,
     rho: Literal["moderated", "own"] | float = "moderated",
     per: Per = "auto",
+    scale: Scale = "proportion",
+    expected: float | PerRow | None = None,
     progress: bool = False,
     workers: int | None = None,
 ) -> GroupedRegression:
-    """A regression of the mean proportions at each site of a long table, as one batch. It needs the `formula` extra.
+    """A linear regression of the proportions, or their log odds, at each site of a long table.
+
+    It needs the `formula` extra.
 
     Parameters
     ----------
@@ -61,9 +70,14 @@ def regress_by(
     cluster
         Marks rows of a site that belong together, such as one animal's samples.
     rho
-        "moderated" learns from all sites how much the rows of one are likely to vary. "own" tests each site alone, as
-        `Regression.test` would. A number is taken as every site's known rho.
+        "moderated" learns from all sites how much the rows of one are likely to vary. "own" tests each site alone. A
+        number is taken as every site's known rho.
     {per}
+    scale
+        "proportion" tests a change in the mean proportion. "log odds" tests one in the mean log odds, a fold change.
+    expected
+        For two categories, the first's share under no effect: a number or a column. The formula "~ 1" with
+        `test("Intercept")` tests against it. The default is a half.
     progress
         Show a bar.
     {workers}
@@ -83,27 +97,39 @@ def regress_by(
     >>> (fits.test("dose")["qvalue"] < 0.05).tolist()
     [True, False]
     """
-    selection, rho = Selection(columns, successes, trials, failures, weights), checked_rho(rho, cluster)
-    table, workers = as_frame(data), checked_workers(workers)
+    selection = Selection(columns, successes, trials, failures, weights)
+    rho = checked_rho(rho, cluster)
+    weighting = checked_weighting(per, rho, scale)
+    table = as_frame(data)
     selection.require_named("regress_by")
-    (site, sites), counts = groups_of(table, by), read_counts(table, selection, by=by, cluster=cluster)
+    site, sites = groups_of(table, by)
+    counts = read_counts(table, selection, by=by, cluster=cluster)
     block, row_weights, rows = counts.filled()
     require_room(len(sites), width := block.n_categories)
-    clusters = None if cluster is None else labels_of(table, cluster, "cluster", rows).codes
-    # The block may be a view of the caller's frame, which can change before the next test.
-    source = LongTable(
-        SiteRows(replace(block, counts=block.counts.copy()), row_weights, site[rows], len(sites), clusters)
+    source = SiteRows(
+        # The block may be a view of the caller's frame, which can change before the next test.
+        block=replace(block, counts=block.counts.copy()),
+        weights=row_weights,
+        site=site[rows],
+        n_sites=len(sites),
+        cluster=None if cluster is None else labels_of(table, cluster, "cluster", rows).codes,
+        expected=None if expected is None else _expected(table, expected, rows, width),
     )
-    cells = Cells(*np.divmod(np.arange(len(sites) * width), width), counts.selection.categories, width == 2)
     facts = {"Rows": amount(len(block.totals) if row_weights is None else row_weights.sum())}
-    facts |= {**describe_counts(counts.selection.without_rows()), "Formula": formula}
-    design, clustered = (
-        _design(formula, table, rows, sys._getframe(1)),
-        np.bincount(site[rows]).max() * (cluster is not None),
+    clustered = np.bincount(site[rows]).max() * (cluster is not None)
+    study = Study(
+        source=source,
+        sites=sites,
+        cells=Cells(*np.divmod(np.arange(len(sites) * width), width), counts.selection.categories, width == 2),
+        design=_design(formula, table, rows, sys._getframe(1), clustered),
+        rho=rho,
+        weighting=weighting,
+        reference=None,
+        facts=facts | describe_counts(counts.selection.without_rows()),
+        progress=progress,
+        workers=checked_workers(workers),
     )
-    return GroupedRegression(
-        Study(source, sites, cells, *design, rho, checked_weighting(per, rho), clustered, facts, progress, workers)
-    )
+    return GroupedRegression.of(study)
 
 
 def regress_features(
@@ -116,12 +142,15 @@ def regress_features(
     cluster: PerRow | None = None,
     rho: Literal["moderated", "own"] | float = "moderated",
     per: Per = "auto",
+    scale: Scale | None = None,
+    against: Literal["typical", "rest"] | Sequence[Hashable] | None = None,
+    expected: float | pd.Series | Table | None = None,
     progress: bool = False,
     workers: int | None = None,
 ) -> GroupedRegression:
-    """A regression of the mean proportions for each feature, or gene, of a table of features by samples.
+    """A linear regression for each feature, or gene, of a table of features by samples.
 
-    With neither `trials` nor `by`, each feature is tested against the rest of its sample, as for taxa or cell types.
+    With neither `trials` nor `by`, each feature is a part of its sample, as taxa, cell types and guides are.
     It needs the `formula` extra.
 
     Parameters
@@ -140,6 +169,15 @@ def regress_features(
         for a gene's transcripts.
     cluster
         A column of `samples`, or an array, that marks samples which belong together.
+    scale
+        "proportion" tests a change in the mean proportion. It is the default with `trials`, `by`, `per` or a known
+        rho. Otherwise the default is "log odds", which tests a fold change.
+    against
+        What a part of a sample has its odds against. "typical", the default, assumes that most features do not change.
+        "rest" is the rest of the sample. A list of features, such as controls, stands for their sum.
+    expected
+        With `trials`, the share under no effect: a number, a Series by feature, or a table like `counts`. The formula
+        "~ 1" with `test("Intercept")` tests against it. The default is a half.
     rho, per, progress, workers
         As in `polya.regress_by`.
 
@@ -158,29 +196,59 @@ def regress_features(
     >>> fits.test("arm")["effect"].round(2).to_dict()
     {'cg1': 0.68, 'cg2': 0.01}
     """
-    rho, table, clusters = checked_rho(rho, cluster), as_frame(samples, "samples"), None
-    workers = 1 if checked_workers(workers) != 1 and is_dask(counts) else workers
+    rho = checked_rho(rho, cluster)
+    of_sample = trials is None and by is None
+    if scale is None:
+        scale = "log odds" if of_sample and per == "auto" and isinstance(rho, str) else "proportion"
+    weighting = checked_weighting(per, rho, scale)
+    if against is not None and not (of_sample and scale == "log odds"):
+        raise ValueError("against= is for scale='log odds', with neither trials= nor by=.")
+    table = as_frame(samples, "samples")
+    clusters = None
     if cluster is not None:
         codes, keys = labels_of(table, cluster, "cluster", slice(None))
         clusters = Partition(codes[None, None], len(keys))
-    source, layout = read_features(counts, sample_labels(table, counts), trials, by, clusters)
-    kind = "successes out of trials" if trials is not None else "each against the rest of its sample"
-    facts = {"Features": f"{len(layout.features):,}: {kind if by is None else 'the categories of their sites'}"}
-    facts |= {
-        "Samples": f"{len(table.index):,}" + (f", in {clusters.size:,} clusters" if clusters else ""),
-        "Formula": formula,
-    }
-    design, cells = _design(formula, table, slice(None), sys._getframe(1)), Cells(*category_labels(layout), by is None)
-    clustered = len(table.index) * (cluster is not None)
-    return GroupedRegression(
-        Study(
-            source, layout.sites, cells, *design, rho, checked_weighting(per, rho), clustered, facts, progress, workers
-        )
+    source, margins = read_features(counts, sample_labels(table, counts), trials, expected, by, clusters)
+    features = margins.features
+    design = _design(formula, table, slice(None), sys._getframe(1), len(table.index) * (cluster is not None))
+    kind = "the categories of their sites" if trials is None else "successes out of trials"
+    reference = None
+    if of_sample:
+        default = "typical" if scale == "log odds" else "rest"
+        reference, words = reference_of(default if against is None else against, source, margins, design.model)
+        kind = f"each against {words}"
+    study = Study(
+        source=source,
+        sites=features if margins.sites is None else margins.sites,
+        cells=Cells(*category_labels(margins, features), by is None),
+        design=design,
+        rho=rho,
+        weighting=weighting,
+        reference=reference,
+        facts={
+            "Features": f"{len(features):,}: {kind}",
+            "Samples": f"{len(table.index):,}" + (f", in {clusters.size:,} clusters" if clusters else ""),
+        },
+        progress=progress,
+        workers=1 if checked_workers(workers) != 1 and is_dask(counts) else workers,
     )
+    return GroupedRegression.of(study)
 
 
-def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType) -> tuple[Formula, Array]:
-    formula, design = checked_design(text, table, rows, scope_of(caller), 1, None)
+def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType, clustered_rows: int) -> DesignTerms:
+    formula, x = Formula.fit(text, table, rows, scope_of(caller), 1, absorb=not clustered_rows)
     if not formula.names:
         raise ValueError(f"{text!r} has no term. For one mean at each site, give '~ 1'.")
-    return formula, design.basis.T @ design.triangle
+    formula.design(x, None)
+    return DesignTerms(formula, formula.covariates(table, rows).copy(), x, clustered_rows, linear=True)
+
+
+def _expected(table: RawTable, given: Any, rows: Array | slice, width: int) -> Array:
+    if width != 2:
+        raise ValueError("expected= is the share of the first of two categories. Name two, as successes= does.")
+    column = np.full(len(table.index), given) if isinstance(given, float) else given
+    shares = to_numpy(numbers_per_row(table, column, "expected")[1]).astype(float)[rows]
+    if not (valid := (shares > 0) & (shares < 1)).all():
+        row = shown(table.index[rows][valid.argmin()])
+        raise ValueError(f"expected= must be above 0 and below 1; got {shares[valid.argmin()]:g} in row {row}.")
+    return shares

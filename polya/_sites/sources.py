@@ -1,62 +1,17 @@
-"""Where sites come from: a long table, a table of features by samples, or the partitions of one."""
+"""Sites from a table of features by samples, or from the partitions of one."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from polya._blocks import each
 from polya._extras import require
-from polya._inference.batches import CELLS_AT_ONCE, SiteRows, in_order
+from polya._inference.batches import CELLS_AT_ONCE, Advance, Batch, InMemory, Work
 from polya._inference.sites import Sites
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
-
-
-class Batch(NamedTuple):
-    data: Sites
-    rows: Array  # (sites or 1, 1, rows): their positions in the design
-    sites: Array  # their positions among all sites
-    cells: Array  # (sites, K): the positions of their categories, among those of all sites
-
-
-# Gives arrays with a first axis of sites, or of cells, and their positions.
-Work = Callable[[Batch], Iterable[tuple[Array, Sequence[Array]]]]
-Advance = Callable[[int], object]
-
-
-class InMemory:
-    def batches(self, depth: int) -> Iterator[Batch]:
-        """The work on each count is `depth` times that under a narrow design."""
-        raise NotImplementedError
-
-    @property
-    def size(self) -> int:
-        raise NotImplementedError
-
-    def collect(self, work: Work, by_cell: bool, depth: int, advance: Advance = int) -> list[Array]:
-        """The results of all batches, in order."""
-        parts: list[tuple[Array, Sequence[Array]]] = []
-        for count, results in each(lambda batch: (len(batch.sites), list(work(batch))), self.batches(depth), self.size):
-            parts += results
-            advance(count)
-        return in_order(parts)
-
-
-@dataclass(frozen=True, eq=False)
-class LongTable(InMemory):
-    rows: SiteRows
-
-    @property
-    def size(self) -> int:
-        return self.rows.block.counts.size
-
-    def batches(self, depth: int) -> Iterator[Batch]:
-        width = self.rows.block.n_categories
-        for sites in self.rows.batches(depth=depth):
-            yield Batch(*self.rows.take(sites), sites, sites[:, None] * width + np.arange(width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +22,7 @@ class Features(InMemory):
     trials: Any  # like `counts`, or (1, samples) for all features; None with `key`
     key: Array | None  # each feature's site
     clusters: Partition | None
+    expected: Array | None  # (features, samples or 1)
 
     @property
     def size(self) -> int:
@@ -76,12 +32,17 @@ class Features(InMemory):
         rows = np.arange(self.counts.shape[1])[None, None]
         for sites, cells, counts in self._pairs(depth) if self.key is None else self._by_key(self.key, depth):
             frequency = (np.einsum("skn->sn", counts) > 0)[:, None].astype(float)
-            yield Batch(Sites(counts, frequency, self.clusters), rows, sites, cells)
+            expected = None if self.expected is None else self.expected[sites, None]
+            yield Batch(Sites(counts, frequency, self.clusters), rows, sites, cells, expected)
+
+    def rows(self, features: Array) -> Array:
+        """The counts of those that a mask marks."""
+        return dense(self.counts[np.flatnonzero(features)])
 
     def _pairs(self, depth: int) -> Iterator[tuple[Array, Array, Array]]:
         for sites in self._split(np.arange(self.counts.shape[0]), 2 * depth):
-            own = _dense(self.counts[sites])
-            trials = _dense(self.trials if self.trials.shape[0] == 1 else self.trials[sites])
+            own = dense(self.counts[sites])
+            trials = dense(self.trials if self.trials.shape[0] == 1 else self.trials[sites])
             yield sites, 2 * sites[:, None] + np.arange(2), np.stack([own, np.maximum(trials - own, 0)], axis=1)
 
     def _by_key(self, key: Array, depth: int) -> Iterator[tuple[Array, Array, Array]]:
@@ -91,7 +52,7 @@ class Features(InMemory):
         for width in np.unique(widths):
             for sites in self._split(np.flatnonzero(widths == width), width * depth):
                 cells = order[starts[sites, None] + np.arange(width)]
-                yield sites, cells, _dense(self.counts[cells.ravel()]).reshape(len(sites), width, -1)
+                yield sites, cells, dense(self.counts[cells.ravel()]).reshape(len(sites), width, -1)
 
     def _split(self, sites: Array, width: int) -> list[Array]:
         return np.array_split(sites, min(len(sites) * width * self.counts.shape[1] // CELLS_AT_ONCE + 1, len(sites)))
@@ -103,6 +64,11 @@ class Partitions:
 
     parts: list[Any]
     order: Array  # of the sites, from the partitions' order to the result's
+    starts: Array  # each later partition's first feature
+
+    def rows(self, features: Array) -> Array:
+        dask = require("dask", "dask")
+        return np.vstack(dask.compute(*map(dask.delayed(Features.rows), self.parts, np.split(features, self.starts))))
 
     def collect(self, work: Work, by_cell: bool, depth: int, advance: Advance = int) -> list[Array]:
         dask, results = require("dask", "dask"), []
@@ -115,5 +81,5 @@ class Partitions:
         return [np.concatenate(values)[slice(None) if by_cell else self.order] for values in zip(*results, strict=True)]
 
 
-def _dense(values: Any) -> Array:
+def dense(values: Any) -> Array:
     return values if isinstance(values, np.ndarray) else values.toarray()

@@ -2,39 +2,32 @@
 
 import pandas as pd
 
-from polya._inference.moderation import Rho
 from polya._report import Grid, Summary, label, labels, number
+from polya._sites.study import Study
 
 
-def summarise(
-    facts: dict[str, str],
-    rho: Rho,
-    clustered: bool,
-    sites: pd.DataFrame,
-    tests: dict[str, pd.DataFrame],
-    columns: dict[str, list[str]],
-) -> Summary:
+def summarise(study: Study, sites: pd.DataFrame, tests: dict[str, pd.DataFrame]) -> Summary:
+    formula = study.design.formula
     statuses = ", ".join(f"{count:,} {name}" for name, count in sites["status"].value_counts().items())
-    quartiles = " and ".join(number(value, 2) for value in sites["rho"].quantile([0.25, 0.75]))
-    moderated = "each site's own, though the tests are moderated" if clustered else "moderated by all sites"
-    source = {"moderated": moderated, "own": "each site's own"}
-    spread = f"{source[rho]}; half lie between {quartiles}" if isinstance(rho, str) else f"{rho:g}, taken as known"
-    rows = [
-        (
-            label(term),
-            labels(columns[term], len(columns[term])),
-            *(f"{found.sum():,}" for found in (test["pvalue"].notna(), test["qvalue"] < 0.05)),
-        )
-        for term, test in tests.items()
-    ]
-    grids = [
-        Grid(
-            ("term", "coefficients", "sites tested", "q < 0.05"), rows, "test(term) has a row for each site.", labels=2
-        )
-    ] * bool(rows)
-    notes = []
+    facts = {"Sites": f"{len(sites):,}: {statuses}", **study.facts, "Formula": formula.text}
+    facts |= {"Scale": study.weighting.scale, "rho": _describe_rho(study, sites["rho"])}
+    rows = []
+    for term, test in tests.items():
+        names = [formula.names[k] for k in formula.columns_of(term)]
+        counts = (f"{found.sum():,}" for found in (test["pvalue"].notna(), test["qvalue"] < 0.05))
+        rows.append((label(term), labels(names, len(names)), *counts))
+    header = "term", "coefficients tested", "sites tested", "q < 0.05"
+    notes = formula.notes(study.of_groups)
     if (sites["status"] == "unreplicated").any():
         notes.append("An unreplicated site has no rows or clusters to spare for its spread, and so no test.")
-    return Summary.of(
-        "Regression at each site", {"Sites": f"{len(sites):,}: {statuses}", **facts, "rho": spread}, grids, notes
-    )
+    grid = Grid(header, rows, "test(term) has a row for each site.", labels=2)
+    return Summary.of("Regression at each site", facts, [grid], notes)
+
+
+def _describe_rho(study: Study, rhos: pd.Series) -> str:
+    if not isinstance(study.rho, str):
+        return f"{study.rho:.3g}, " + ("learned from the bulk of the sites" if study.from_bulk else "taken as known")
+    source = "each site's own"
+    if study.rho == "moderated":
+        source = f"{source}, though the tests are moderated" if study.is_clustered else "moderated by all sites"
+    return f"{source}; half lie between " + " and ".join(number(value, 2) for value in rhos.quantile([0.25, 0.75]))

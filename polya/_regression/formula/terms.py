@@ -22,7 +22,7 @@ from polya._numerics.types import Array
 from polya._regression.fitting.design import Collinear, Columns, Design, require_room
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
 from polya._regression.formula.factors import Factor, Module, formulaic, function, is_declared, kept
-from polya._report import listed, shown
+from polya._report import label, listed, shown
 from polya._storage.values import is_plain
 
 # A factor with more levels is absorbed: it is held as one code a row, and not as columns.
@@ -57,7 +57,7 @@ class Formula:
         formula._parsed = parsed
         formula._factors = factors
         formula._take_names(caller, table)
-        frame, index = formula._covariates(table, rows), table.index[rows]
+        frame, index = formula.covariates(table, rows), table.index[rows]
         for name in {factor.text if factor.code is None else factor.declared for factor in factors} & set(frame):
             if frame[name].dtype == object:
                 check_spelling(frame[name].unique(), f"The covariate {name!r}")
@@ -105,9 +105,26 @@ class Formula:
         is_level[self._absorbed_span.start : self._absorbed_span.stop] = True
         return np.where(is_level, (~is_level).sum() + is_level.cumsum(), (~is_level).cumsum()) - 1
 
+    @cached_property
+    def term_places(self) -> dict[str, list[int]]:
+        """Those of each term but the intercept."""
+        return {term: self.places[own].tolist() for term, own in self.terms.items()}
+
+    def places_of(self, term: str) -> list[int]:
+        """Of what the test of a term drops."""
+        return self.places[self.columns_of(term)].tolist()
+
+    def notes(self, of_factors: Array) -> list[str]:
+        """For a summary. `of_factors` marks the places that stand for groups."""
+        return [
+            f"{label(term)} was taken as a number, with one slope. If it labels groups, write C({label(term)})."
+            for term, own in self.term_places.items()
+            if term in self.kinds and not of_factors[own].all()
+        ]
+
     def columns(self, table: RawTable) -> Columns:
         """For new rows."""
-        frame = self._covariates(table, slice(None))
+        frame = self.covariates(table, slice(None))
         if not len(frame):
             levels, codes = len(self._absorbed_span), np.zeros(0, np.intp) if self.absorbed else None
             return Columns(np.zeros((len(self.names) - levels, 0)), codes, levels)
@@ -176,7 +193,7 @@ class Formula:
                     hint += " For a factor, write C()." * (name == "factor")
                     raise ValueError(f"The formula {self.text!r} cannot be evaluated. {cause}{hint}")
 
-    def _covariates(self, table: RawTable, rows: Array | slice) -> pd.DataFrame:
+    def covariates(self, table: RawTable, rows: Array | slice) -> pd.DataFrame:
         columns = {}
         for name, kind in self.kinds.items():
             as_labels = all(factor.declared == name for factor in self._factors if name in factor.columns)

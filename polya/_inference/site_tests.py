@@ -1,0 +1,108 @@
+"""One hypothesis at many sites, in the stages of limma (Smyth 2004).
+
+response      `weights` for shares, or `log_odds`
+least squares `evidence`, for each category against the rest
+moderation    `moderation`
+contrast      the effect, with the interval that goes with its test
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logit
+
+from polya._inference.batches import Batch, each_category
+from polya._inference.estimates import Estimate
+from polya._inference.evidence import Evidence
+from polya._inference.hypotheses import Hypothesis
+from polya._inference.mean_test import FTest, gather, joined, mean_test
+from polya._inference.moderation import Rho, known, moderated, moderated_rho
+from polya._inference.weights import Scale, Weighting
+from polya._numerics.types import Array
+
+
+class Tested(NamedTuple):
+    evidence: Evidence
+    test: FTest
+
+    @property
+    def estimate(self) -> Estimate:
+        """For two categories and one tested column: the change in the first's mean response."""
+        evidence = self.evidence
+        # A category that never occurs has an effect of 0, and no spread to judge that by.
+        unit = np.where(evidence.dimension > 0, evidence.effect_unit, np.nan)
+        error = unit * np.sqrt(self.test.variance)
+        least = unit * np.sqrt(evidence.sampling * np.minimum(evidence.within, 1))
+        return Estimate(evidence.effect, error, self.test.df_denominator, least)
+
+
+@dataclass(frozen=True, eq=False)
+class SiteTests:
+    """Each part is worked out on first use. Two categories have one test, which stands once."""
+
+    find: Callable[[bool, Scale], Evidence]  # of each site or, if told to, of each of its categories against the rest
+    site: Array | None  # of each category; None if every site has two
+    rho: Rho
+    scale: Scale
+
+    @cached_property
+    def shares(self) -> Tested:
+        """By category, on the scale of proportions."""
+        return self._tested("proportion")
+
+    @cached_property
+    def categories(self) -> Tested:
+        """By category, on the scale that is tested."""
+        return self.shares if self.scale == "proportion" else self._tested(self.scale)
+
+    @cached_property
+    def sites(self) -> Tested:
+        """The evidence is that of the shares, so that a site has one status on either scale."""
+        if self.site is None:
+            return Tested(self.shares.evidence, self.categories.test)
+        evidence = self.find(False, "proportion")
+        test = mean_test(evidence, known(self.rho))
+        if self.is_joined:
+            own, categories = self.categories
+            test = joined(test, categories, self.site, (own.dimension > 0) & (categories.log_pvalue <= 0))
+        return Tested(evidence, test)
+
+    @property
+    def is_joined(self) -> bool:
+        """Only the shares of a site alone have a joint statistic."""
+        return self.site is not None and (self.rho == "moderated" or self.scale == "log odds")
+
+    def rhos(self, by_site: bool) -> Array:
+        """Moderated where that was asked for. A site of several categories has the mean of theirs."""
+        own = (self.sites if by_site else self.shares).evidence.rho
+        if self.rho != "moderated":
+            return own
+        found = moderated_rho(*self.shares)
+        if by_site and self.site is not None:
+            with np.errstate(invalid="ignore"):
+                found = np.bincount(self.site, np.nan_to_num(found)) / np.bincount(self.site, found >= 0)
+        return np.where(found >= 0, found, own)
+
+    def _tested(self, scale: Scale) -> Tested:
+        evidence = self.find(self.site is not None, scale)
+        return Tested(evidence, moderated(evidence, self.rho))
+
+
+def evidence_of(
+    hypothesis: Hypothesis, weighting: Weighting, by_category: bool, reference: Array | None, batch: Batch
+) -> Iterator[tuple[Array, Evidence]]:
+    """The work on one batch, which runs on Dask's workers too. `reference` takes the place of the rest of each row."""
+    expected = batch.expected
+    if expected is None and hypothesis.tests_level:
+        expected = np.full((1, 1, 1), 1 / batch.data.counts.shape[1])
+    if expected is not None and weighting.scale == "log odds":
+        expected = logit(expected.clip(1e-16, 1 - 1e-16))
+    if reference is not None:
+        batch.data.counts[:, 1] = reference
+    for part, sites in each_category(batch.data) if by_category else [(None, batch.data)]:
+        rows = batch.rows if part is None or len(batch.rows) == 1 else batch.rows.repeat(len(part), axis=0)
+        positions = batch.sites if part is None else batch.cells[:, part].ravel()
+        yield positions, gather(sites, hypothesis.take(rows).with_offset(expected), weighting)

@@ -1,0 +1,99 @@
+"""The counts and the design of a regression at many sites, and the passes over them that its tests need."""
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from polya._blocks import threads
+from polya._extras import progress_bar
+from polya._inference.batches import InMemory
+from polya._inference.evidence import Evidence
+from polya._inference.hypotheses import Hypothesis, are_indicators
+from polya._inference.moderation import Rho, bulk_rho
+from polya._inference.site_tests import SiteTests, evidence_of
+from polya._inference.weights import Scale, Weighting
+from polya._numerics.types import Array
+from polya._regression.design_terms import DesignTerms
+from polya._sites.reference import Named, Typical
+from polya._sites.sources import Partitions
+
+_NARROW_DESIGN = 8
+
+
+class Cells(NamedTuple):
+    """Each category of each site."""
+
+    site: Array
+    label: Array  # its position in `labels`
+    labels: pd.Index
+    paired: bool  # every site has the same two, so that one test serves both
+
+
+class Study(NamedTuple):
+    source: InMemory | Partitions
+    sites: pd.Index
+    cells: Cells
+    design: DesignTerms
+    rho: Rho
+    weighting: Weighting
+    reference: Named | Typical | None  # what takes the place of the rest of a sample, on the scale of log odds
+    facts: dict[str, str]
+    progress: bool
+    workers: int | None
+    from_bulk: bool = False  # whether `rho` was learned from sites without replicates
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.design.clustered_rows > 0
+
+    @property
+    def of_groups(self) -> Array:
+        """Whether each column of the design holds only 0 and 1."""
+        return np.append(are_indicators(self.design.x.dense), np.ones(self.design.x.n_levels, bool))
+
+    def threads(self) -> AbstractContextManager[None]:
+        return threads(self.workers)
+
+    def tests(self, hypothesis: Hypothesis, size: float = 1.0) -> SiteTests:
+        """An effect is that of so many units of the tested column."""
+        site = None if self.cells.paired else self.cells.site
+        return SiteTests(partial(self._evidence, hypothesis, size), site, self.rho, self.weighting.scale)
+
+    def with_bulk_rho(self) -> "Study":
+        """Where each site is one row to be set against its expected share, only the other sites can say what rho is."""
+        plain = self.rho == "moderated" and self.weighting == Weighting() and self.cells.paired
+        if not plain or self.is_clustered or self.design.formula.names != ["Intercept"]:
+            return self
+        with self.threads():
+            evidence = self._evidence(self.design.dropping([0]), 1.0, False, "proportion")
+        if evidence.nobs.max() > 1:
+            return self
+        rho = bulk_rho(evidence)
+        return self._replace(rho=rho, weighting=Weighting(rho=rho), from_bulk=True)
+
+    def index_of(self, positions: Array) -> pd.MultiIndex:
+        """Of these cells."""
+        parts = self.sites[self.cells.site[positions]], self.cells.labels[self.cells.label[positions]]
+        names = [*parts[0].names, *(["category"] if parts[1].names == [None] else parts[1].names)]
+        levels = [part.get_level_values(k) for part in parts for k in range(part.nlevels)]
+        return pd.MultiIndex.from_arrays(levels, names=names)
+
+    def _evidence(self, hypothesis: Hypothesis, size: float, by_category: bool, scale: Scale) -> Evidence:
+        counts = None
+        inflation = 1.0
+        if self.reference is not None and scale == "log odds":
+            counts = self.reference.counts(hypothesis)
+            inflation = self.reference.inflation
+        work = partial(evidence_of, hypothesis, self.weighting._replace(scale=scale), by_category, counts)
+        depth = hypothesis.full.columns.shape[1] // _NARROW_DESIGN + 1
+        with progress_bar(self.progress, len(self.sites), "sites") as advance:
+            found = Evidence._make(self.source.collect(work, by_category, depth, advance))
+        return found._replace(
+            sandwich=found.sandwich * inflation,
+            sampling=found.sampling * inflation,
+            effect=found.effect * size,
+            effect_unit=found.effect_unit * abs(size),
+        )
