@@ -55,9 +55,6 @@ class Reduced(NamedTuple):
 
     def eigen(self) -> tuple[Array, Array]:
         """The information's eigenvalues within the span of the directions, and (r, parameters) unit vectors."""
-        if len(self.directions) == self.directions.shape[1] and not len(self.counted):
-            values, vectors = np.linalg.eigh(self.matrix)
-            return values, vectors.T
         basis, triangle = np.linalg.qr(self.directions.T)
         inverse = np.linalg.inv(triangle)
         values, vectors = np.linalg.eigh(inverse.T @ self.matrix @ inverse)
@@ -65,54 +62,49 @@ class Reduced(NamedTuple):
 
 
 class Information(NamedTuple):
+    """A dense matrix is all corner, with B = 0. Only blocks by category have a `pair`, and otherwise u = 0."""
+
     layout: Layout
     corner: Array  # (m, m), among the border's parameters
-    blocks: Array = np.zeros((0, 0, 0))  # (B, b, b)
-    cross: Array = np.zeros((0, 0, 0))  # (B, b, m)
-    pair: Array = np.zeros((2, 0, 0, 0))  # U and V, each (B, b, u): the blocks' parameters also have U Vᵀ + V Uᵀ
+    blocks: Array  # (B, b, b)
+    cross: Array  # (B, b, m)
+    pair: Array  # U and V, each (B, b, u): the blocks' parameters also have U Vᵀ + V Uᵀ
 
     def diagonal(self) -> Array:
-        if not len(self.blocks):
-            return np.diag(self.corner)
-        (inner, border), diagonal = self.layout.places(), np.empty(self.layout.size)
-        diagonal[border], diagonal[inner] = np.diag(self.corner), np.einsum("bii->bi", self.blocks)
-        if self.pair.size:
-            diagonal[inner] += 2 * dot(*self.pair)
+        inner, border = self.layout.places()
+        diagonal = np.empty(self.layout.size)
+        diagonal[border] = np.diag(self.corner)
+        diagonal[inner] = np.einsum("bii->bi", self.blocks) + 2 * dot(*self.pair)
         return diagonal
 
     def scaled(self, scale: Array, ridge: float = 0.0) -> "Information":
         """Times `scale` on both sides, plus `ridge` on the diagonal."""
-        if not len(self.blocks):
-            return Information(self.layout, self.corner * scale * scale[:, None] + ridge * np.eye(len(scale)))
         inner, border = (scale[part] for part in self.layout.places())
-        corner = self.corner * border * border[:, None] + ridge * np.eye(len(border))
-        blocks = self.blocks * inner[:, None] * inner[:, :, None] + ridge * np.eye(inner.shape[1])
-        pair = self.pair * inner[:, :, None] if self.pair.size else self.pair
-        return Information(self.layout, corner, blocks, self.cross * inner[:, :, None] * border, pair)
+        left = inner[:, :, None]
+        return Information(
+            layout=self.layout,
+            corner=self.corner * border * border[:, None] + ridge * np.eye(len(border)),
+            blocks=self.blocks * inner[:, None] * left + ridge * np.eye(inner.shape[1]),
+            cross=self.cross * left * border,
+            pair=self.pair * left,
+        )
 
     def along(self, directions: Array) -> Array:
         """The information in each of (n, parameters) directions."""
         inner, border = (directions[:, part] for part in self.layout.places())
-        total = dot(border @ self.corner, border)
-        if len(self.blocks):
-            total += np.einsum("nbi,bij,nbj->n", inner, self.blocks, inner)
-            total += 2 * dot(np.tensordot(inner, self.cross), border)
-        return total + 2 * dot(*(np.tensordot(inner, part) for part in self.pair)) if self.pair.size else total
-
-    def eigen_of_blocks(self) -> tuple[Array, Array]:
-        if self.blocks.shape[1] <= 1:
-            return np.einsum("bii->bi", self.blocks), np.ones(self.blocks.shape)
-        return np.linalg.eigh(self.blocks)
+        total = dot(border @ self.corner + 2 * np.tensordot(inner, self.cross), border)
+        total += np.einsum("nbi,bij,nbj->n", inner, self.blocks, inner)
+        return total + 2 * dot(*(np.tensordot(inner, part) for part in self.pair))
 
     def reduced(self, roots: Array, negative: Array | None = None) -> Reduced:
         """`roots` are G: (B, b, b) eigenvectors of the blocks, each over the root of its eigenvalue's size, or 0.
 
         `negative` marks the (B, b) eigenvalues that are to count as below 0.
         """
-        size, width = self.layout.size, len(self.corner)
-        if not len(self.blocks):
-            return Reduced(np.eye(size), self.corner, np.zeros((0, size)))
-        (inner, border), whiten = self.layout.places(), roots.swapaxes(1, 2)
+        size = self.layout.size
+        width = len(self.corner)
+        inner, border = self.layout.places()
+        whiten = roots.swapaxes(1, 2)
         own = np.zeros((width, size))
         own[np.arange(width), border] = 1
         cross = whiten @ self.cross

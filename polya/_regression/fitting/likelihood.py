@@ -122,37 +122,51 @@ class RegressionModel:
     def derivatives(self, parameters: Array) -> Derivatives:
         layout = self.layout
         if layout.levels or layout.by_category:
-            parts = zip(*each(lambda block: block._row_terms(parameters, block.weights), self.blocks()), strict=True)
+            parts = zip(*each(lambda block: block._row_terms(parameters, block.frequency), self.blocks()), strict=True)
             terms = _RowTerms(*(np.concatenate(part, axis=-1) for part in parts))
             information = self._by_level(terms) if layout.levels else self._by_category(terms)
             return Derivatives(float(terms.value.sum()), self._gradient(terms), information)
 
         def of(block: RegressionModel) -> tuple[float, Array, Array]:
-            terms = block._row_terms(parameters, block.weights)
+            terms = block._row_terms(parameters, block.frequency)
             return float(terms.value.sum()), block._gradient(terms), block._half_hessian(terms)
 
         value, gradient, half = reduce(lambda sums, more: tuple(map(add, sums, more)), each(of, self.blocks()))
-        return Derivatives(value, gradient, Information(layout, -(half + half.T)))
+        none = np.zeros((0, 0, 0))
+        information = Information(layout, -(half + half.T), none, np.zeros((0, 0, len(half))), np.array([none, none]))
+        return Derivatives(value, gradient, information)
 
     def row_scores(self, parameters: Array) -> tuple[Array, Array]:
         """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
-        parts = list(each(lambda block: block._row_terms(parameters, None), self.blocks()))
+        parts = list(each(lambda block: block._row_terms(parameters, 1.0), self.blocks()))
         return np.hstack([part.score for part in parts]), np.hstack([part.spread_score for part in parts])
 
-    def _row_terms(self, parameters: Array, weights: Array | None) -> _RowTerms:
+    def _row_terms(self, parameters: Array, weights: Array | float) -> _RowTerms:
         p, concentration = predictions(*self.predictors(parameters))
         if p.max() == 1:
             # A row that is fitted with certainty has only rounding errors to add, which a far covariate would magnify.
-            weights = ((p * self.counts).sum(axis=0) < self.totals) * (1.0 if weights is None else weights)
+            weights = ((p * self.counts).sum(axis=0) < self.totals) * weights
         if self.fixed == np.inf:
-            return _multinomial_terms(p, self.counts, self.totals, 1.0 if weights is None else weights)
-        cells, own = _cell_terms(p * concentration, self.counts), rising_terms(concentration, self.totals.astype(float))
-        parts = cells[0].sum(axis=0) - own[0], *cells[1:], *own[1:]
-        value, first, second, own_first, own_second = parts if weights is None else (part * weights for part in parts)
-        firsts, seconds, p, second = first.sum(axis=0), second.sum(axis=0), p[:-1], second[:-1]
-        expected, v = p * firsts, p * ((seconds + firsts) / 2) - second
-        of_ratios = first[:-1] - expected, p, v, second - expected, second - p * seconds
-        return _RowTerms(value, *of_ratios, firsts - own_first, seconds - own_second)
+            return _multinomial_terms(p, self.counts, self.totals, weights)
+        of_cells, first, second = _cell_terms(p * concentration, self.counts)
+        of_total, total_first, total_second = rising_terms(concentration, self.totals.astype(float))
+        first *= weights
+        second *= weights
+        firsts = first.sum(axis=0)
+        seconds = second.sum(axis=0)
+        p = p[:-1]
+        second = second[:-1]
+        expected = p * firsts
+        return _RowTerms(
+            value=(of_cells.sum(axis=0) - of_total) * weights,
+            score=first[:-1] - expected,
+            p=p,
+            v=p * ((seconds + firsts) / 2) - second,
+            own=second - expected,
+            mixed=second - p * seconds,
+            spread_score=firsts - total_first * weights,
+            spread_second=seconds - total_second * weights,
+        )
 
     def _gradient(self, terms: _RowTerms) -> Array:
         return np.concatenate([self.mean.sums(terms.score).ravel(), dot(self.concentration, terms.spread_score)])
@@ -177,7 +191,7 @@ class RegressionModel:
             second[k] += terms.own[k]
             with_border = np.vstack([by_parameter(second, x.dense), terms.mixed[k] * self.concentration])
             blocks[:, k], cross[:, k] = -x.level_sums(second).T, -x.level_sums(with_border).T
-        return Information(self.layout, -(half + half.T), blocks, cross)
+        return Information(self.layout, -(half + half.T), blocks, cross, np.zeros((2, levels, free, 0)))
 
     def _by_category(self, terms: _RowTerms) -> Information:
         """Rows with the same covariates have the same p, so together they add only 2 to the rank."""
@@ -204,14 +218,13 @@ def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array | 
     return _RowTerms(value, counts[:-1] * weights - expected, p[:-1], expected / 2, -expected, none, none[0], none[0])
 
 
-def _cell_terms(alpha: Array, counts: Array) -> tuple[Array, ...]:
-    """`rising_terms`, which are 0 where the count is."""
-    if len(counts) == 2 or 4 * np.count_nonzero(counts) > 3 * counts.size:
-        return rising_terms(alpha, counts.astype(float))
-    filled, terms = np.flatnonzero(counts), np.zeros((3, counts.size))
+def _cell_terms(alpha: Array, counts: Array) -> Array:
+    """The three `rising_terms`, which are 0 where the count is."""
+    filled = np.flatnonzero(counts)
+    terms = np.zeros((3, counts.size))
     for whole, part in zip(terms, rising_terms(alpha.take(filled), counts.take(filled).astype(float)), strict=True):
         whole[filled] = part
-    return tuple(terms.reshape(3, *counts.shape))
+    return terms.reshape(3, *counts.shape)
 
 
 def by_parameter(by_category: Array, by_term: Array) -> Array:

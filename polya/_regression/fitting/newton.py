@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.estimators import Estimator, estimate
+from polya._numerics.least_squares import dot
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.information import Covariance, Information
@@ -121,11 +122,9 @@ def flat_directions(model: RegressionModel, optimum: NewtonResult) -> tuple[Cova
     """The covariance in the directions that have information, and the rest."""
     information, noise = optimum.derivatives.information, _rounding_error(model)
     scale = _scale(information, _NO_INFORMATION * _mean_weight(model) + noise / 10, _ROUNDING)
-    scaled, step_scale, inner = (
-        information.scaled(scale),
-        _step_scale(model, information, noise),
-        model.layout.places()[0],
-    )
+    scaled = information.scaled(scale)
+    step_scale = _step_scale(model, information, noise)
+    inner = model.layout.places()[0]
     ridges = (scale / step_scale) ** 2
 
     @cache
@@ -138,7 +137,7 @@ def flat_directions(model: RegressionModel, optimum: NewtonResult) -> tuple[Cova
         # So a direction is flat if the ridge is much of its information, or if five more steps change that by 10%.
         return (values < 30 * ridge) | (np.abs(afterwards / np.maximum(values, ridge) - 1) > 0.1)
 
-    sizes, own = scaled.eigen_of_blocks()
+    sizes, own = np.linalg.eigh(scaled.blocks)
     own_flat = np.abs(sizes) < 1
     if own_flat.any():
         afterwards = np.einsum("bij,bij->bj", own, later().blocks @ own)
@@ -153,7 +152,7 @@ def flat_directions(model: RegressionModel, optimum: NewtonResult) -> tuple[Cova
     factor = np.vstack([reduced.counted, vectors[~flat] / np.sqrt(values[~flat, None])]) * scale
     signs = np.where(np.arange(len(factor)) < len(reduced.counted), -1.0, 1.0)
     # The eigenvalues rise, so the flat directions come first, and QR keeps their span.
-    own = np.linalg.qr(own * scale[inner][:, :, None])[0] if own.shape[1] > 1 and own_flat.any() else own
+    own = np.linalg.qr(own * scale[inner][:, :, None])[0]
     projection, shared = (own * own_flat[:, None]) @ own.swapaxes(1, 2), vectors[flat] * scale
     shared[:, inner] -= np.einsum("fbi,bij->fbj", shared[:, inner], projection)
     covariance = Covariance(model.layout, roots @ roots.swapaxes(1, 2), factor, signs)
@@ -180,11 +179,11 @@ def _after_subsample(model: RegressionModel, start: Array) -> Array:
 
 def _rounding_error(model: RegressionModel) -> float:
     """The rounding error of the log-likelihood."""
-    return 1e-13 * float((model.totals * (1.0 if model.weights is None else model.weights)).sum())
+    return 1e-13 * float(dot(model.totals, model.frequency))
 
 
 def _mean_weight(model: RegressionModel) -> float:
-    return 1.0 if model.weights is None else float(model.weights.mean())
+    return float(model.frequency.mean())
 
 
 def _scale(information: Information, floor: float, fraction: float) -> Array:
@@ -205,7 +204,8 @@ def _newton_step(here: Derivatives, scale: Array) -> Array:
     scaled, gradient, step = here.information.scaled(scale, 1.0), here.gradient * scale, np.zeros(len(scale))
     roots = scaled.blocks
     if len(roots):
-        (values, vectors), inner = scaled.eigen_of_blocks(), scaled.layout.places()[0]
+        values, vectors = np.linalg.eigh(scaled.blocks)
+        inner = scaled.layout.places()[0]
         slopes = np.einsum("bij,bi->bj", vectors, gradient[inner])
         lengths = np.sqrt(np.einsum("bij,bi->bj", vectors**2, scale[inner] ** 2))
         values = np.maximum(np.maximum(np.abs(values), 1), np.abs(slopes) * lengths / _LONGEST_OWN_STEP)

@@ -112,14 +112,12 @@ def _functions(block: Array, own: Array, shared: Array, lengths: Array) -> Array
 def _distinct(functions: Array) -> tuple[Array, Array]:
     """The distinct directions of the functions that are not bounded, and each function's among them, or −1."""
     loaded = np.flatnonzero(functions[:, 1:].any(axis=1))
-    which, units = np.full(len(functions), -1), functions[loaded]
-    if not len(loaded):
-        return units, which
+    units = functions[loaded]
     units[:, 1:] = (units[:, 1:] / np.hypot.reduce(units[:, 1:], axis=1, initial=0)[:, None]).round(6) + 0.0
-    order = np.lexsort(units.T[::-1])
-    is_new = np.append(True, np.diff(units[order], axis=0).any(axis=1))
-    which[loaded[order]] = is_new.cumsum() - 1
-    return units[order[is_new]], which
+    units, inverse = np.unique(units, axis=0, return_inverse=True)
+    which = np.full(len(functions), -1)
+    which[loaded] = inverse.ravel()
+    return units, which
 
 
 def _is_inside(unit: Array, cone: Array) -> bool:
