@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.estimators import Estimator, estimate
-from polya._numerics.least_squares import dot
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.information import Covariance, Information
@@ -179,7 +178,7 @@ def _after_subsample(model: RegressionModel, start: Array) -> Array:
 
 def _rounding_error(model: RegressionModel) -> float:
     """The rounding error of the log-likelihood."""
-    return 1e-13 * float(dot(model.totals, model.frequency))
+    return 1e-13 * float((model.totals * model.frequency).sum())
 
 
 def _mean_weight(model: RegressionModel) -> float:
