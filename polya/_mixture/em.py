@@ -79,35 +79,37 @@ def step(
     starts, rows, count = responsibilities.shape
     kept = np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
     tallies = patterns.tallies(kept.transpose(1, 0, 2).reshape(rows, -1))
-    if patterns.prior is not None:
-        proportions, theta = _towards_mode(tallies, patterns.priors(tallies.n_groups), state)
-    elif state is None:
+    prior = patterns.prior and patterns.priors(tallies.n_groups)
+    if state is not None:
+        proportions, theta = _one_update(tallies, prior, state)
+    elif prior is None:
         proportions, theta = estimate(tallies, Estimator())[:2]
     else:
-        likelihood, theta = Likelihood.of(tallies), np.minimum(np.nan_to_num(state.theta.ravel()), _LARGEST_THETA)
-        # The update is multiplicative, so a proportion of 0 could never recover.
-        least = 1e-6 * pooled_proportions(tallies.sums)
-        near = categories_first(np.maximum(np.nan_to_num(state.proportions).reshape(len(theta), -1), least))
-        near, theta = newton.maximise(likelihood, minka.update(likelihood, near, theta)[0], theta, max_iter=1)[:2]
-        proportions = near.T
+        proportions, theta = posterior_mode(tallies, prior)[:2]
     weights = tallies.occurrences[:, -1].reshape(starts, count)
     weights = weights / weights.sum(axis=1, keepdims=True)
     return e_step(patterns, weights, proportions.reshape(starts, count, -1), theta.reshape(starts, count))
 
 
-def _towards_mode(tallies: Tallies, prior: Prior, state: State | None) -> tuple[Array, Array]:
-    """The M-step under a prior."""
-    if state is None:
-        return posterior_mode(tallies, prior)[:2]
-    likelihood, theta = prior.likelihood(tallies), np.clip(state.theta.ravel(), 1 / _LARGEST_THETA**2, _LARGEST_THETA)
-    near = minka.update(likelihood, categories_first(state.proportions.reshape(len(theta), -1)), theta)[0]
-    found = climb(likelihood, prior.spread, near, theta, max_iter=1)
+def _one_update(tallies: Tallies, prior: Prior | None, state: State) -> tuple[Array, Array]:
+    """Minka's and then Newton's, of every component."""
+    likelihood = Likelihood.of(tallies) if prior is None else prior.likelihood(tallies)
+    theta = np.minimum(np.nan_to_num(state.theta.ravel()), _LARGEST_THETA)
+    # The update is multiplicative, so a proportion of 0 could never recover.
+    least = 1e-6 * pooled_proportions(tallies.sums)
+    near = categories_first(np.maximum(np.nan_to_num(state.proportions).reshape(len(theta), -1), least))
+    near = minka.update(likelihood, near, theta)[0]
+    if prior is None:
+        found = newton.maximise(likelihood, near, theta, max_iter=1)
+    else:
+        found = climb(likelihood, prior.spread, near, np.maximum(theta, _LARGEST_THETA**-2), max_iter=1)
     return found.proportions.T, found.theta
 
 
 def run(patterns: Patterns, state: State, tolerance: float, cycles: int) -> tuple[State, Array]:
     """Run each start until a cycle gains less than `tolerance` a row. Also says which got there."""
-    state, active = state.take(np.arange(len(state.loglik))), np.arange(len(state.loglik))
+    active = np.arange(len(state.loglik))
+    state = state.take(active)
     tolerance = tolerance * patterns.weights.sum() + _rounding_error(patterns)
     for _ in range(cycles):
         before = state.take(active)
