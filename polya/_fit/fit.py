@@ -333,18 +333,16 @@ class Fit(Scored, Saved):
 
     def _record(self) -> Record:
         fitted = self._fitted
-        shown = misfit.findings(self._uncertainty)
         record = Record(
             records.write_groups(fitted, self._uncertainty.sandwich if fitted.has_intervals else None),
             rows=fitted.rows,
-            findings=shown and Record(whole=shown.whole, mean_shares=shown.mean_shares, unequal=shown.unequal),
+            findings=records.write(misfit.findings(self._uncertainty)),
         )
         return Record(fit=record)
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> Fit:
-        shown = record["findings"]
-        findings = shown and Findings(shown["whole"], shown["mean_shares"], shown["unequal"])
+        findings = records.read(Findings, record["findings"])
         return cls(records.read_groups(record, TableEstimate, rows=record["rows"], findings=findings))
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:

@@ -318,11 +318,11 @@ class Mixture(ByGroup, Scored, Saved):
             loglik=self.loglik,
             nobs=self.nobs,
             converged=self.converged,
-            selection=records.write_selection(self._selection),
+            selection=records.write(self._selection),
             weights=self._weights,
             proportions=self._proportions,
             theta=self._theta,
-            tallies=records.write_tallies(self._tallies),
+            tallies=records.write(self._tallies),
         )
         return Record(mixture=record)
 
@@ -332,11 +332,11 @@ class Mixture(ByGroup, Scored, Saved):
             loglik=record["loglik"],
             nobs=record["nobs"],
             converged=record["converged"],
-            _selection=records.read_selection(record["selection"]),
+            _selection=records.read(Selection, record["selection"]),
             _weights=record["weights"],
             _proportions=record["proportions"],
             _theta=record["theta"],
-            _tallies=records.read_tallies(record["tallies"]),
+            _tallies=records.read(Tallies, record["tallies"]),
         )
 
     @cached_property
