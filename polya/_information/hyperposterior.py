@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.polynomial import polyvander
 
 from polya._estimation.estimators import by_block
 from polya._estimation.integration import POINTS, Grid, integrate, moments
@@ -83,20 +84,14 @@ def _of_block(tallies: Tallies, prior: Prior, points: int) -> Hyperposterior:
 
 
 def gauss_rule(values: Array, weights: Array) -> tuple[Array, Array]:
-    """(J, G) nodes and weights, from the recurrence of each group's orthogonal polynomials."""
+    """(J, G) nodes and weights, from the Jacobi matrix of each group's orthonormal polynomials."""
     mean, variance = moments(weights, values)
     widest = min(max(float(variance.max()), TINY), 0.9)
     count = min(math.ceil(math.log(NEGLIGIBLE) / math.log(widest)), MOST_NODES)
-    jacobi, centred = np.zeros((len(mean), count + 1, count + 1)), values - mean
-    before, vector, norm = np.zeros(values.shape), np.sqrt(weights), np.zeros(len(mean))
-    for j in range(count):
-        ahead = centred * vector - norm * before
-        jacobi[:, j, j] = diagonal = (ahead * vector).sum(axis=0)
-        ahead -= diagonal * vector
-        jacobi[:, j + 1, j] = norm = np.sqrt((ahead * ahead).sum(axis=0))
-        before, vector = vector, ahead / (norm + 1e-100)
-    nodes, vectors = np.linalg.eigh(jacobi[:, :count, :count])
-    return np.clip(nodes.T + mean, values[0], values[-1]), vectors[:, 0].T ** 2
+    centred = (values - mean).T
+    basis = np.linalg.qr(np.sqrt(weights.T)[..., None] * polyvander(centred, count - 1))[0]
+    nodes, vectors = np.linalg.eigh(basis.swapaxes(1, 2) @ (centred[..., None] * basis))
+    return nodes.T + mean, vectors[:, 0].T ** 2
 
 
 def _at(grid: Grid, log_theta: Array, weights: Array) -> Hyperposterior:

@@ -1,10 +1,10 @@
 """Tallies of simulated tables, many at a time."""
 
-import math
 from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
+from scipy.special import comb
 
 from polya._blocks import slices
 from polya._distributions import mass, sampling
@@ -30,14 +30,14 @@ def simulate(
 
     Where a total has fewer possible outcomes than rows, it is quicker to draw how often each outcome occurs.
     """
-    width, concentration = len(proportions), concentration_of(theta)
-    listed = np.zeros(len(totals), bool)
-    for place in np.flatnonzero(rows >= _LIST_FROM_ROWS):
-        listed[place] = _log_outcomes(totals[place], width) <= math.log(min(rows[place], _CELLS_AT_ONCE / width))
+    width = len(proportions)
+    concentration = concentration_of(theta)
+    possible = comb(totals + (width - 1.0), width - 1)
+    listed = (rows >= _LIST_FROM_ROWS) & (possible <= np.minimum(rows, _CELLS_AT_ONCE / width))
     outcomes = [_outcomes(int(n), width) for n in totals[listed]]
     masses = [np.exp(mass.logpmf(x, x.sum(axis=1), proportions, concentration)) for x in outcomes]
     ends = np.cumsum(rows[~listed])
-    drawn = int(ends[-1]) if len(ends) else 0
+    drawn = int(rows[~listed].sum())
     batch = _CELLS_AT_ONCE // (width * (drawn + sum(map(len, outcomes))))
 
     def pieces(count: int) -> Iterator[Tallies]:
@@ -59,10 +59,6 @@ def tally_tables(counts: Array, weights: Array | None = None, squares: bool = Fa
     columns = np.ascontiguousarray(np.moveaxis(counts, 2, 0)).reshape(width, -1)
     block = Block(width, columns, np.add.reduce(columns))
     return tally(block, weights, np.repeat(np.arange(tables), rows), tables, squares)
-
-
-def _log_outcomes(n: int, width: int) -> float:
-    return math.log(math.comb(int(n) + width - 1, width - 1)) if min(n, width) < 64 else math.inf
 
 
 def _outcomes(n: int, width: int) -> Array:
