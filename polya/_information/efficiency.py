@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -96,68 +97,49 @@ def efficiency_study(
     if float(sizes.max()) * max(map(len, designs)) > _MOST_ROWS:
         raise ValueError(f"A simulated table is limited to {_MOST_ROWS:,} rows.")
 
+    named = tidy_estimates(truth.categories, truth.proportions[None], np.array([truth.theta]))
+    values = named.pop("estimate").to_numpy()
     frames = []
     with progress_bar(progress, len(designs) * len(sizes) * replicates, "tables") as advance:
         for design, size in product(designs, sizes.tolist()):
             totals, rows = np.unique(design, return_counts=True)
-            errors = {method: _Errors(truth) for method in methods}
+            sums: Any = 0
             for tables in simulate(rng, *truth[:2], totals, rows * size, int(replicates), "moments" in methods):
-                for method in methods:
-                    errors[method].add(estimate(tables, Estimator(method)))
+                sums += np.array([_sums(estimate(tables, Estimator(method)), values) for method in methods])
                 advance(tables.n_groups)
             bound = np.concatenate(list(variances(truth.information(design, size).inverse()).values()))
             name = design.item() if len(design) == 1 else tuple(design.tolist())
-            frames += [errors[method].frame(name, size, method, bound) for method in methods]
+            for method, own in zip(methods, sums, strict=True):
+                labels = {"n": [name] * len(bound), "nobs": size, "method": method, **named, "truth": values}
+                # At rho = 0 there is no true alpha to estimate.
+                frames.append(pd.DataFrame(labels | _measures(own, replicates, bound))[np.isfinite(values)])
     return pd.concat(frames, ignore_index=True)
 
 
-class _Errors:
-    """Running sums for alpha, the proportions, the concentration and rho, side by side."""
+def _sums(estimates: Estimates, truth: Array) -> list[Array]:
+    """What `_measures` needs of a batch of replicates, for each parameter of `tidy()`."""
+    if not estimates.converged.all():
+        warn_unconverged(f"{np.count_nonzero(~estimates.converged)} replicates ran out of iterations.")
+    with np.errstate(invalid="ignore"):
+        error = parameter_values(estimates.proportions, estimates.theta) - truth
+    theta = np.broadcast_to(estimates.theta[:, None], error.shape)
+    inside = (theta > 0) & (theta < np.inf)
+    terms = ~np.isnan(error), error, error**2, (error**2) ** 2, np.where(inside, error**2, 0), inside, np.isnan(theta)
+    return [np.nansum(term, axis=0) for term in terms]
 
-    def __init__(self, truth: Truth) -> None:
-        self.truth = tidy_estimates(truth.categories, truth.proportions[None], np.array([truth.theta]))
-        self.values = self.truth["estimate"].to_numpy()
-        self.powers = np.zeros((4, len(self.values)))  # Σ error**i for i = 0, 1, 2, 4
-        self.interior_squares = np.zeros(len(self.values))
-        self.replicates = self.interior = self.unidentified = 0
 
-    def add(self, estimates: Estimates) -> None:
-        if not estimates.converged.all():
-            warn_unconverged(f"{np.count_nonzero(~estimates.converged)} replicates ran out of iterations.")
-        theta = estimates.theta
-        with np.errstate(invalid="ignore"):
-            error = parameter_values(estimates.proportions, theta) - self.values
-        known, inside = ~np.isnan(error), (theta > 0) & (theta < np.inf)
-        error[~known] = 0
-        square = error * error
-        self.powers += [known.sum(axis=0), error.sum(axis=0), square.sum(axis=0), (square * square).sum(axis=0)]
-        self.interior_squares += square[inside].sum(axis=0)
-        self.replicates += len(theta)
-        self.interior += int(inside.sum())
-        self.unidentified += int(np.isnan(theta).sum())
-
-    def frame(self, n: int | tuple[int, ...], nobs: int, method: str, bound: Array) -> pd.DataFrame:
-        count = self.powers[0]
-        with np.errstate(all="ignore"):
-            bias, mse, fourth = self.powers[1:] / count
-            mse_error = np.where(np.isinf(mse), np.inf, np.sqrt(np.maximum(fourth - mse**2, 0) / (count - 1)))
-            frame = pd.DataFrame(
-                {
-                    "n": [n] * len(bound),
-                    "nobs": nobs,
-                    "method": method,
-                    "parameter": self.truth["parameter"],
-                    "category": self.truth["category"],
-                    "truth": self.values,
-                    "bias": bias,
-                    "mse": mse,
-                    "mse_std_error": mse_error,
-                    "mse_interior": self.interior_squares / self.interior,
-                    "crlb": bound,
-                    "efficiency": bound / mse,
-                    "boundary_share": (self.replicates - self.interior - self.unidentified) / self.replicates,
-                    "unidentified_share": self.unidentified / self.replicates,
-                }
-            )
-        # At rho = 0 there is no true alpha to estimate.
-        return frame[np.isfinite(self.values)]
+def _measures(sums: Array, replicates: int, bound: Array) -> dict[str, Array]:
+    count, errors, squares, fourths, interior_squares, interior, unidentified = sums
+    with np.errstate(all="ignore"):
+        mse = squares / count
+        variance = np.maximum(fourths / count - mse**2, 0) / (count - 1)
+        return {
+            "bias": errors / count,
+            "mse": mse,
+            "mse_std_error": np.where(np.isinf(mse), np.inf, np.sqrt(variance)),
+            "mse_interior": interior_squares / interior,
+            "crlb": bound,
+            "efficiency": bound / mse,
+            "boundary_share": (replicates - interior - unidentified) / replicates,
+            "unidentified_share": unidentified / replicates,
+        }
