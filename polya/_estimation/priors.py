@@ -108,11 +108,7 @@ class Prior(NamedTuple):
 def weak_prior(tallies: Tallies, proportions: Array | None = None, theta: float | None = None) -> Prior:
     """Each group's, from its own tallies. Fixed `proportions` are (K,) or (K, G)."""
     shape = tallies.n_categories, tallies.n_groups
-    totals = np.flatnonzero(tallies.cell % (shape[0] + 1) == shape[0])
-    logs = tallies.weight[totals] * np.log(tallies.value[totals])
-    log_typical = np.bincount(tallies.cell[totals] // (shape[0] + 1), logs, shape[1]) / (
-        tallies.occurrences[:, -1] + TINY
-    )
+    log_typical = tallies.by_cell(tallies.weight * np.log(tallies.value))[:, -1] / (tallies.occurrences[:, -1] + TINY)
     fixed = None if proportions is None else np.broadcast_to(proportions.reshape(shape[0], -1), shape)
     return Prior(
         np.broadcast_to(_pseudocount(tallies.occurrences[:, :-1]), shape), Logistic(-log_typical), fixed, theta

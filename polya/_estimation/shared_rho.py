@@ -135,16 +135,18 @@ class _Anova(NamedTuple):
 
 def _traces(tallies: Tallies) -> Array:
     """`_Anova.traces`, from terms that do not cancel where one row holds nearly all of a group's counts."""
-    group, column = np.divmod(tallies.cell, tallies.n_categories + 1)
-    is_total = column == tallies.n_categories
-    group, n, weight = group[is_total], tallies.value[is_total].astype(float), tallies.weight[is_total]
+    group = tallies.cell // (tallies.n_categories + 1)
 
     def total(terms: Array) -> Array:
-        return np.bincount(group, weight * terms, tallies.n_groups)
+        """Over each group's row totals."""
+        return tallies.by_cell(tallies.weight * terms)[:, -1]
 
+    n = tallies.value.astype(float)
     draws = tallies.sums[group, -1]
-    own, rest = n * n / draws, n * (draws - n) / draws
-    df, linear = tallies.occurrences[:, -1] - 1, total(rest)
+    own = n * n / draws
+    rest = n * (draws - n) / draws
+    df = tallies.occurrences[:, -1] - 1
+    linear = total(rest)
     quadratic = total(rest**2 + own * (total(own)[group] - own))
     # Cauchy and Schwarz's bound, which fractional weights could break.
     return np.array([df, linear, np.maximum(quadratic, linear**2 / np.where(df > 0, df, np.inf))])

@@ -81,8 +81,8 @@ def _exp_remainder(z: Array) -> Array:
     return remainder
 
 
-def _fewer(totals: Array, rows: Array) -> tuple[Array, Array]:
-    """The information is smooth in log n, so crowded totals can give way to interpolation nodes."""
+def _fewer(totals: Array, rows: Array) -> Array:
+    """(2, m) totals and rows. The information is smooth in log n, so crowded totals give way to interpolation nodes."""
     position = np.log2(totals) / 2
     panel = position.astype(int)
     nodes = chebpts1(_PANEL_NODES)
@@ -90,9 +90,9 @@ def _fewer(totals: Array, rows: Array) -> tuple[Array, Array]:
     for index in np.unique(panel):
         inside = panel == index
         if inside.sum() <= _PANEL_NODES:
-            parts.append((totals[inside].astype(float), rows[inside]))
+            parts.append((totals[inside], rows[inside]))
         else:
             moments = rows[inside] @ chebvander(2 * (position[inside] - index) - 1, _PANEL_NODES - 1)
             weights = np.linalg.solve(chebvander(nodes, _PANEL_NODES - 1).T, moments)
             parts.append((4.0 ** (index + (nodes + 1) / 2), weights))
-    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    return np.hstack(parts, dtype=float)

@@ -136,4 +136,4 @@ def _times(left: Array, right: Array) -> Array:
 
 
 def _bordered(inner: Array, edge: Array, corner: float) -> Array:
-    return np.block([[inner, edge[:, None]], [edge[None, :], np.array([[corner]])]])
+    return np.block([[inner, edge[:, None]], [edge, corner]])

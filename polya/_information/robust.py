@@ -13,7 +13,7 @@ import numpy as np
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import effective_draws, rho_of
 from polya._estimation.table_estimate import TableEstimate, Variances
-from polya._information.fisher_matrix import Covariance
+from polya._information.fisher_matrix import Covariance, as_matrix
 from polya._information.fisher_observed import observed_covariance
 from polya._information.sandwich import FULL_LEVERAGE, Sandwich
 from polya._numerics.f_law import t_quantile
@@ -123,10 +123,12 @@ class Uncertainty:
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
         sandwich = self._sandwich("The robust covariance")
-        covariance, robust, in_alpha = self.covariance, self.robust, parametrization == "alpha"
+        covariance = self.covariance
+        robust = self.robust
+        in_alpha = parametrization == "alpha"
         of_rho = robust.theta / (1 + self.fitted.theta) ** 4
         variances = robust.alpha[0] if in_alpha else np.append(robust.proportions[0, :-1], of_rho)
-        model = covariance.in_alpha() if in_alpha else covariance.in_rho()
+        model = as_matrix(covariance, parametrization)
         if not np.isfinite(variances).all():
             return model
         matrix = sandwich.matrix((covariance.alpha_slope() if in_alpha else covariance.dp_dtheta)[0])

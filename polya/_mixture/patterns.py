@@ -52,7 +52,7 @@ class Patterns:
         return cls(block, weights, cell, levels[level], incidence)
 
     def take(self, rows: Array, weights: Array) -> "Patterns":
-        return replace(Patterns.of(self.block.sparse_rows(rows), weights), prior=self.prior)
+        return replace(Patterns.of(self.block.take(rows), weights), prior=self.prior)
 
     @cached_property
     def pooled(self) -> Tallies:
@@ -101,7 +101,7 @@ def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]
     sorted. Rows are told apart by a random linear hash of 64 bits.
     """
     weights = np.ones(len(block.totals)) if weights is None else weights
-    block = block.sparse_rows(np.arange(len(weights))) if block.row is None else block
+    block = block.sparse()
     assert block.row is not None
     x = block.counts.astype(float)
     copies = weights[block.row]
@@ -118,4 +118,4 @@ def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]
     entries = (mixed ^ (mixed >> np.uint64(31))) * own
     hashes = np.add.reduceat(entries, np.append(0, block.occupied().cumsum()[:-1]))
     _, first, pattern = np.unique(hashes, return_index=True, return_inverse=True)
-    return Patterns.of(block.sparse_rows(first), np.bincount(pattern, weights)), present
+    return Patterns.of(block.take(first), np.bincount(pattern, weights)), present

@@ -85,9 +85,6 @@ class Block:
         row = np.repeat(np.arange(len(rows)), sizes)
         return Block(self.n_categories, self.counts.take(entry), self.totals[rows], row, self.categories.take(entry))
 
-    def sparse_rows(self, rows: Array) -> "Block":
-        return self.take(rows).sparse()
-
     def sparse(self) -> "Block":
         if self.row is not None:
             return self

@@ -128,7 +128,7 @@ def against_the_rest(block: Block, weights: Array | None, categories: Array) -> 
     place[categories] = np.arange(count)
 
     def piece(part: slice) -> Tallies:
-        chosen = block.sparse_rows(np.arange(part.start, part.stop))
+        chosen = block.take(np.arange(part.start, part.stop)).sparse()
         # The other categories land in a last line, which is dropped.
         own = np.zeros((count + 1, len(chosen.totals)), np.int64)
         own[place[chosen.categories], chosen.row] = chosen.counts
