@@ -49,10 +49,10 @@ class LearnedPrior:
         tallies = replace(tallies, n_groups=len(keys) + 1, excess=np.append(tallies.excess, 0), squares=None)
         return cls(grouped_hyperposterior(tallies, estimator.proportions, estimator.held_theta), tallies, keys)
 
-    def groups(self, counts: Counts, by: Any) -> Array | None:
-        """Each row's position in `keys`."""
+    def groups(self, counts: Counts, by: Any) -> Array:
+        """Each row's group in `nodes`."""
         if self.keys is None:
-            return None
+            return np.zeros(len(counts.table.index), np.intp)
         if by is None and not self.by_label:
             raise ValueError(
                 "The fit's groups were given as values, not as a column's label. Give each row's group with by=."
@@ -65,7 +65,7 @@ class LearnedPrior:
         position[known] = np.arange(len(known))
         return position[asked][codes]
 
-    def has_seen(self, counts: Counts, group: Array | None) -> bool:
+    def has_seen(self, counts: Counts, group: Array) -> bool:
         """Whether these are fitted rows: whether every count and total occurs in its group's tallies.
 
         One answer for all the rows keeps their posteriors in the order of their counts.
@@ -75,7 +75,7 @@ class LearnedPrior:
         fitted = self.tallies
 
         def occur(rows: slice, block: Block, weights: Array | None) -> bool:
-            own = tally(block, weights, None if group is None else group[rows], fitted.n_groups)
+            own = tally(block, weights, None if self.keys is None else group[rows], fitted.n_groups)
             return bool((fitted.find(own.cell, own.value) >= 0).all())
 
         return all(counts.map(occur, 16 * fitted.n_groups))

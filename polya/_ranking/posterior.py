@@ -81,10 +81,11 @@ class Posterior(Summarised):
 
     @classmethod
     def _of_nodes(
-        cls, counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array | None, fitted: bool, remedy: str
+        cls, counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool, remedy: str
     ) -> Posterior:
         counts.require_dense()
-        block, certain = counts.whole()[0], ""
+        block = counts.whole()[0]
+        certain = ""
         if np.any(prior.theta == 0):
             certain = f"rho is 0, so every row would seem to have exactly the prior's proportions. {remedy}"
         elif np.any(prior.theta == np.inf):

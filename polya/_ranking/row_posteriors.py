@@ -28,14 +28,13 @@ class Dirichlets(NamedTuple):
 
 class RowPosteriors(NamedTuple):
     prior: Hyperposterior
-    group: Array | None  # (rows,): each row's group in the prior; None if there is only one
+    group: Array  # (rows,): each row's group in the prior
     counts: Array  # (K, rows)
     totals: Array
     fitted: bool  # the prior has learned from these rows already
 
     def take(self, rows: Array | slice) -> "RowPosteriors":
-        group = None if self.group is None else self.group[rows]
-        return RowPosteriors(self.prior, group, self.counts[:, rows], self.totals[rows], self.fitted)
+        return RowPosteriors(self.prior, self.group[rows], self.counts[:, rows], self.totals[rows], self.fitted)
 
     def pieces(self) -> Iterator["RowPosteriors"]:
         """Consecutive rows, few enough at a time for `dirichlets`."""
@@ -75,16 +74,18 @@ class RowPosteriors(NamedTuple):
         """(size, rows, K). Fitted rows of one group share each draw of their prior."""
         rows = len(self.totals)
         if self.fitted:
-            groups, unit = np.unique(np.zeros(rows, np.intp) if self.group is None else self.group, return_inverse=True)
+            groups, unit = np.unique(self.group, return_inverse=True)
             weights = self.prior.weight[:, groups]
         else:
-            groups, unit = np.zeros(rows, np.intp) if self.group is None else self.group, np.arange(rows)
+            groups = self.group
+            unit = np.arange(rows)
             weights = np.hstack([piece._weights(piece._by_row()) for piece in self.pieces()])
         node = np.zeros((1, len(groups)), np.intp)
         if len(weights) > 1:
             chance = rng.random((size, len(groups)))
             node = np.add.reduce([chance > below for below in weights.cumsum(axis=0)[:-1]], dtype=np.intp)
-        proportions, theta = self.prior.proportions[node, :, groups], self._theta(self.prior)[node, groups][:, unit]
+        proportions = self.prior.proportions[node, :, groups]
+        theta = self._theta(self.prior)[node, groups][:, unit]
         if self.fitted and self.prior.uncertainty.any():
             strength = 1 / (self.prior.uncertainty[node, groups] + TINY) - 1
             proportions = sampling.dirichlet(rng, proportions, strength, (size, len(groups)))
@@ -97,7 +98,8 @@ class RowPosteriors(NamedTuple):
         return np.einsum("jr,jkr->kr", self._weights(prior), means)
 
     def _by_row(self) -> Hyperposterior:
-        return self.prior if self.group is None else self.prior.take(self.group)
+        """A single group is left to broadcast."""
+        return self.prior if self.prior.theta.shape[1] == 1 else self.prior.take(self.group)
 
     def _theta(self, prior: Hyperposterior) -> Array:
         return prior.theta if self.fitted else prior.predictive_theta

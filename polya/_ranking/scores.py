@@ -55,7 +55,7 @@ class ScoreLaws(NamedTuple):
 
 def prob_greater(pair: RowPosteriors, values: Array) -> float:
     """That the first of two rows has the higher score."""
-    shared = pair.fitted and (pair.group is None or bool(pair.group[0] == pair.group[1]))
+    shared = pair.fitted and bool(pair.group[0] == pair.group[1])
     laws = ScoreLaws.of(pair.dirichlets(contrast=shared), values, one_range=True)
     (a, b), (first, second) = laws.shapes(), laws.weight.T
     joint = np.diag(first) if shared else np.outer(first, second)

@@ -109,25 +109,24 @@ def _without_model(
     counts = read_counts(table, request.selection, **request.others)
     categories = counts.selection.categories
     counts.require_dense()
+    # A known prior leaves the groups no say, but a wrong `by` is still an error.
+    group = np.zeros(len(counts.table.index), np.intp) if by is None else groups_of(counts.table, by).codes
     if prior is not None or (proportions is not None and rho is not None):
-        if by is not None:
-            groups_of(table, by)  # A known prior leaves the groups no say, but a wrong `by` is still an error.
-        return _means(counts, categories, _known(categories, prior, proportions, rho), None, True)
-    arguments, tallied = FitArguments(proportions=proportions, rho=rho), TalliedTable.of(counts, request).finished()
-    nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
-    return _means(counts, categories, nodes, None if by is None else groups_of(counts.table, by).codes, True)
+        nodes = _known(categories, prior, proportions, rho)
+    else:
+        arguments = FitArguments(proportions=proportions, rho=rho)
+        tallied = TalliedTable.of(counts, request).finished()
+        nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
+    return _means(counts, categories, nodes, group, True)
 
 
-def _means(
-    counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array | None, fitted: bool
-) -> pd.DataFrame:
+def _means(counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool) -> pd.DataFrame:
     """`Posterior.mean`, a block at a time and with no copy of the counts."""
     counts.require_dense()
     mean = np.empty((len(categories), len(counts.table.index)))
 
     def fill(rows: slice, block: Block, _: object) -> None:
-        own = None if group is None else group[rows]
-        RowPosteriors(prior, own, block.dense(), block.totals, fitted).mean(mean[:, rows])
+        RowPosteriors(prior, group[rows], block.dense(), block.totals, fitted).mean(mean[:, rows])
 
     counts.map_whole(fill)
     return pd.DataFrame(mean.T, index=counts.table.index, columns=categories, copy=False)
