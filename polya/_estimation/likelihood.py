@@ -112,12 +112,8 @@ class Likelihood(NamedTuple):
         p, (diagonal, cross, _) = self.sums(proportions, theta)
         return p * (p * diagonal + theta * cross), p * p * diagonal
 
-    def step(self, proportions: Array, theta: Array) -> Array:
-        """`ProfileDerivatives.step` alone."""
-        return self.step_and_information(proportions, theta)[0]
-
     def step_and_information(self, proportions: Array, theta: Array) -> tuple[Array, Array]:
-        """`step`, and minus the Hessian's diagonal in p."""
+        """`ProfileDerivatives.step`, and minus the Hessian's diagonal in p."""
         p, sums = self.sums(proportions, theta)
         return _step((p * sums[0] + theta * sums[1])[:-1], self.movable / (sums[0, :-1] + TINY)), sums[0, :-1]
 

@@ -118,7 +118,7 @@ def best_proportions(
     """Maximise over the proportions alone, in which the log-likelihood is concave."""
 
     def update(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
-        step = likelihood.step(*state)
+        step = likelihood.step_and_information(*state)[0]
         return (moved(state[0], step), theta), relative_size(step, state[0]) <= TOLERANCE, 1
 
     return iterate(update, likelihood, (proportions, theta), max_iter, together=True)

@@ -69,9 +69,11 @@ def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
 def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
     """Here and in `_in_turn` the last axis is points · G."""
     groups = pooled.shape[1]
-    copies, theta = np.arange(len(theta) * groups) % groups, theta.repeat(groups)
-    batch, start = likelihood.take(copies), pooled.take(copies, 1)
-    return _profile(batch, moved(start, batch.step(start, theta)), theta)
+    copies = np.arange(len(theta) * groups) % groups
+    theta = theta.repeat(groups)
+    batch = likelihood.take(copies)
+    start = pooled.take(copies, 1)
+    return _profile(batch, moved(start, batch.step_and_information(start, theta)[0]), theta)
 
 
 def _in_turn(likelihood: Likelihood, pooled: Array, theta: Array, spacing: float) -> _Profile:

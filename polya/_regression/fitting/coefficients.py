@@ -95,9 +95,10 @@ def best_fit(model: RegressionModel, mean: Design, spread: Design) -> Solution:
     """
     optimum = maximise(model, mean, spread)
     ratios = model.predictors(optimum.parameters)[0]
-    if np.abs(ratios).max(initial=0) < -np.log(_CERTAIN):
+    certain = predictions(ratios, np.zeros(1))[0].max(axis=0) > 1 - _CERTAIN
+    if not certain.any():
         return Solution(model, mean, optimum)
-    certain, terms = predictions(ratios, np.zeros(1))[0].max(axis=0) > 1 - _CERTAIN, mean.terms
+    terms = mean.terms
     sizes = np.abs(terms.dense)
     usual = sizes[:, ~certain].max(axis=1, initial=0)
     # A column that is 0 in the other rows, to rounding, has no scale to go by.
