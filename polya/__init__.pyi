@@ -25,5 +25,7 @@ from polya._regression.regress import regress as regress
 from polya._regression.regression import Regression as Regression
 from polya._sites.grouped_regression import GroupedRegression as GroupedRegression
 from polya._sites.regress_by import regress_by as regress_by, regress_features as regress_features
+from polya._trees.distribution import DirichletTreeMultinomial as DirichletTreeMultinomial
+from polya._trees.tree_fit import TreeFit as TreeFit, fit_tree as fit_tree
 
 __version__: str

@@ -20,6 +20,7 @@ class PolyaAccessor:
 
     fit = _method("fit")
     fit_by = _method("fit_by")
+    fit_tree = _method("fit_tree")
     shrink = _method("shrink")
     compare = _method("compare")
     compare_by = _method("compare_by")

@@ -10,18 +10,20 @@ from polya._mixture.mixture import Mixture
 from polya._regression.formula import scope_of
 from polya._regression.regression import Regression
 from polya._storage.files import read
+from polya._trees.tree_fit import TreeFit
 
 _READERS: dict[str, Any] = {
     "fit": Fit._from_record,
     "grouped_fit": GroupedFit._from_record,
     "mixture": Mixture._from_record,
+    "tree_fit": TreeFit._from_record,
     "regression": Regression._from_record,
 }
 
 
 def load(
     path: str | os.PathLike[str], formula: str | None = None, concentration: str | None = None
-) -> Fit | GroupedFit | Regression | Mixture:
+) -> Fit | GroupedFit | Regression | Mixture | TreeFit:
     """Open a file that `save` wrote. No code from the file is run.
 
     Parameters
@@ -33,7 +35,7 @@ def load(
 
     Returns
     -------
-    Fit, GroupedFit, Regression or Mixture
+    Fit, GroupedFit, Regression, Mixture or TreeFit
         The result that was saved. It holds no rows, and a method that needs them says so.
 
     Raises

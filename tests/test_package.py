@@ -13,7 +13,7 @@ from tests.tables import small
 ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_storage _numerics _tallies _data _distributions _estimation _information _diagnostics _ranking".split()  # noqa: SIM905
-LAYERS += ["plot", "_fit", "_inference", "_comparison", "_regression", "_sites", "_mixture", "_load"]
+LAYERS += ["plot", "_fit", "_trees", "_inference", "_comparison", "_regression", "_sites", "_mixture", "_load"]
 SHARED = ["_aliases", "_blocks", "_errors", "_extras", "_report"]
 # Array kernels stay free of pandas: in a layer, only these modules may import it.
 WITH_PANDAS = {
@@ -24,6 +24,7 @@ WITH_PANDAS = {
     "_information": "cramer_rao efficiency fit_matrices intervals",
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare comparison frames grouped_rows summary",
+    "_trees": "distribution learn naming nodes summary tree_fit",
     "_inference": "",
     "_regression": (
         "checks contrasts covariates estimates factors offsets regress regression state summary tables terms"

@@ -19,6 +19,7 @@ from polya._numerics.types import Array
 from polya._tallies.block import Block
 from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies, fold, pool, tally
+from polya._tallies.tree import Tree
 
 T = TypeVar("T")
 
@@ -98,6 +99,7 @@ class TallyRequest:
     by: Any = None
     squares: bool = False  # the sums of squares that moment estimators need
     sample: bool = False  # a sample of each group's rows
+    tree: Callable[[pd.Index], Tree] | None = None  # over the categories; its vertices are tallied in their place
 
     @property
     def row_arguments(self) -> list[Any]:
@@ -135,15 +137,18 @@ class TalliedTable:
         n_groups = 1 if keys is None else len(keys)
         require_room(n_groups, len(counts.source.names))
         selection = counts.selection.without_rows()
+        tree = request.tree and request.tree(selection.categories)
 
         def of_block(rows: slice, block: Block, weights: Array | None) -> TalliedTable:
             group = None if codes is None else codes[rows]
-            tallies = tally(block, weights, group, n_groups, request.squares)
+            tallies = tally(tree.summed(block) if tree else block, weights, group, n_groups, request.squares)
             return cls(
                 selection=selection,
                 tallies=tallies,
                 keys=keys,
-                footer=Footer.of(block, counts.table.index, rows.start, tallies if weights is None else None),
+                footer=Footer.of(
+                    block, counts.table.index, rows.start, tallies if weights is None and not tree else None
+                ),
                 labelled=counts.table.labelled,
                 sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )

@@ -146,7 +146,8 @@ def _unequal_spread(fitted: TableEstimate, findings: Findings) -> str:
     named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
     return (
         f"One rho does not describe these categories: fitted alone against the rest, rho is {named}. "
-        "A fitted proportion can then be far from the mean share. Its interval is for the proportion, not the share."
+        "A fitted proportion can then be far from the mean share. Its interval is for the proportion, not the share. "
+        "fit_tree gives each split of the categories a rho of its own."
     )
 
 

@@ -16,17 +16,16 @@ from polya._data.counts import Counts
 from polya._distributions import checks
 from polya._distributions.labels import Labels
 from polya._estimation.arguments import by_category
-from polya._estimation.integration import spread_of
 from polya._estimation.scales import alpha_of
 from polya._estimation.table_estimate import FIX_RHO
 from polya._information.hyperposterior import Hyperposterior
 from polya._information.intervals import tail_probability
 from polya._numerics import beta
-from polya._numerics.special import sum_of_others
-from polya._numerics.types import TINY, Array
+from polya._numerics.types import Array
 from polya._ranking import scores
 from polya._ranking.learned import LearnedPrior
-from polya._ranking.row_posteriors import Dirichlets, RowPosteriors
+from polya._ranking.row_posteriors import RowPosteriors
+from polya._ranking.tree_posteriors import Laws
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, label, labels, number, shown
 
 # By default `rank` makes this many draws of all rows, or fewer down to the least, to stay within the values.
@@ -43,7 +42,7 @@ class Interval(NamedTuple):
 class Posterior(Summarised):
     """The law of each row's own proportions, which allows for the uncertainty of a fitted prior.
 
-    It is the result of the `posterior` method of a `Fit`, a `GroupedFit`, a `Regression` or a `Mixture`.
+    It is the result of `polya.posterior`, and of the `posterior` method of every fitted model.
 
     Attributes
     ----------
@@ -62,25 +61,26 @@ class Posterior(Summarised):
     0.73
     """
 
-    _laws: RowPosteriors
+    _laws: Laws
     _index: pd.Index
     _categories: pd.Index
     _certain: str = ""  # why the posterior claims a certainty that the data cannot give, if it does
+    _law: str = ""  # the name of the prior's law, where the caller could not otherwise tell
 
     @classmethod
     def of(cls, counts: Counts, categories: pd.Index, prior: Hyperposterior, remedy: str) -> Posterior:
         """Under a prior that has a group for each row."""
-        return cls._of_nodes(counts, categories, prior, np.arange(prior.theta.shape[1]), True, remedy)
+        return cls.of_nodes(counts, categories, prior, np.arange(prior.theta.shape[1]), True, remedy)
 
     @classmethod
     def under(cls, prior: LearnedPrior, counts: Counts, categories: pd.Index, by: Any = None) -> Posterior:
         """Under a prior that was learned from a table."""
         counts.require_dense()
         group = prior.groups(counts, by)
-        return cls._of_nodes(counts, categories, prior.nodes, group, prior.has_seen(counts, group), FIX_RHO)
+        return cls.of_nodes(counts, categories, prior.nodes, group, prior.has_seen(counts, group), FIX_RHO)
 
     @classmethod
-    def _of_nodes(
+    def of_nodes(
         cls, counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool, remedy: str
     ) -> Posterior:
         counts.require_dense()
@@ -101,7 +101,7 @@ class Posterior(Summarised):
     @property
     def alpha(self) -> pd.DataFrame:
         """Of the Dirichlet with each row's means and total variance. For a known prior, its alpha plus the counts."""
-        theta = np.concatenate([_nearest_theta(piece.dirichlets()) for piece in self._laws.pieces()])
+        theta = np.concatenate([piece.dirichlets().nearest_theta() for piece in self._laws.pieces()])
         return self._frame(alpha_of(self._mean.T, theta))
 
     @property
@@ -122,10 +122,9 @@ class Posterior(Summarised):
         tail = tail_probability(confidence_level)
         wanted = slice(None) if category is None else [self._position(category)]
 
-        def ends(piece: RowPosteriors) -> tuple[Array, Array]:
-            weight, mean, theta = piece.dirichlets()
-            alpha = mean / theta[:, None]
-            return beta.interval(weight[:, None], alpha[:, wanted], sum_of_others(alpha, 1)[:, wanted], tail)
+        def ends(piece: Laws) -> tuple[Array, Array]:
+            weight, a, b = piece.margins(wanted)
+            return beta.interval(weight[:, None], a, b, tail)
 
         with threads(workers):
             low, high = np.concatenate(list(map(ends, self._laws.pieces())), axis=-1)
@@ -142,7 +141,7 @@ class Posterior(Summarised):
         self._require_spread("The uncertainty of a score")
         numbers, tail = self._values(None, values), tail_probability(confidence_level)
         with threads(workers):
-            laws = (scores.ScoreLaws.of(piece.dirichlets(), numbers) for piece in self._laws.pieces())
+            laws = (scores.ScoreLaws.of(piece.for_score(numbers), numbers) for piece in self._laws.pieces())
             table = np.hstack([piece.table(tail) for piece in laws])
         return pd.DataFrame(table.T, self._index, ["mean", "std", "conf_low", "conf_high"])
 
@@ -224,6 +223,8 @@ class Posterior(Summarised):
         """The posterior means of the first few rows."""
         rows, width = self._mean.T[:MOST_ROWS, :5], len(self._categories)
         facts = {"Rows": f"{len(self._index):,}", "Categories": f"{width:,}: {labels(self._categories, width)}"}
+        if self._law:
+            facts["Prior"] = self._law
         lines = [(label(name), *map(number, row)) for name, row in zip(self._index, rows, strict=False)]
         caption = "Posterior means." + (" `mean` has them all." if rows.size < self._mean.size else "")
         grid = Grid(("row", *map(label, self._categories[:5])), lines, caption)
@@ -266,12 +267,3 @@ class Posterior(Summarised):
 
     def _frame(self, values: Array) -> pd.DataFrame:
         return pd.DataFrame(values, index=self._index.view(), columns=self._categories.view(), copy=True)
-
-
-def _nearest_theta(laws: Dirichlets) -> Array:
-    """(rows,): of the Dirichlet whose variances have the same sum as the mixture's."""
-    if len(laws.weight) == 1:
-        return laws.theta[0]
-    mean, spread = (laws.weight[:, None] * laws.mean).sum(axis=0), spread_of(laws.mean, 1) / (1 + laws.theta)
-    variance = (laws.weight * (spread * laws.theta + ((laws.mean - mean) ** 2).sum(axis=1))).sum(axis=0)
-    return (variance + TINY) / ((laws.weight * spread).sum(axis=0) + TINY)

@@ -13,6 +13,7 @@ from polya._blocks import slices
 from polya._distributions import mass, sampling
 from polya._estimation.integration import spread_of
 from polya._information.hyperposterior import Hyperposterior
+from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 
 _CELLS_AT_ONCE = 2**20
@@ -24,6 +25,15 @@ class Dirichlets(NamedTuple):
     weight: Array  # (J, rows)
     mean: Array  # (J, K, rows)
     theta: Array  # (J, rows): 1 / the sum of alpha
+
+    def nearest_theta(self) -> Array:
+        """(rows,): of the Dirichlet whose variances have the same sum as the mixture's."""
+        if len(self.weight) == 1:
+            return self.theta[0]
+        mean = (self.weight[:, None] * self.mean).sum(axis=0)
+        spread = spread_of(self.mean, 1) / (1 + self.theta)
+        variance = (self.weight * (spread * self.theta + ((self.mean - mean) ** 2).sum(axis=1))).sum(axis=0)
+        return (variance + TINY) / ((self.weight * spread).sum(axis=0) + TINY)
 
 
 class RowPosteriors(NamedTuple):
@@ -41,11 +51,12 @@ class RowPosteriors(NamedTuple):
         size = _CELLS_AT_ONCE // (len(self.counts) * len(self.prior.weight)) + 1
         return map(self.take, slices(len(self.totals), size))
 
-    def merged(self, classes: Array) -> "RowPosteriors":
-        """With the categories of each class, numbered from 0, added together. Sums of a Dirichlet are Dirichlet."""
+    def merged(self, values: Array) -> tuple["RowPosteriors", Array]:
+        """With the categories of each value added together, and those values. Sums of a Dirichlet are Dirichlet."""
+        values, classes = np.unique(values, return_inverse=True)
         members = (classes == np.arange(classes.max() + 1)[:, None]).astype(float)
         prior = self.prior._replace(proportions=members @ self.prior.proportions)
-        return self._replace(prior=prior, counts=members @ self.counts)
+        return self._replace(prior=prior, counts=members @ self.counts), values
 
     def mean(self, out: Array | None = None) -> Array:
         """(K, rows)."""
@@ -53,6 +64,21 @@ class RowPosteriors(NamedTuple):
             prior = self._by_row()
             return _shrunk(self.counts, self.totals, prior.proportions[0], self._theta(prior)[0], out)
         return np.concatenate([piece._mean_over_nodes() for piece in self.pieces()], axis=1, out=out)
+
+    def margins(self, wanted: slice | list[int]) -> tuple[Array, Array, Array]:
+        """The (J, rows) weights and two (J, wanted, rows) shapes of the beta laws of some categories' proportions."""
+        weight, mean, theta = self.dirichlets()
+        alpha = mean / theta[:, None]
+        return weight, alpha[:, wanted], sum_of_others(alpha, 1)[:, wanted]
+
+    def for_score(self, values: Array, contrast: bool = False) -> Dirichlets:
+        """Dirichlets under which the mean of these values has its own mean and variance."""
+        return self.dirichlets(contrast)
+
+    @property
+    def share_nodes(self) -> bool:
+        """Whether the same node of the prior holds for all these rows."""
+        return self.fitted and bool(np.ptp(self.group) == 0)
 
     def dirichlets(self, contrast: bool = False) -> Dirichlets:
         """`contrast` leaves out the error that rows of one group share, which cancels in their difference."""

@@ -7,7 +7,8 @@ import numpy as np
 from polya._blocks import for_each, slices, streams
 from polya._numerics import beta
 from polya._numerics.types import Array
-from polya._ranking.row_posteriors import Dirichlets, RowPosteriors
+from polya._ranking.row_posteriors import Dirichlets
+from polya._ranking.tree_posteriors import Laws
 
 _CELLS_AT_ONCE = 2**20
 # A beta law of this strength stands in for a score that cannot vary.
@@ -53,21 +54,22 @@ class ScoreLaws(NamedTuple):
         return np.array([self.least + self.width * mean, self.width * np.sqrt(variance), low, high])
 
 
-def prob_greater(pair: RowPosteriors, values: Array) -> float:
+def prob_greater(pair: Laws, values: Array) -> float:
     """That the first of two rows has the higher score."""
-    shared = pair.fitted and bool(pair.group[0] == pair.group[1])
-    laws = ScoreLaws.of(pair.dirichlets(contrast=shared), values, one_range=True)
+    laws = ScoreLaws.of(
+        pair.for_score(values, contrast=pair.fitted and bool(np.ptp(pair.group) == 0)), values, one_range=True
+    )
     (a, b), (first, second) = laws.shapes(), laws.weight.T
-    joint = np.diag(first) if shared else np.outer(first, second)
+    joint = np.diag(first) if pair.share_nodes else np.outer(first, second)
     nodes = np.argwhere(joint > _LEAST_WEIGHT)
     chances = [beta.prob_greater((a[i, 0], b[i, 0]), (a[j, 1], b[j, 1])) for i, j in nodes]
     return float(np.average(chances, weights=joint[tuple(nodes.T)]))
 
 
-def ranks(laws: RowPosteriors, values: Array, size: int, tail: float, rng: np.random.Generator) -> Array:
+def ranks(laws: Laws, values: Array, size: int, tail: float, rng: np.random.Generator) -> Array:
     """(4, rows), from joint draws: the mean rank, the ends of its interval, and the chance of rank 1."""
-    values, classes = np.unique(values, return_inverse=True)
-    laws, rows = laws.merged(classes), len(laws.totals)
+    laws, values = laws.merged(values)
+    rows = len(laws.totals)
     found = np.empty((size, rows), np.min_scalar_type(rows))
 
     def fill(job: tuple[Array, np.random.Generator]) -> None:

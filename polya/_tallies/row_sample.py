@@ -133,7 +133,7 @@ class RowSample:
 
 def _strata(block: Block, sums: Array) -> Array:
     """A code for each row, from the octave of its total and the half octave of its chi-square."""
-    inverse_shares = 1 / (sums[:-1] / sums[-1] + _LEAST_SHARE)
+    inverse_shares = 1 / (sums[: block.n_categories] / sums[-1] + _LEAST_SHARE)
     # Single precision is enough for totals that fit in two bytes, and twice as fast.
     kind = np.result_type(block.totals, np.float32)
     if block.row is None:

@@ -1,0 +1,128 @@
+"""A binary tree found from a table. See "The learned tree" in docs/trees.md."""
+
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from polya._blocks import slices
+from polya._data.counts import Counts
+from polya._estimation.estimators import Estimator, estimate
+from polya._estimation.loglik import log_likelihood
+from polya._numerics.types import Array
+from polya._tallies.block import Block
+from polya._tallies.tallies import tally
+from polya._tallies.tree import Tree
+from polya._trees.naming import NamedTree, chain, from_linkage
+from polya._trees.sample import Sample
+
+# Clustering takes time in the square of this. Rarer categories count as one, within which they are split by halves.
+_MOST_CLUSTERED = 1000
+# Each round costs five fits of the tree, and later ones gain little.
+_ROUNDS = 3
+# In log-likelihood: Akaike's price of one more choice.
+_LEAST_GAIN = 1.0
+_ROUNDING = 1e-9
+_CELLS_AT_ONCE = 2**20
+
+
+def tree_of(counts: Counts, spec: Any) -> NamedTree:
+    """From any `TreeSpec`."""
+    categories = counts.selection.categories
+    if not (isinstance(spec, str) and spec == "learned"):
+        return NamedTree.of(spec, categories)
+    sample = Sample.of(*counts.filled()[:2], categories)
+    return NamedTree(learn_tree(sample).relabelled(sample.order), categories)
+
+
+def learn_tree(sample: Sample) -> Tree:
+    """Over the sample's categories, in its own order."""
+    block = sample.block.sparse()
+    assert block.row is not None
+    width = block.n_categories
+    columns = min(int(np.count_nonzero(block.sums())) + 1, _MOST_CLUSTERED + 1, width)
+    counts = np.zeros((columns, len(block.totals)), np.int64)
+    np.add.at(counts, (np.minimum(block.categories, columns - 1), block.row), block.counts)
+    if columns == 2:
+        return _expanded(chain(2), width)
+    starts = chain(columns), _clustered(counts, sample.weights)
+    tree = max(starts, key=lambda start: _node_logliks(start, start.sums(counts), sample).sum())
+    for _ in range(_ROUNDS):
+        before, tree = tree, _interchanged(tree, counts, sample)
+        if tree.branches == before.branches:
+            break
+    return _expanded(tree, width)
+
+
+def _clustered(counts: Array, weights: Array) -> Tree:
+    """Ward's (1963) clustering of the categories, by the correlations of their log shares."""
+    from scipy.cluster.hierarchy import linkage
+
+    logs = np.log((counts + 0.5) / counts.sum(axis=0))
+    logs = (logs - np.average(logs, axis=1, weights=weights)[:, None]) * np.sqrt(weights / weights.sum())
+    logs /= np.linalg.norm(logs, axis=1, keepdims=True) + _ROUNDING
+    correlation = (logs @ logs.T)[np.triu_indices(len(logs), 1)]
+    # Rounding must not decide between equal distances.
+    return from_linkage(linkage(np.sqrt(np.maximum(1 - correlation, 0).round(6)), "ward"), len(counts))
+
+
+def _interchanged(tree: Tree, counts: Array, sample: Sample) -> Tree:
+    """One round of nearest-neighbour interchanges (Robinson 1971).
+
+    Each turns ((kept, raised), lowered) into ((kept, lowered), raised). That changes only two nodes, so all are tried
+    at once, and the best that share no node are taken.
+    """
+    width = tree.n_categories
+    branches = dict(enumerate(tree.branches, width))
+    moves = [
+        (upper, lower, kept, raised, lowered)
+        for upper, own in branches.items()
+        for lower, lowered in permutations(own)
+        for kept, raised in permutations(branches.get(lower, ()), 2)
+    ]
+    upper, lower, kept, raised, lowered = np.transpose(moves)
+    sums = tree.sums(counts)
+    before = _node_logliks(tree, sums, sample)
+    gain = -before[upper - width] - before[lower - width]
+    gain += _logliks(sums[kept], sums[lowered], sample)
+    gain += _logliks(sums[kept] + sums[lowered], sums[raised], sample)
+    changed: set[int] = set()
+    for move in np.argsort(-gain.round(6), kind="stable")[: np.count_nonzero(gain > _LEAST_GAIN)]:
+        above, below, *parts = moves[move]
+        if changed.isdisjoint((above, below)):
+            changed |= {above, below}
+            branches[above] = [below, parts[1]]
+            branches[below] = [parts[0], parts[2]]
+    return Tree.grown(width, width, lambda vertex: branches.get(vertex, vertex))[0]
+
+
+def _node_logliks(tree: Tree, sums: Array, sample: Sample) -> Array:
+    left, right = sums[np.transpose(tree.branches)]
+    return _logliks(left, right, sample)
+
+
+def _logliks(left: Array, right: Array, sample: Sample) -> Array:
+    """The beta-binomial's maximum for each of many nodes, from the (nodes, rows) counts of their two branches."""
+    parts = []
+    for part in slices(len(left), _CELLS_AT_ONCE // left.shape[1]):
+        count = part.stop - part.start
+        node, row = np.nonzero(left[part] + right[part])
+        pairs = np.array([left[part][node, row], right[part][node, row]])
+        weights = None if (sample.weights == 1).all() else sample.weights[row]
+        tallies = tally(Block(2, pairs, pairs.sum(axis=0)), weights, node, count)
+        parts.append(log_likelihood(tallies, *estimate(tallies, Estimator())[:2]))
+    return np.concatenate(parts)
+
+
+def _expanded(tree: Tree, width: int) -> Tree:
+    """With its last category standing for all from there to `width`, and the branch to the largest category first."""
+    last = tree.n_categories - 1
+
+    def expand(item: Any) -> int | list:
+        if isinstance(item, range):
+            return item[0] if len(item) == 1 else [item[: len(item) // 2], item[len(item) // 2 :]]
+        if item <= last:
+            return item if item < last else [range(last, width)]
+        return sorted(tree.branches[item - last - 1], key=lambda branch: min(tree.below[branch]))
+
+    return Tree.grown(width, last + 1, expand)[0]

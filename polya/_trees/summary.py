@@ -1,0 +1,36 @@
+"""The summary of a fitted tree."""
+
+import numpy as np
+import pandas as pd
+
+from polya._numerics.types import Array
+from polya._report import MOST_ROWS, Grid, Summary, label, labels, number
+
+_MEANINGS = {
+    "multinomial": "the split varies no more than a multinomial's, so rho is 0",
+    "all-or-none": "each row takes a single branch, so rho is 1",
+    "unidentified": "only one branch occurs, or no row has two counts there, so there is no rho",
+    "empty": "there are no counts",
+}
+
+
+def summarise(facts: dict[str, str], nodes: pd.DataFrame, sizes: Array, converged: bool) -> Summary:
+    """`sizes` are the nodes' mean shares of the whole."""
+    statuses = nodes["status"].value_counts()
+    facts["Nodes"] = f"{len(nodes):,}: " + ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    shown = nodes.iloc[np.sort(np.argsort(-sizes, kind="stable")[:MOST_ROWS])]
+    rows = [
+        (
+            label(name),
+            labels(branches, len(branches), 2),
+            labels(shares, len(shares), 2, lambda share: number(share, 3)),
+            number(rho, 3),
+        )
+        for name, branches, shares, rho, _ in shown.itertuples()
+    ]
+    caption = f"The {len(shown)} largest nodes. `nodes` has them all." * (len(shown) < len(nodes))
+    grid = Grid(("node", "branches", "shares", "rho"), rows, caption, labels=3)
+    notes = [] if converged else ["NOT CONVERGED: some nodes ran out of iterations."]
+    notes.append("A node's rho is the correlation of the branches taken by two draws of one row that both reach it.")
+    notes += [f"Where a node is {status}, {text}." for status, text in _MEANINGS.items() if status in statuses]
+    return Summary.of("Dirichlet-tree multinomial fit", facts, [grid], notes)
