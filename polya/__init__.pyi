@@ -2,6 +2,9 @@
 # ruff: noqa: I001
 
 from polya import datasets as datasets, plot as plot
+from polya._choice.selection import ModelSelection as ModelSelection, select_model as select_model
+from polya._choice.shrink import posterior as posterior, shrink as shrink
+from polya._choice.trend import TreeTrend as TreeTrend
 from polya._comparison.compare import compare as compare, compare_by as compare_by
 from polya._comparison.comparison import Comparison as Comparison
 from polya._comparison.power import power as power
@@ -19,8 +22,8 @@ from polya._information.efficiency import efficiency_study as efficiency_study
 from polya._load import load as load
 from polya._mixture.mixture import Mixture as Mixture, MixtureSelection as MixtureSelection, fit_mixture as fit_mixture
 from polya._mixture.mixture import select_mixture as select_mixture
+from polya._mixture.tree_mixture import TreeMixture as TreeMixture
 from polya._ranking.posterior import Posterior as Posterior
-from polya._ranking.shrink import shrink as shrink
 from polya._regression.regress import regress as regress
 from polya._regression.regression import Regression as Regression
 from polya._sites.grouped_regression import GroupedRegression as GroupedRegression

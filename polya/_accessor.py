@@ -22,6 +22,8 @@ class PolyaAccessor:
     fit_by = _method("fit_by")
     fit_tree = _method("fit_tree")
     shrink = _method("shrink")
+    posterior = _method("posterior")
+    select_model = _method("select_model")
     compare = _method("compare")
     compare_by = _method("compare_by")
     regress = _method("regress")

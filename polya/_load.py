@@ -4,9 +4,11 @@ import os
 import sys
 from typing import Any
 
+from polya._choice.trend import TreeTrend
 from polya._fit.fit import Fit
 from polya._fit.fit_by import GroupedFit
 from polya._mixture.mixture import Mixture
+from polya._mixture.tree_mixture import TreeMixture
 from polya._regression.formula import scope_of
 from polya._regression.regression import Regression
 from polya._storage.files import read
@@ -17,13 +19,15 @@ _READERS: dict[str, Any] = {
     "grouped_fit": GroupedFit._from_record,
     "mixture": Mixture._from_record,
     "tree_fit": TreeFit._from_record,
+    "tree_mixture": TreeMixture._from_record,
+    "tree_trend": TreeTrend._from_record,
     "regression": Regression._from_record,
 }
 
 
 def load(
     path: str | os.PathLike[str], formula: str | None = None, concentration: str | None = None
-) -> Fit | GroupedFit | Regression | Mixture | TreeFit:
+) -> Fit | GroupedFit | Regression | Mixture | TreeFit | TreeMixture | TreeTrend:
     """Open a file that `save` wrote. No code from the file is run.
 
     Parameters
@@ -35,7 +39,7 @@ def load(
 
     Returns
     -------
-    Fit, GroupedFit, Regression, Mixture or TreeFit
+    Fit, GroupedFit, Regression, Mixture, TreeFit, TreeMixture or TreeTrend
         The result that was saved. It holds no rows, and a method that needs them says so.
 
     Raises

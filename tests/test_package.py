@@ -13,7 +13,18 @@ from tests.tables import small
 ROOT = Path(polya.__file__).parent
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_storage _numerics _tallies _data _distributions _estimation _information _diagnostics _ranking".split()  # noqa: SIM905
-LAYERS += ["plot", "_fit", "_trees", "_inference", "_comparison", "_regression", "_sites", "_mixture", "_load"]
+LAYERS += [
+    "plot",
+    "_fit",
+    "_trees",
+    "_inference",
+    "_comparison",
+    "_regression",
+    "_sites",
+    "_mixture",
+    "_choice",
+    "_load",
+]
 SHARED = ["_aliases", "_blocks", "_errors", "_extras", "_report"]
 # Array kernels stay free of pandas: in a layer, only these modules may import it.
 WITH_PANDAS = {
@@ -30,7 +41,7 @@ WITH_PANDAS = {
         "checks contrasts covariates estimates factors offsets regress regression state summary tables terms"
     ),
     "_sites": "features grouped_regression regress_by summary",
-    "_mixture": "mixture summary",
+    "_mixture": "clusters mixture summary tree_mixture",
 }
 
 

@@ -26,6 +26,11 @@ def weighted(data):
     return {"columns": data.columns, "weights": data.weights}
 
 
+def tree_of(data):
+    labels = list(fit_of(data).alpha.index[data.order])
+    return polya.fit_tree(data.table, (labels[0], tuple(labels[1:])), **weighted(data))
+
+
 def sorted_tidy(tidy, data):
     width = len(data.order)
     return tidy.iloc[[*data.order, *(width + data.order), -2, -1], 2:]
@@ -126,6 +131,9 @@ CALLS = {
     "histogram": lambda data: np.sort(
         fit_of(data).histogram(data.table, fit_of(data).alpha.index[data.order[0]], weights=data.weights)[4]
     ),
+    "tree": lambda data: data.by_row(tree_of(data).logpmf(data.table)),
+    "tree posterior": lambda data: data.by_cell(tree_of(data).posterior(data.table).interval().high),
+    "tree mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data), tree=tree_of(data).tree).loglik,
     "mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data)).loglik,
 }
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from polya._data.selection import Selection
 from polya._estimation.estimators import Estimates, Estimator
 from polya._estimation.table_estimate import Findings, GroupEstimates, Variances
+from polya._information.hyperposterior import Hyperposterior
 from polya._storage.values import Record
 from polya._tallies.tallies import Tallies
 
@@ -23,6 +24,7 @@ _KEYS: dict[Any, list[str]] = {
     Estimates: ["proportions", "theta", "n_iter", "converged"],
     Variances: ["alpha", "proportions", "theta", "from_rows"],
     Findings: ["whole", "mean_shares", "unequal"],
+    Hyperposterior: ["weight", "theta", "proportions", "uncertainty"],
 }
 
 

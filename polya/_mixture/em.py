@@ -4,6 +4,8 @@ The model is that of Holmes, Harris and Quince (2012), "Dirichlet multinomial mi
 metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood or, if
 the patterns have a prior, by the posterior mode. A row's *responsibilities* are the posterior
 probabilities of its components. Most M-steps only raise the likelihood (generalised EM), and SQUAREM speeds them up.
+
+A component is a tree of N nodes with up to B branches each. The Dirichlet is the tree of one node.
 """
 
 from typing import Any, NamedTuple
@@ -31,8 +33,8 @@ _MOST_SQUARED_LENGTH = 1e6
 
 class State(NamedTuple):
     weights: Array  # (S, C)
-    proportions: Array  # (S, C, K)
-    theta: Array  # (S, C)
+    proportions: Array  # (S, C, N, B)
+    theta: Array  # (S, C, N)
     responsibilities: Array  # (S, rows, C): of each row in each component, under these parameters
     loglik: Array  # (S,): with the log density of the prior, if there is one
 
@@ -46,15 +48,15 @@ class State(NamedTuple):
 
 def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array) -> State:
     """The responsibilities and the log-likelihood under these parameters."""
-    terms = patterns.log_terms(np.nan_to_num(proportions).reshape(theta.size, -1), theta.ravel())
-    responsibilities = np.empty((*theta.shape, len(patterns.weights)))
+    terms = patterns.log_terms(np.nan_to_num(np.concatenate(proportions)), np.concatenate(theta))
+    responsibilities = np.empty((*weights.shape, len(patterns.weights)))
     with np.errstate(divide="ignore"):
         log_weights = np.log(weights)[..., None]
 
     def of(block: tuple[slice, Any]) -> Array:
         rows, incidence = block
         # With the rows last, sums over a few components are quick.
-        joint = np.add((incidence @ terms).T.reshape(*theta.shape, -1), log_weights, order="C")
+        joint = np.add((incidence @ terms).T.reshape(*weights.shape, -1), log_weights, order="C")
         joint -= (top := joint.max(axis=1, keepdims=True))
         np.exp(np.maximum(joint, -700, out=joint), out=joint)
         joint[weights == 0] = 0
@@ -64,11 +66,8 @@ def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array)
 
     loglik = np.sum(list(each(of, patterns.incidence)), axis=0)
     if patterns.prior is not None:
-        loglik += (
-            patterns.prior.log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
-            .reshape(theta.shape)
-            .sum(axis=1)
-        )
+        by_node = patterns.priors(theta.size).log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
+        loglik += by_node.reshape(len(theta), -1).sum(axis=1)
     return State(weights, proportions, theta, responsibilities.transpose(0, 2, 1), loglik)
 
 
@@ -86,9 +85,10 @@ def step(
         proportions, theta = estimate(tallies, Estimator())[:2]
     else:
         proportions, theta = posterior_mode(tallies, prior)[:2]
-    weights = tallies.occurrences[:, -1].reshape(starts, count)
+    shape = starts, count, patterns.n_nodes
+    weights = tallies.occurrences[:, -1].reshape(shape)[..., 0]
     weights = weights / weights.sum(axis=1, keepdims=True)
-    return e_step(patterns, weights, proportions.reshape(starts, count, -1), theta.reshape(starts, count))
+    return e_step(patterns, weights, proportions.reshape(*shape, -1), theta.reshape(shape))
 
 
 def _one_update(tallies: Tallies, prior: Prior | None, state: State) -> tuple[Array, Array]:
@@ -133,9 +133,10 @@ def _cycle(patterns: Patterns, state: State) -> State:
     linear, quadratic = squarem_terms(points[0], points[1], points[2], (1, 2), _MOST_SQUARED_LENGTH)
     # No coordinate changes by much more than a factor of 3, so all stay positive.
     point = np.clip(points[0] + linear + quadratic, 0.3 * points[2], 3 * points[2] + 0.1)
-    squares = point[..., 0] ** 2, point[..., 2:] ** 2
+    root_weights, spread, root_shares = np.split(point, [1, 1 + patterns.n_nodes], axis=-1)
+    squares = root_weights[..., 0] ** 2, root_shares.reshape(state.proportions.shape) ** 2
     weights, proportions = (part / (part.sum(axis=-1, keepdims=True) + TINY) for part in squares)
-    ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(point[..., 1] * 10, 60)) / patterns.value.max())
+    ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(spread * 10, 60)) / patterns.value.max())
     ahead = step(patterns, ahead.responsibilities, ahead)
     higher = np.flatnonzero(ahead.loglik > twice.loglik)
     twice.put(higher, ahead.take(higher))
@@ -153,11 +154,12 @@ def _safe_step(patterns: Patterns, state: State) -> State:
 
 
 def _coordinates(patterns: Patterns, state: State) -> Array:
-    """(S, C, K + 2), on scales where a move of the same length matters about as much in each."""
+    """(S, C, 1 + N + N B), on scales where a move of the same length matters about as much in each."""
     spread = np.log1p(np.minimum(np.nan_to_num(state.theta), _LARGEST_THETA) * patterns.value.max()) / 10
-    return np.dstack([np.sqrt(state.weights), spread, np.sqrt(np.nan_to_num(state.proportions))])
+    shares = np.nan_to_num(state.proportions).reshape(*state.weights.shape, -1)
+    return np.dstack([np.sqrt(state.weights), spread, np.sqrt(shares)])
 
 
 def _rounding_error(patterns: Patterns) -> float:
     """The rounding error of the log-likelihood: about a hundred units in the last place for each draw."""
-    return 2e-14 * float(patterns.pooled.sums[0, -1])
+    return 2e-14 * float(patterns.pooled.sums[:, -1].sum())

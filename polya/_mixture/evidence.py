@@ -30,11 +30,13 @@ def negative_log_evidence(patterns: Patterns, state: em.State, *, holmes: bool) 
     rows, count = patterns.weights.sum(), state.weights.shape[1]
     patterns = replace(patterns, prior=_gamma_prior(patterns) if holmes else _unit_prior(patterns))
     state = converge(patterns, em.step(patterns, state.responsibilities), _TOLERANCE / rows)[0]
-    weights, p, theta = state.weights[0], categories_first(state.proportions[0]), state.theta[0]
+    weights = state.weights[0]
+    p = categories_first(np.concatenate(state.proportions[0]))
+    theta = state.theta.ravel()
     if weights.min() * rows < 1e-6 * patterns.weights.min():
         return np.inf
 
-    prior = patterns.priors(count)
+    prior = patterns.priors(len(theta))
     likelihood = prior.likelihood(patterns.tallies(np.maximum(state.responsibilities[0], em.LEAST_RESPONSIBILITY)))
     profile, (first, second) = likelihood.derivatives(p, theta), prior.spread.slopes(np.log(theta))
     bend = np.maximum(first - second - theta**2 * profile.curvature, TINY)
@@ -50,8 +52,8 @@ def negative_log_evidence(patterns: Patterns, state: em.State, *, holmes: bool) 
 
 def _gamma_prior(patterns: Patterns) -> Prior:
     """Independent gammas make Dirichlet proportions and a gamma sum."""
-    width = patterns.block.n_categories
-    return Prior(np.full((width, 1), _SHAPE), GammaConcentration(np.array([width * _SHAPE]), _RATE))
+    shapes = np.full((patterns.pooled.n_categories, patterns.n_nodes), _SHAPE)
+    return Prior(shapes, GammaConcentration(len(shapes) * shapes[0], _RATE))
 
 
 def _unit_prior(patterns: Patterns) -> Prior:

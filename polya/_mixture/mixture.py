@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
 
 from polya import plot
 from polya._aliases import Columns, CountArgs, PerRow, Seed, Table, with_shared_help
@@ -19,32 +18,36 @@ from polya._data.read import read_counts, read_counts_like
 from polya._data.selection import Selection
 from polya._errors import warn_unconverged
 from polya._estimation.priors import weak_prior
+from polya._estimation.scales import concentration_of
 from polya._extras import progress_bar
-from polya._fit import records
 from polya._fit.by_group import ByGroup
-from polya._fit.criteria import Scored
 from polya._fit.logpmf import block_logpmf
+from polya._fit.summary import model_name
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._mixture import em
 from polya._mixture import starts as search
+from polya._mixture.clusters import Clusters, log_total, read_fields
 from polya._mixture.evidence import negative_log_evidence
-from polya._mixture.patterns import LEAST_PROPORTION, Patterns, distinct_rows
+from polya._mixture.patterns import Patterns, distinct_rows
 from polya._mixture.summary import summarise, summarise_selection
+from polya._mixture.tree_mixture import TreeMixture
 from polya._numerics.least_squares import dot
 from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._report import Summary
-from polya._storage.files import Saved
 from polya._storage.values import Record
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies, pool
+from polya._trees.learn import tree_of
+from polya._trees.naming import NamedTree, TreeSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_COMPONENTS = 200
 CRITERIA = ("evidence", "laplace", "aic", "bic")
+_EVEN_NODES = "needs a tree whose nodes all have the same number of branches."
 
 
 @with_shared_help
@@ -57,12 +60,13 @@ def fit_mixture(
     trials: PerRow | None = None,
     failures: PerRow | None = None,
     weights: PerRow | None = None,
+    tree: TreeSpec | None = None,
     method: Literal["em", "map"] = "em",
     n_starts: int = 10,
     rng: Seed = None,
     progress: bool = False,
     workers: int | None = None,
-) -> Mixture:
+) -> Mixture | TreeMixture:
     """Fit a mixture of Dirichlet-multinomials with accelerated EM.
 
     Parameters
@@ -72,6 +76,8 @@ def fit_mixture(
     n_components
         The number of components.
     {counts}
+    tree
+        As in `polya.fit_tree`. Each component is then a Dirichlet tree on it, with shares and rhos of its own.
     method
         "em" maximises the likelihood. "map" finds the posterior mode under a weak prior, where every component is
         interior and every alpha is above 0.
@@ -85,7 +91,7 @@ def fit_mixture(
 
     Returns
     -------
-    Mixture
+    Mixture, or with a tree TreeMixture
         The components, the heaviest first.
 
     References
@@ -103,7 +109,7 @@ def fit_mixture(
         raise ValueError(f"method must be 'em' or 'map'; got {method!r}.")
     selection = Selection(columns, successes, trials, failures, weights)
     with threads(workers):
-        table = _DistinctRows.of(data, selection, [n_components], n_starts)
+        table = DistinctRows.read(data, selection, [n_components], n_starts, tree)
         table = table.under_weak_prior() if method == "map" else table
         with progress_bar(progress, search.STAGES, "stages") as advance:
             return table.fit(int(n_components), int(n_starts), _seed(rng), advance)[0]
@@ -130,7 +136,7 @@ class MixtureSelection(NamedTuple):
     """
 
     table: pd.DataFrame
-    best: Mixture
+    best: Mixture | TreeMixture
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """The criteria by number of components. See `polya.plot.criteria`."""
@@ -157,6 +163,7 @@ def select_mixture(
     trials: PerRow | None = None,
     failures: PerRow | None = None,
     weights: PerRow | None = None,
+    tree: TreeSpec | None = None,
     criterion: Literal["evidence", "laplace", "aic", "bic"] = "evidence",
     n_starts: int = 10,
     rng: Seed = None,
@@ -172,6 +179,8 @@ def select_mixture(
     candidates
         The numbers of components to try, such as `range(1, 6)`.
     {counts}
+    tree
+        As in `polya.fit_tree`. Each component is then a Dirichlet tree on it, with shares and rhos of its own.
     criterion
         "evidence" is minus the log probability of the table under weak priors. "laplace" is the same under the prior
         of Holmes, Harris and Quince, Gamma(0.1, 0.1) on each alpha, which merges tight clusters.
@@ -206,14 +215,20 @@ def select_mixture(
     if not np.iterable(candidates) or not (sizes := list(candidates)):
         raise ValueError(f"candidates must list numbers of components, such as range(1, 6); got {candidates!r}.")
     with threads(workers):
-        table = _DistinctRows.of(data, Selection(columns, successes, trials, failures, weights), sizes, n_starts)
+        selection = Selection(columns, successes, trials, failures, weights)
+        table = DistinctRows.read(data, selection, sizes, n_starts, tree)
+    if not table.takes_priors and criterion in ("evidence", "laplace"):
+        raise ValueError(f"criterion={criterion!r} {_EVEN_NODES} Use criterion='bic', or a binary tree.")
     sizes, seed, models, rows = sorted(set(map(int, sizes))), _seed(rng), {}, {}
     states: dict[int, em.State] = {}
     with threads(workers), progress_bar(progress, search.STAGES * len(sizes), "stages") as advance:
         for size in sizes:
             model, states[size] = table.fit(size, int(n_starts), seed, advance, states.pop(size - 1, None))
             models[size] = model
-            weak, holmes = (negative_log_evidence(table.patterns, states[size], holmes=each) for each in (False, True))
+            weak = holmes = np.nan
+            if table.takes_priors:
+                weak = negative_log_evidence(table.patterns, states[size], holmes=False)
+                holmes = negative_log_evidence(table.patterns, states[size], holmes=True)
             rows[size] = model.loglik, holmes, model.aic, model.bic, weak
     frame = pd.DataFrame.from_dict(
         rows, orient="index", columns=["loglik", "laplace", "aic", "bic", "evidence"]
@@ -231,7 +246,7 @@ def _seed(rng: Seed) -> int:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(ByGroup, Scored, Saved):
+class Mixture(ByGroup, Clusters):
     """The result of `polya.fit_mixture`. Components are numbered from 0, the heaviest first.
 
     Methods that take `data` pick its columns as `Fit`'s do.
@@ -253,24 +268,11 @@ class Mixture(ByGroup, Scored, Saved):
     [15, 9]
     """
 
-    loglik: float
-    nobs: float
-    converged: bool
-    _selection: Selection
-    _weights: Array
-    _proportions: Array
-    _theta: Array
-    _tallies: Tallies  # a group for each component, with the rows weighted by their responsibilities
-
-    @property
-    def weights(self) -> pd.Series:
-        """Each component's share of the rows."""
-        return self._series(self._weights, "weight")
-
     def summary(self) -> Summary:
         """The components, and the categories that set each apart."""
         components = pd.concat([self.weights, self.rho, self.status], axis=1)
-        return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged)
+        law = model_name(len(self._selection.categories))
+        return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged, law)
 
     def tidy(self) -> pd.DataFrame:
         """For each component, a row for each alpha and proportion, the concentration, rho and the weight.
@@ -281,26 +283,6 @@ class Mixture(ByGroup, Scored, Saved):
         weights = frame[frame["parameter"] == "rho"].assign(parameter="weight", estimate=self._weights)
         return pd.concat([frame, weights]).sort_index(kind="stable", ignore_index=True)
 
-    def predict(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
-        """Each row's most probable component."""
-        probabilities = self.predict_proba(data, **counts)
-        return pd.Series(probabilities.to_numpy().argmax(axis=1), probabilities.index, name="component")
-
-    def predict_proba(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
-        """The probability of each component for each row. A row without counts gets the weights.
-
-        A row that no component could give goes to those in which the least of it is impossible.
-        """
-        proportions = np.maximum(self._proportions, LEAST_PROPORTION)
-        theta = np.minimum(self._theta, 1 / LEAST_PROPORTION)
-        joint, index = self._joint(data, counts, proportions, theta)
-        return pd.DataFrame(softmax(joint, axis=0).T, index, self._keys.view())
-
-    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
-        """The log probability of each row, given its total."""
-        joint, index = self._joint(data, counts, self._proportions, self._theta)
-        return pd.Series(_log_total(joint), index, name="logpmf")
-
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be: pulled toward each component by the chance of being in it.
 
@@ -309,35 +291,16 @@ class Mixture(ByGroup, Scored, Saved):
         picked = read_counts_like(data, self._selection, counts)
         return Posterior.under(self._learned, picked, self._selection.categories)
 
-    def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
-        """Each component's proportions. See `polya.plot.components`."""
-        return plot.components(self, categories=categories, ax=ax)
-
     def _record(self) -> Record:
-        record = Record(
-            loglik=self.loglik,
-            nobs=self.nobs,
-            converged=self.converged,
-            selection=records.write(self._selection),
-            weights=self._weights,
-            proportions=self._proportions,
-            theta=self._theta,
-            tallies=records.write(self._tallies),
-        )
-        return Record(mixture=record)
+        return Record(mixture=self._fields())
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> Mixture:
-        return cls(
-            loglik=record["loglik"],
-            nobs=record["nobs"],
-            converged=record["converged"],
-            _selection=records.read(Selection, record["selection"]),
-            _weights=record["weights"],
-            _proportions=record["proportions"],
-            _theta=record["theta"],
-            _tallies=records.read(Tallies, record["tallies"]),
-        )
+        return cls(**read_fields(record))
+
+    def _log_densities(self, block: Block, components: Array) -> list[Array]:
+        concentration = concentration_of(np.where(self._theta > 0, self._theta, 0))
+        return [block_logpmf(block, self._proportions[c], concentration[c]) for c in components]
 
     @cached_property
     def _learned(self) -> LearnedPrior:
@@ -349,30 +312,22 @@ class Mixture(ByGroup, Scored, Saved):
         nodes = Hyperposterior(self._weights[used, None], theta[:, None], p.T[..., None], np.zeros((len(used), 1)))
         return LearnedPrior(nodes)
 
-    @cached_property
-    def _keys(self) -> pd.Index:
-        return pd.RangeIndex(len(self._weights), name="component")
-
     @property
     def _n_parameters(self) -> int:
         """Each component has an alpha for every category that occurs in the table."""
         width = np.count_nonzero((self._proportions > 0).any(axis=0))
         return int(len(self._weights) * (width + 1) - 1 - np.isnan(self._theta).all())
 
-    def _joint(self, data: Any, named: Mapping[str, Any], proportions: Array, theta: Array) -> tuple[Array, pd.Index]:
-        counts = read_counts_like(data, self._selection, named)
-        parts = counts.map_whole(lambda _, block, __: _log_joint(block, self._weights, proportions, theta))
-        return np.concatenate(parts, axis=1), counts.table.index
-
 
 @dataclass(frozen=True, eq=False)
-class _DistinctRows:
+class DistinctRows:
     selection: Selection
     patterns: Patterns
     present: Array  # the table's categories, in the patterns' order
+    named: NamedTree | None = None
 
     @classmethod
-    def of(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any) -> _DistinctRows:
+    def read(cls, data: Any, selection: Selection, sizes: list[Any], n_starts: Any, tree: Any) -> DistinctRows:
         limits = [("n_starts", n_starts, 10_000), *(("n_components", size, MOST_COMPONENTS) for size in sizes)]
         for name, value, most in limits:
             if not (isinstance(value, numbers.Real) and 1 <= float(value) <= most and float(value).is_integer()):
@@ -387,41 +342,56 @@ class _DistinctRows:
             raise ValueError(
                 f"{max(sizes)} components are too many for {len(patterns.weights)} distinct rows of counts."
             )
-        return cls(counts.selection.without_rows(), patterns, present)
+        table = cls(counts.selection.without_rows(), patterns, present)
+        return table if tree is None else table.with_every_category(tree_of(counts, tree))
 
-    def under_weak_prior(self) -> _DistinctRows:
-        """The categories that never occur join the others, since the prior gives them a share."""
+    def with_every_category(self, named: NamedTree | None) -> DistinctRows:
+        """The categories that never occur join the others, since a tree has them, and a prior gives them a share."""
         width = len(self.selection.categories)
-        patterns = Patterns.of(replace(self.patterns.block, n_categories=width), self.patterns.weights)
         present = np.append(self.present, np.setdiff1d(np.arange(width), self.present))
-        return _DistinctRows(self.selection, replace(patterns, prior=weak_prior(patterns.pooled)), present)
+        tree = named.tree.relabelled(present.argsort()) if named else None
+        patterns = Patterns.of(replace(self.patterns.block, n_categories=width), self.patterns.weights, tree)
+        return DistinctRows(self.selection, patterns, present, named)
+
+    @property
+    def takes_priors(self) -> bool:
+        """A prior would give a share to the padding of a node with fewer branches than others."""
+        return self.named is None or bool(self.named.tree.slots.all())
+
+    def under_weak_prior(self) -> DistinctRows:
+        if not self.takes_priors:
+            raise ValueError(f"method='map' {_EVEN_NODES} Use method='em', or a binary tree.")
+        table = self if self.named else self.with_every_category(None)
+        return replace(table, patterns=replace(table.patterns, prior=weak_prior(table.patterns.pooled)))
 
     def fit(
         self, size: int, starts: int, seed: int, advance: Callable[[int], object], smaller: em.State | None = None
-    ) -> tuple[Mixture, em.State]:
+    ) -> tuple[Mixture | TreeMixture, em.State]:
         rng = np.random.default_rng([seed, size])
         state, converged = search.best_mixture(self.patterns, size, starts, rng, advance, smaller)
         if not converged:
             warn_unconverged(f"EM stopped short of the maximum. {size} components may be more than the data support.")
+        return self.result(state, converged), state
+
+    def result(self, state: em.State, converged: bool) -> Any:
+        """A `Mixture` or a `TreeMixture`."""
         order = np.argsort(-state.weights[0], kind="stable")
         weights, shares, theta = (part[0, order] for part in state[:3])
-        loglik = dot(_log_total(_log_joint(self.patterns.block, weights, shares, theta)), self.patterns.weights)
-        proportions = np.zeros((size, len(self.selection.categories)))
-        proportions[:, self.present], proportions[weights == 0] = shares, np.nan
         nobs = float(self.patterns.weights.sum())
-        nobs = int(nobs) if nobs.is_integer() else nobs
-        tallies = self._in_table_order(self.patterns.tallies(state.responsibilities[0][:, order]))
-        mixture = Mixture(
-            loglik=float(loglik),
-            nobs=nobs,
-            converged=converged,
-            _selection=self.selection,
-            _weights=weights,
-            _proportions=proportions,
-            _theta=theta,
-            _tallies=tallies,
-        )
-        return mixture, state
+        tallies = self.patterns.tallies(state.responsibilities[0][:, order])
+        common = np.nan, int(nobs) if nobs.is_integer() else nobs, converged, self.selection, weights
+        mixture: Clusters
+        if self.named:
+            mixture = TreeMixture(*common, shares, theta, tallies, self.named)
+        else:
+            proportions = np.zeros((len(weights), len(self.selection.categories)))
+            proportions[:, self.present] = shares[:, 0]
+            proportions[weights == 0] = np.nan
+            mixture = Mixture(*common, proportions, theta[:, 0], self._in_table_order(tallies))
+        block = self.patterns.block
+        rows = replace(block, n_categories=len(self.selection.categories), category=self.present[block.categories])
+        loglik = dot(log_total(mixture._log_joint(rows)), self.patterns.weights)
+        return replace(mixture, loglik=float(loglik))
 
     def _in_table_order(self, tallies: Tallies) -> Tallies:
         width = len(self.selection.categories)
@@ -429,16 +399,3 @@ class _DistinctRows:
         cell = group * (width + 1) + np.append(self.present, width)[category]
         # Pooling sorts the entries.
         return pool([replace(tallies, n_categories=width, cell=cell)], [np.arange(tallies.n_groups)], tallies.n_groups)
-
-
-def _log_joint(block: Block, weights: Array, proportions: Array, theta: Array) -> Array:
-    """(C, rows). A component whose rho is unidentified is taken as a multinomial."""
-    joint = np.full((len(weights), len(block.totals)), -np.inf)
-    for c in np.flatnonzero(weights):
-        joint[c] = np.log(weights[c]) + block_logpmf(block, proportions[c], 1 / theta[c] if theta[c] > 0 else np.inf)
-    return joint
-
-
-def _log_total(joint: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        return np.minimum(logsumexp(joint, axis=0), 0) if joint.size else joint[0]

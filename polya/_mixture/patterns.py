@@ -13,6 +13,7 @@ from polya._numerics.rising import log_rising
 from polya._numerics.types import Array
 from polya._tallies.block import Block, distinct
 from polya._tallies.tallies import Tallies
+from polya._tallies.tree import Tree
 
 # These stand in for the limits, to rounding error.
 _THETA_RANGE = (1e-25, 1e18)
@@ -30,11 +31,14 @@ class Patterns:
     # (rows, pairs + 1), in blocks of rows. The last column holds each row's part of `Tallies.excess`.
     incidence: list[tuple[slice, Any]]
     prior: Prior | None = None  # of every component, if EM is to find the posterior mode
+    tree: Tree | None = None  # if there is one, the pairs are those of its vertices
 
     @classmethod
-    def of(cls, block: Block, weights: Array) -> "Patterns":
+    def of(cls, block: Block, weights: Array, tree: Tree | None = None) -> "Patterns":
         from scipy.sparse import csr_array
 
+        table = block
+        block = tree.summed(table) if tree else table
         assert block.row is not None
         rows = np.arange(len(weights))
         levels, level = distinct(np.concatenate([block.counts, block.totals]))
@@ -49,38 +53,60 @@ class Patterns:
         count = max(len(pair) // max(_ENTRIES_AT_ONCE, 4 * len(keys)), 1)
         incidence = [(part, matrix[part]) for part in slices(len(rows), -(-len(rows) // count))]
         cell, level = np.divmod(keys, len(levels))
-        return cls(block, weights, cell, levels[level], incidence)
+        return cls(table, weights, cell, levels[level], incidence, tree=tree)
 
     def take(self, rows: Array, weights: Array) -> "Patterns":
-        return replace(Patterns.of(self.block.take(rows), weights), prior=self.prior)
+        return replace(Patterns.of(self.block.take(rows), weights, self.tree), prior=self.prior)
 
     @cached_property
     def pooled(self) -> Tallies:
-        """Of all the rows, as one group."""
+        """Of all the rows, as one component."""
         return self.tallies(np.ones((len(self.weights), 1)))
 
+    @property
+    def n_nodes(self) -> int:
+        return len(self.tree.branches) if self.tree else 1
+
     def priors(self, count: int) -> Prior:
-        """For `count` components, as groups."""
+        """For `count` groups: each component's nodes in turn."""
         assert self.prior is not None
-        return self.prior.take(np.zeros(count, np.intp))
+        return self.prior.take(np.arange(count) % self.n_nodes)
 
     def log_terms(self, proportions: Array, theta: Array) -> Array:
-        """(pairs + 1, C): the terms of the rows' log densities. An unidentified theta counts as 0."""
+        """(pairs + 1, C): the terms of the rows' log densities, from (C, N, B) proportions and (C, N) theta.
+
+        An unidentified theta counts as 0.
+        """
         concentration = 1 / np.clip(np.nan_to_num(theta, nan=0.0), *_THETA_RANGE)
-        alpha = np.vstack([np.maximum(proportions.T, LEAST_PROPORTION) * concentration, concentration])
-        x, terms = self.value[:, None].astype(float), np.zeros((len(self.cell) + 1, len(theta)))
-
-        def fill(part: slice) -> None:
-            terms[part] = log_rising(alpha[self.cell[part]], x[part])
-
-        for_each(fill, slices(len(x), _TERMS_AT_ONCE // len(theta)))
-        terms[:-1] -= gammaln(x + 1)
-        terms[self.cell.searchsorted(self.block.n_categories) :] *= -1
+        alpha = np.maximum(proportions, LEAST_PROPORTION) * concentration[..., None]
+        # A count adds a term as a branch, and takes one away as the total of a node.
+        width = self.block.n_categories
+        terms = np.zeros((len(self.cell) + 1, len(theta)))
+        if self.tree is None:
+            self._add_terms(terms, 0, alpha[:, 0].T, 1)
+        else:
+            by_vertex = np.ones((self.tree.size, len(theta)))
+            by_vertex[np.concatenate(self.tree.branches)] = alpha[:, self.tree.slots].T
+            self._add_terms(terms, 0, by_vertex[:width], 1)
+            self._add_terms(terms, width + 1, by_vertex[width + 1 :], 1)
+        self._add_terms(terms, width, concentration.T, -1)
         return terms
 
+    def _add_terms(self, terms: Array, first: int, alpha: Array, sign: int) -> None:
+        """log[(alpha)_x / x!], for the cells from `first` on, which have a row of `alpha` each."""
+        own = slice(*self.cell.searchsorted([first, first + len(alpha)]))
+        x = self.value[own, None].astype(float)
+        cell = self.cell[own] - first
+
+        def fill(part: slice) -> None:
+            terms[own][part] += sign * (log_rising(alpha[cell[part]], x[part]) - gammaln(x[part] + 1))
+
+        for_each(fill, slices(len(x), _TERMS_AT_ONCE // terms.shape[1]))
+
     def tallies(self, responsibilities: Array) -> Tallies:
-        """One group for each of C components, from the (rows, C) responsibilities."""
-        count, width = responsibilities.shape[1], self.block.n_categories + 1
+        """A group for each node of each of C components, from the (rows, C) responsibilities."""
+        count = responsibilities.shape[1]
+        width = (self.tree.size if self.tree else self.block.n_categories) + 1
 
         def of(block: tuple[slice, Any]) -> Array:
             rows, incidence = block
@@ -91,7 +117,8 @@ class Patterns:
         cell, value = (self.cell + width * np.arange(count)[:, None]).ravel(), np.tile(self.value, count)
         if not weight.all():
             cell, value, weight = cell[weight > 0], value[weight > 0], weight[weight > 0]
-        return Tallies(count, width - 1, cell, value, weight, excess)
+        tallies = Tallies(count, width - 1, cell, value, weight, excess)
+        return self.tree.by_node(tallies) if self.tree else tallies
 
 
 def distinct_rows(block: Block, weights: Array | None) -> tuple[Patterns, Array]:

@@ -34,9 +34,10 @@ def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
     from scipy.optimize import minimize
 
     unit = patterns.weights.mean()
-    parts = state.weights[0], state.theta[0], state.proportions[0]
+    parts = state.weights[0], state.theta[0], state.proportions[0].reshape(len(state.weights[0]), -1)
     start = np.log(np.maximum(np.nan_to_num(np.column_stack(parts)), LEAST_PROPORTION))
-    start[:, 1] = start[:, 1].clip(*_LOG_THETA_RANGE)
+    log_theta = start[:, 1 : 1 + patterns.n_nodes]
+    log_theta[:] = log_theta.clip(*_LOG_THETA_RANGE)
     scale = np.sqrt(np.maximum(_derivatives(patterns, _at(patterns, start))[1] / unit, 1))
 
     def at(move: Array) -> em.State:
@@ -54,22 +55,32 @@ def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
 
 
 def _at(patterns: Patterns, logs: Array) -> em.State:
-    """From (C, K + 2) logs: of the weight, theta and the proportions."""
-    weights, proportions = (np.maximum(softmax(part, axis=-1), LEAST_PROPORTION) for part in (logs[:, 0], logs[:, 2:]))
-    return em.e_step(patterns, weights[None], proportions[None], np.exp(logs[None, :, 1].clip(*_LOG_THETA_RANGE)))
+    """From (C, 1 + N + N B) logs: of the weight, theta and the proportions."""
+    of_weights, log_theta, of_shares = np.split(logs, [1, 1 + patterns.n_nodes], axis=1)
+    parts = of_weights[:, 0], of_shares.reshape(*log_theta.shape, -1)
+    weights, proportions = (np.maximum(softmax(part, axis=-1), LEAST_PROPORTION) for part in parts)
+    return em.e_step(patterns, weights[None], proportions[None], np.exp(log_theta[None].clip(*_LOG_THETA_RANGE)))
 
 
 def _derivatives(patterns: Patterns, state: em.State) -> tuple[Array, Array]:
     """The gradient in those logs, and the diagonal of the complete data's information."""
-    weights, proportions, theta = (part[0] for part in state[:3])
+    weights = state.weights[0]
+    proportions = np.concatenate(state.proportions[0])
+    theta = state.theta.ravel()
     tallies = patterns.tallies(state.responsibilities[0])
     score, information = Likelihood.of(tallies).draws(proportions.T, theta)
     own = score[:-1]
     of_theta = score[-1] - own.sum(axis=0)
     if patterns.prior is not None:
-        own += patterns.prior.pseudocounts
-        of_theta += patterns.prior.spread.slopes(np.log(theta))[0]
-    rows = tallies.occurrences[:, -1]
+        prior = patterns.priors(len(theta))
+        own += prior.pseudocounts
+        of_theta += prior.spread.slopes(np.log(theta))[0]
+    rows = tallies.occurrences[:: patterns.n_nodes, -1]
     gradient = [rows - rows.sum() * weights, of_theta, own - proportions.T * own.sum(axis=0)]
     diagonal = [rows, information[:-1].sum(axis=0) - information[-1], information[:-1]]
-    return np.vstack(gradient).T, np.vstack(diagonal).T
+    return _by_component(gradient, len(weights)), _by_component(diagonal, len(weights))
+
+
+def _by_component(parts: list[Array], count: int) -> Array:
+    """From arrays with the groups on their last axis, to the layout of `_at`."""
+    return np.hstack([part.T.reshape(count, -1) for part in parts])

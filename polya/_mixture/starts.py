@@ -32,6 +32,8 @@ _SEARCH_ROWS = 4000
 # The gain in log-likelihood a row at which a run stops: in the search, and at the end.
 _SEARCH_TOLERANCE = 1e-5
 _TOLERANCE = 1e-10
+# Enough to compare sizes by their BIC.
+_ROUGH_TOLERANCE = 1e-3
 _CELLS_AT_ONCE = 2**23
 
 
@@ -82,7 +84,18 @@ def best_mixture(
     return last, converged
 
 
-def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: int) -> em.State:
+def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> em.State:
+    """A quick search for one component more: the better split of the two heaviest, roughly converged."""
+    components = smaller.weights.shape[1]
+    labels = np.unique(smaller.responsibilities[0].argmax(axis=1), return_inverse=True)[1]
+    views = [unit_rows(patterns.block, _POWERS[0])]
+    splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
+    return _short_runs(patterns, splits, components + 1, 1, _ROUGH_TOLERANCE)
+
+
+def _short_runs(
+    patterns: Patterns, labels: Array, components: int, finalists: int, tolerance: float = _SEARCH_TOLERANCE
+) -> em.State:
     """A few steps tell which starts are worth finishing."""
 
     def early(labels: Array) -> em.State:
@@ -97,7 +110,7 @@ def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: i
     batches = (labels[part] for part in slices(len(labels), _CELLS_AT_ONCE // (components * cells)))
     leaders = em.State(*map(np.concatenate, zip(*each(early, batches), strict=True)))
     state = _highest(leaders, finalists)
-    return _highest(em.run(patterns, state, _SEARCH_TOLERANCE, 50)[0], 1)
+    return _highest(em.run(patterns, state, tolerance, 50)[0], 1)
 
 
 def _highest(state: em.State, count: int) -> em.State:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from polya._data.selection import Selection
-from polya._fit.summary import describe_counts, model_name
+from polya._fit.summary import describe_counts
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
 
 _MARKS = 3
@@ -17,18 +17,28 @@ _MEANINGS = {
 
 
 def summarise(
-    selection: Selection, nobs: float, fit: str, components: pd.DataFrame, proportions: pd.DataFrame, converged: bool
+    selection: Selection,
+    nobs: float,
+    fit: str,
+    components: pd.DataFrame,
+    proportions: pd.DataFrame,
+    converged: bool,
+    law: str,
 ) -> Summary:
     facts = {"Rows": amount(nobs), **describe_counts(selection), "Log-likelihood": fit}
     shown = components.head(MOST_ROWS)
-    rows = [(str(row.Index), row.status, number(row.weight, 3), number(row.rho, 3)) for row in shown.itertuples()]
+    texts = [name for name in ("status",) if name in shown]
+    figures = shown.drop(columns=texts).map(number, digits=3)
+    cells = pd.concat([shown[texts], figures], axis=1).rename(index=str)
     caption = f"The {MOST_ROWS} heaviest of {len(components)} components." * (len(shown) < len(components))
-    grids = [Grid(("component", "status", "weight", "rho"), rows, caption, labels=2)]
+    grids = [Grid(("component", *cells), list(cells.itertuples()), caption, labels=1 + len(texts))]
     if np.count_nonzero(components["weight"]) > 1:
         grids.append(_marks(components["weight"].to_numpy(), proportions))
     notes = [] if converged else ["NOT CONVERGED: EM ran out of cycles."]
-    notes += [f"Component {c} {_MEANINGS[status]}." for c, status in shown["status"].items() if status in _MEANINGS]
-    title = f"{model_name(len(selection.categories))} mixture of {len(components)} component"
+    notes += [
+        f"Component {c} {_MEANINGS[status]}." for c, status in shown.get("status", {}).items() if status in _MEANINGS
+    ]
+    title = f"{law} mixture of {len(components)} component"
     return Summary.of(title + "s" * (len(components) > 1), facts, grids, notes)
 
 

@@ -11,6 +11,7 @@ from polya._ranking.posterior import Posterior
 from polya._ranking.tree_posteriors import TreePosteriors
 from polya._tallies.tallies import Tallies
 from polya._tallies.tree import Tree
+from polya._trees.law import TreeLaw
 from polya._trees.naming import NamedTree
 
 
@@ -24,6 +25,14 @@ def estimate_nodes(tree: Tree, padded: Tallies, method: str) -> Estimates:
         for whole, part in zip(found[1:], own[1:], strict=True):
             whole[nodes] = part
     return found
+
+
+def law_of(tree: Tree, found: Estimates, method: str) -> TreeLaw:
+    if method != "map":
+        return TreeLaw.of(tree, found.proportions, found.theta)
+    # The prior gives a share even to a node without counts, which then has the prior's own mode.
+    proportions = np.where(np.isnan(found.proportions), tree.slots, found.proportions)
+    return TreeLaw.of(tree, proportions, np.nan_to_num(found.theta, nan=1.0))
 
 
 def node_priors(tree: Tree, padded: Tallies) -> list[Hyperposterior]:

@@ -74,14 +74,19 @@ def _interchanged(tree: Tree, counts: Array, sample: Sample) -> Tree:
     """
     width = tree.n_categories
     branches = dict(enumerate(tree.branches, width))
+    sums = tree.sums(counts)
+    # Set against a large branch, a rare one can get a rho near 0, under which one bloom of it is all but impossible.
+    common = np.average(sums > 0, axis=1, weights=sample.weights) >= 0.5
     moves = [
         (upper, lower, kept, raised, lowered)
         for upper, own in branches.items()
         for lower, lowered in permutations(own)
         for kept, raised in permutations(branches.get(lower, ()), 2)
+        if common[kept] and common[raised] and common[lowered]
     ]
+    if not moves:
+        return tree
     upper, lower, kept, raised, lowered = np.transpose(moves)
-    sums = tree.sums(counts)
     before = _node_logliks(tree, sums, sample)
     gain = -before[upper - width] - before[lower - width]
     gain += _logliks(sums[kept], sums[lowered], sample)

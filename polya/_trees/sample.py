@@ -26,11 +26,12 @@ class Sample(NamedTuple):
         rank = order.argsort()
         rows = _keys(block, rank).argsort()
         weights = np.ones(len(rows)) if weights is None else weights[rows]
-        if max(len(rows), weights.sum()) > MOST_ROWS:
-            step = weights.sum() / MOST_ROWS
-            drawn = weights.cumsum().searchsorted((np.arange(MOST_ROWS) + 0.5) * step)
-            rows = rows[drawn]
-            weights = np.full(MOST_ROWS, min(step, 1.0))
+        if max(len(rows), weights.sum()) > MOST_ROWS or (weights == np.floor(weights)).all():
+            # Short of the limit this only repeats each row as often as its weight says.
+            size = int(min(max(len(rows), weights.sum()), MOST_ROWS))
+            step = weights.sum() / size
+            rows = rows[weights.cumsum().searchsorted((np.arange(size) + 0.5) * step)]
+            weights = np.full(size, min(step, 1.0))
         block = block.take(rows)
         if block.row is None:
             return cls(replace(block, counts=block.counts[order]), weights, order)

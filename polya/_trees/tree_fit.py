@@ -35,7 +35,7 @@ from polya._tallies.tallies import Tallies, tally
 from polya._tallies.tree import Tree
 from polya._trees import drawing
 from polya._trees.distribution import DirichletTreeMultinomial
-from polya._trees.estimate import estimate_nodes, node_priors, tree_posterior
+from polya._trees.estimate import estimate_nodes, law_of, node_priors, tree_posterior
 from polya._trees.law import TreeLaw
 from polya._trees.learn import tree_of
 from polya._trees.naming import NamedTree, TreeSpec
@@ -93,8 +93,8 @@ def fit_tree(
     --------
     >>> import polya
     >>> rows = [[9, 8, 3], [2, 1, 17], [5, 7, 8], [1, 0, 19], [12, 4, 4]]
-    >>> polya.fit_tree(rows, ((0, 1), 2)).nodes["status"].tolist()
-    ['interior', 'multinomial']
+    >>> polya.fit_tree(rows).tree
+    (2, (0, 1))
     """
     if method not in _METHODS:
         raise ValueError(f"method must be 'newton', 'fixed-point' or 'map' for a tree; got {method!r}.")
@@ -245,12 +245,7 @@ class TreeFit(Scored, Saved):
 
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, allowing for the uncertainty of each node's estimates."""
-        picked = read_counts_like(data, self._selection, counts, weighted=True)
-        tree = self._law.tree
-        fitted = self._nodes.tallies
-        own = (tree.by_node(each) for each in picked.map(lambda _, block, weights: tally(tree.summed(block), weights)))
-        seen = all((fitted.find(each.cell, each.value) >= 0).all() for each in own)
-        return tree_posterior(picked, self._nodes.named, [self._priors], "Dirichlet tree", fitted=seen)
+        return self._posterior(read_counts_like(data, self._selection, counts, weighted=True))
 
     def goodness_of_fit(
         self,
@@ -273,14 +268,16 @@ class TreeFit(Scored, Saved):
         """The tree, with each node's rho and each category's proportion. Of a large tree, the largest branches."""
         return drawing.draw(self._nodes.named, self._law.moments()[0], self.nodes["rho"].to_numpy(), ax)
 
+    def _posterior(self, counts: Counts) -> Posterior:
+        """The rows count as fitted if all their counts occur in the tallies, as in `LearnedPrior.has_seen`."""
+        tree = self._law.tree
+        parts = map(tree.by_node, counts.map(lambda _, block, weights: tally(tree.summed(block), weights)))
+        seen = all((self._nodes.tallies.find(part.cell, part.value) >= 0).all() for part in parts)
+        return tree_posterior(counts, self._nodes.named, [self._priors], "Dirichlet tree", fitted=seen)
+
     @cached_property
     def _law(self) -> TreeLaw:
-        proportions, theta = self._nodes.found[:2]
-        if self.method == "map":
-            # The prior gives a share even to a node without counts, which then has the prior's own mode.
-            theta = np.nan_to_num(theta, nan=1.0)
-            proportions = np.where(np.isnan(proportions), self._nodes.named.tree.slots, proportions)
-        return TreeLaw.of(self._nodes.named.tree, proportions, theta)
+        return law_of(self._nodes.named.tree, self._nodes.found, self.method)
 
     @cached_property
     def _priors(self) -> list[Hyperposterior]:

@@ -24,6 +24,7 @@ TOPICS = [
     "coverage",
     "ranking",
     "sites",
+    "trees",
 ]
 
 for topic in sys.argv[1:] or TOPICS:

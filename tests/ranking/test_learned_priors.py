@@ -165,8 +165,9 @@ def test_a_regression_or_a_mixture_as_the_prior():
 @pytest.mark.parametrize("name", ["lahman_career", "goodbooks"])
 def test_long_real_tables_keep_the_closed_form(name):
     table, reference = real_table(name)
-    alpha = np.array(list(table.polya.fit(**reference["counts"]).alpha))
-    assert_allclose(*(table.polya.shrink(**reference["counts"], prior=prior) for prior in (None, alpha)), atol=1e-4)
+    fit = table.polya.fit(**reference["counts"])
+    alpha = np.array(list(fit.alpha))
+    assert_allclose(*(table.polya.shrink(**reference["counts"], prior=prior) for prior in (fit, alpha)), atol=1e-4)
 
 
 @pytest.mark.parametrize(

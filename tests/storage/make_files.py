@@ -35,6 +35,9 @@ def models():
         "mixture": polya.fit_mixture(rows, 2, COUNTS, rng=0),
         "regression": polya.regress(rows, FORMULAS["regression"][0], COUNTS, concentration=FORMULAS["regression"][1]),
         "absorbed": polya.regress(rows, *FORMULAS["absorbed"], successes="red", trials=40),
+        "tree_fit": polya.fit_tree(rows, "learned", COUNTS),
+        "tree_mixture": polya.fit_mixture(rows, 2, COUNTS, tree="chain", rng=0),
+        "tree_trend": polya.select_model(rows[:60], COUNTS).best,
     }
 
 
@@ -45,6 +48,8 @@ def scores(model):
         found |= {"bands": model.predict_interval(rows), "low": model.tidy()["conf_low"][:5]}
         found |= {"predicted": model.predict(rows)}
         found |= {"shrunk": model.posterior(rows).mean}
+    elif isinstance(model, polya.TreeFit | polya.TreeMixture | polya.TreeTrend):
+        found |= {"rho": model.nodes["rho"]}
     elif isinstance(model, polya.Fit):
         found |= {"errors": model.tidy()["robust_std_error"].fillna(-1)}
     return {name: np.ravel(values).tolist() for name, values in found.items()}

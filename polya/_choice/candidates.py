@@ -1,0 +1,154 @@
+"""Fit each law to a sample of a table, and keep the simplest that no other clearly beats.
+
+See "Choosing a law" in docs/trees.md.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from polya._choice.trend import TreeTrend, fit_trend
+from polya._data.counts import Counts
+from polya._data.selection import Selection
+from polya._mixture import em
+from polya._mixture.mixture import DistinctRows
+from polya._mixture.patterns import distinct_rows
+from polya._mixture.starts import grown_mixture
+from polya._mixture.tree_mixture import TreeMixture
+from polya._numerics.types import Array
+from polya._tallies.tallies import tally
+from polya._tallies.tree import Tree
+from polya._trees.estimate import estimate_nodes, law_of
+from polya._trees.law import TreeLaw
+from polya._trees.learn import learn_tree
+from polya._trees.naming import NamedTree
+from polya._trees.sample import Sample
+
+# Fewer rows keep the Dirichlet, since a posterior does not allow for the uncertainty of the choice itself.
+FEWEST_ROWS = 30
+_FOLDS = 5
+# No further fold is run once so many rows have been held out.
+_ENOUGH_HELD_OUT = 800
+_MOST_COMPONENTS = 8
+_ROWS_A_PARAMETER = 10
+# EM takes time for each distinct count, so where totals are large it runs on a part of the sample.
+_MOST_DISTINCT_COUNTS = 8000
+
+
+class Candidate(NamedTuple):
+    loglik: float
+    n_parameters: int
+    bic: float
+    held_out_gain: float = math.nan  # over the Dirichlet, for a row
+    held_out_error: float = math.nan
+
+
+class Choice(NamedTuple):
+    candidates: dict[str, Candidate]
+    name: str = "Dirichlet"
+    # The Dirichlet, which is None, and the tree are still to be fitted to all the rows.
+    best: NamedTree | TreeTrend | TreeMixture | None = None
+
+
+def choose(counts: Counts, richer: bool = True) -> Choice:
+    """`richer` is False to stop at the tree."""
+    selection = counts.selection.without_rows()
+    width = len(selection.categories)
+    if width == 2 and not richer:
+        return Choice({})
+    sample = Sample.of(*counts.filled()[:2], selection.categories)
+    if min(len(sample.weights), sample.weights.sum()) < FEWEST_ROWS:
+        return Choice({})
+    choice = Choice(simple_candidates(sample))
+    candidates = choice.candidates
+    law = _fitted(learn_tree(sample), sample)
+    named = NamedTree(law.tree.relabelled(sample.order), selection.categories)
+    least = candidates["Dirichlet"].bic
+    # With two categories the tree is the Dirichlet.
+    if width > 2:
+        gain, error = _held_out_gain(sample)
+        tree = candidates["tree"] = _scored(law, 2 * width - 2, sample)._replace(
+            held_out_gain=gain, held_out_error=error
+        )
+        least = tree.bic if gain > error else min(least, tree.bic)
+        if gain > error:
+            choice = Choice(candidates, "tree", named)
+    for name, model in _richer(sample, law, named, selection) if richer else ():
+        candidates[name] = Candidate(model.loglik, model._n_parameters, model.bic)
+        if model.bic < least:
+            least = model.bic
+            choice = Choice(candidates, name, model)
+    return choice
+
+
+def simple_candidates(sample: Sample) -> dict[str, Candidate]:
+    """The multinomial and the Dirichlet, as trees of one node."""
+    width = sample.block.n_categories
+    star = _star(width)
+    pooled = tally(sample.block, sample.weights).sums[:, :-1]
+    return {
+        "multinomial": _scored(TreeLaw(star, pooled, np.array([np.inf])), width - 1, sample),
+        "Dirichlet": _scored(_fitted(star, sample), width, sample),
+    }
+
+
+def _richer(
+    sample: Sample, law: TreeLaw, named: NamedTree, selection: Selection
+) -> Iterator[tuple[str, TreeTrend | TreeMixture]]:
+    """The tree with a trend, and ever larger mixtures of it for as long as their BIC falls."""
+    if trend := fit_trend(sample, law, selection):
+        yield "tree with a trend", trend
+    each = 2 * len(law.weights) + 1
+    most = min(int(sample.weights.sum()) // (_ROWS_A_PARAMETER * each), _MOST_COMPONENTS)
+    if most < 2 or sample.block.totals.max() < 2:
+        return
+    patterns, present = distinct_rows(sample.block, sample.weights)
+    table = DistinctRows(selection, patterns, sample.order[present]).with_every_category(named).under_weak_prior()
+    before = _scored(law, each - 1, sample).bic
+    rows = np.arange(0, len(patterns.weights), math.ceil(len(table.patterns.cell) / _MOST_DISTINCT_COUNTS))
+    searched = table.patterns.take(rows, patterns.weights[rows])
+    state = em.step(searched, np.ones((1, len(rows), 1)))
+    rng = np.random.default_rng(0)
+    for size in range(2, min(most, len(rows)) + 1):
+        state = grown_mixture(searched, state, rng)
+        mixture = table.result(em.e_step(table.patterns, *state[:3]), converged=True)
+        yield f"mixture of {size} trees", mixture
+        if mixture.bic >= before:
+            return
+        before = mixture.bic
+
+
+def _held_out_gain(sample: Sample) -> tuple[float, float]:
+    """The tree's over the Dirichlet, with its standard error. Each fold learns its own, since BIC misses the search."""
+    fold = np.arange(len(sample.weights)) % _FOLDS
+    folds = min(math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(fold)), _FOLDS)
+    gain = np.zeros(len(fold))
+    for held in range(folds):
+        training = sample.take(np.flatnonzero(fold != held))
+        test = sample.take(np.flatnonzero(fold == held))
+        tree = _fitted(learn_tree(training), training)
+        dirichlet = _fitted(_star(sample.block.n_categories), training)
+        gain[fold == held] = _logpmf(tree, test) - _logpmf(dirichlet, test)
+    weights = sample.weights * (fold < folds)
+    mean = np.average(gain, weights=weights)
+    return float(mean), math.sqrt(weights @ (gain - mean) ** 2) / weights.sum()
+
+
+def _star(width: int) -> Tree:
+    return Tree(width, [list(range(width))])
+
+
+def _fitted(tree: Tree, sample: Sample) -> TreeLaw:
+    tallies = tree.by_node(tally(tree.summed(sample.block), sample.weights))
+    return law_of(tree, estimate_nodes(tree, tallies, "map"), "map")
+
+
+def _logpmf(law: TreeLaw, sample: Sample) -> Array:
+    return law.logpmf(law.tree.summed(sample.block))
+
+
+def _scored(law: TreeLaw, n_parameters: int, sample: Sample) -> Candidate:
+    loglik = float(sample.weights @ _logpmf(law, sample))
+    return Candidate(loglik, n_parameters, math.log(sample.weights.sum()) * n_parameters - 2 * loglik)

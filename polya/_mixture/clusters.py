@@ -1,0 +1,126 @@
+"""What a mixture does whatever the law of its components: it weighs them, and assigns rows to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from polya import plot
+from polya._aliases import CountArgs, Table
+from polya._data.read import read_counts_like
+from polya._data.selection import Selection
+from polya._fit import records
+from polya._fit.criteria import Scored
+from polya._mixture.patterns import LEAST_PROPORTION
+from polya._numerics.types import Array
+from polya._storage.files import Saved
+from polya._storage.values import Record
+from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clusters(Scored, Saved):
+    loglik: float
+    nobs: float
+    converged: bool
+    _selection: Selection
+    _weights: Array
+    _proportions: Array  # (C, K), or (C, N, B) for trees
+    _theta: Array  # (C,), or (C, N)
+    _tallies: Tallies  # a group for each theta, with the rows weighted by their responsibilities
+
+    if TYPE_CHECKING:
+
+        @property
+        def proportions(self) -> pd.DataFrame: ...
+
+    @property
+    def weights(self) -> pd.Series:
+        """Each component's share of the rows."""
+        return pd.Series(self._weights, self._keys.view(), name="weight", copy=True)
+
+    def predict(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
+        """Each row's most probable component."""
+        probabilities = self.predict_proba(data, **counts)
+        return pd.Series(probabilities.to_numpy().argmax(axis=1), probabilities.index, name="component")
+
+    def predict_proba(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
+        """The probability of each component for each row. A row without counts gets the weights.
+
+        A row that no component could give goes to those in which the least of it is impossible.
+        """
+        possible = replace(
+            self,
+            _proportions=np.maximum(self._proportions, LEAST_PROPORTION),
+            _theta=np.minimum(self._theta, 1 / LEAST_PROPORTION),
+        )
+        joint, index = possible._joint(data, counts)
+        return pd.DataFrame(softmax(joint, axis=0).T, index, self._keys.view())
+
+    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
+        """The log probability of each row, given its total."""
+        joint, index = self._joint(data, counts)
+        return pd.Series(log_total(joint), index, name="logpmf")
+
+    def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
+        """Each component's proportions. See `polya.plot.components`."""
+        return plot.components(self, categories=categories, ax=ax)
+
+    @cached_property
+    def _keys(self) -> pd.Index:
+        return pd.RangeIndex(len(self._weights), name="component")
+
+    def _log_densities(self, block: Block, components: Array) -> list[Array]:
+        """Of the rows, under each of these components. One whose rho is unidentified is taken as a multinomial."""
+        raise NotImplementedError
+
+    def _log_joint(self, block: Block) -> Array:
+        """(C, rows)."""
+        used = np.flatnonzero(self._weights)
+        joint = np.full((len(self._weights), len(block.totals)), -np.inf)
+        joint[used] = np.log(self._weights[used, None]) + self._log_densities(block, used)
+        return joint
+
+    def _joint(self, data: Any, named: Mapping[str, Any]) -> tuple[Array, pd.Index]:
+        counts = read_counts_like(data, self._selection, named)
+        return np.hstack(counts.map_whole(lambda _, block, __: self._log_joint(block))), counts.table.index
+
+    def _fields(self) -> Record:
+        return Record(
+            loglik=self.loglik,
+            nobs=self.nobs,
+            converged=self.converged,
+            selection=records.write(self._selection),
+            weights=self._weights,
+            proportions=self._proportions,
+            theta=self._theta,
+            tallies=records.write(self._tallies),
+        )
+
+
+def read_fields(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "loglik": record["loglik"],
+        "nobs": record["nobs"],
+        "converged": record["converged"],
+        "_selection": records.read(Selection, record["selection"]),
+        "_weights": record["weights"],
+        "_proportions": record["proportions"],
+        "_theta": record["theta"],
+        "_tallies": records.read(Tallies, record["tallies"]),
+    }
+
+
+def log_total(joint: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.minimum(logsumexp(joint, axis=0), 0) if joint.size else joint[0]

@@ -1,0 +1,150 @@
+"""A mixture of Dirichlet trees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from polya._aliases import CountArgs, Table
+from polya._data.counts import Counts
+from polya._data.read import read_counts_like
+from polya._estimation.scales import rho_of
+from polya._information.hyperposterior import Hyperposterior
+from polya._mixture.clusters import Clusters, read_fields
+from polya._mixture.summary import summarise
+from polya._numerics.types import Array
+from polya._ranking.posterior import Posterior
+from polya._report import Summary
+from polya._storage.values import Record
+from polya._tallies.block import Block
+from polya._trees.estimate import node_priors, tree_posterior
+from polya._trees.law import TreeLaw
+from polya._trees.naming import NamedTree
+from polya._trees.nodes import node_frame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreeMixture(Clusters):
+    """The result of `polya.fit_mixture` with a tree. The components share the tree, and are numbered as a `Mixture`'s.
+
+    Attributes
+    ----------
+    tree
+        Nested tuples of the categories' labels.
+    weights
+        A Series by component.
+    nodes
+        `TreeFit.nodes`, by component and node.
+    proportions, rho
+        Frames of components by categories, as the tree implies them.
+    loglik, aic, bic, nobs, converged
+        As in a `Fit`.
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.fit_mixture(polya.datasets.rodents(), 2, tree="chain", rng=0).nodes.shape
+    (14, 4)
+    """
+
+    _named: NamedTree
+
+    @property
+    def tree(self) -> tuple:
+        """Nested tuples of the categories' labels, as `tree=` takes them."""
+        return self._named.nested
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        """By component and node: its `branches`, their mean `shares` of it, its `rho`, and its `status`."""
+        frames = [node_frame(self._named, *own) for own in zip(self._proportions, self._theta, strict=True)]
+        return pd.concat(frames, keys=self._keys)
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """Each component's mean share of each category."""
+        return self._by_category(0)
+
+    @property
+    def rho(self) -> pd.DataFrame:
+        """`TreeFit.rho` of each component."""
+        return self._by_category(1)
+
+    def summary(self) -> Summary:
+        """The components, and the categories that set each apart."""
+        components = self.weights.to_frame().assign(**{"rho at the root": rho_of(self._theta[:, 0])})
+        law = "Dirichlet-tree"
+        return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged, law)
+
+    def tidy(self) -> pd.DataFrame:
+        """For each component, a row for its weight, and for each node's proportions and rho. There are no errors."""
+        rows = []
+        for (component, node), branches, shares, rho, _ in self.nodes.itertuples():
+            if node == "root":
+                rows.append((component, None, "weight", None, self._weights[component]))
+            rows += [(component, node, "proportion", *own) for own in zip(branches, shares, strict=True)]
+            rows.append((component, node, "rho", None, rho))
+        frame = pd.DataFrame(rows, columns=["component", "node", "parameter", "branch", "estimate"], dtype=object)
+        return frame.astype({"component": np.int64, "estimate": float})
+
+    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
+        """What each row's own proportions are likely to be: pulled toward each component by the chance of being in it.
+
+        It allows for the uncertainty of each node of each component.
+        """
+        return self._posterior(read_counts_like(data, self._selection, counts))
+
+    def _posterior(self, counts: Counts) -> Posterior:
+        counts.require_dense()
+        predictive = self._predictive
+        weight = np.hstack(counts.map_whole(lambda _, block, __: softmax(predictive._log_joint(block), axis=0)))
+        priors = [
+            [
+                Hyperposterior.known(shares[:width, None], theta)
+                for shares, theta, width in zip(*own, self._named.tree.widths, strict=True)
+            ]
+            for own in zip(predictive._proportions, predictive._theta, strict=True)
+        ]
+        law = f"Mixture of {len(priors)} Dirichlet tree" + "s" * (len(priors) > 1)
+        return tree_posterior(counts, self._named, priors, law, fitted=True, weight=weight)
+
+    @cached_property
+    def _predictive(self) -> TreeMixture:
+        """With each node's Dirichlet widened by what its rows leave uncertain."""
+        proportions = np.zeros(self._proportions.shape)
+        theta = np.zeros(self._theta.shape)
+        for node, prior in zip(np.ndindex(theta.shape), node_priors(self._named.tree, self._tallies), strict=True):
+            shares, [theta[node]] = prior.predictive()
+            proportions[node][: len(shares)] = shares[:, 0]
+        return replace(self, _proportions=proportions, _theta=theta)
+
+    def _log_densities(self, block: Block, components: Array) -> list[Array]:
+        tree = self._named.tree
+        summed = tree.summed(block)
+        theta = np.where(self._theta > 0, self._theta, 0)
+        return [TreeLaw.of(tree, self._proportions[c], theta[c]).logpmf(summed) for c in components]
+
+    def _by_category(self, part: int) -> pd.DataFrame:
+        laws = (TreeLaw.of(self._named.tree, *own) for own in zip(self._proportions, self._theta, strict=True))
+        values = np.where(self._weights[:, None] > 0, [law.by_category()[part] for law in laws], np.nan)
+        return pd.DataFrame(values, self._keys.view(), self._selection.categories)
+
+    @property
+    def _n_parameters(self) -> int:
+        """Each component has an alpha for every branch that occurs in the table, at every node that splits."""
+        branches = np.count_nonzero((self._proportions > 0).any(axis=0), axis=1)
+        unidentified = np.isnan(self._theta).all(axis=0)
+        return int(len(self._weights) * (np.maximum(branches - unidentified, 0).sum() + 1) - 1)
+
+    def _record(self) -> Record:
+        return Record(tree_mixture=Record(self._fields(), tree=self._named.record()))
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any]) -> TreeMixture:
+        fields = read_fields(record)
+        return cls(**fields, _named=NamedTree.from_record(record["tree"], fields["_selection"].categories))

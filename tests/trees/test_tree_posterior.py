@@ -1,0 +1,164 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy import sparse, stats
+from scipy.special import expit
+
+import polya
+from tests.tables import draw, real_table
+
+A, B = np.array([1.0, 30, 12]), np.array([2.0, 30, 6])
+
+
+def chain_rows(rng, totals, a=A, b=B):
+    """Each row's true proportions, by breaking a stick, and its counts."""
+    breaks = rng.beta(a, b, (len(totals), 3))
+    truth = np.c_[breaks, np.ones(len(totals))] * np.c_[np.ones(len(totals)), (1 - breaks).cumprod(axis=1)]
+    return truth, rng.multinomial(totals, truth)
+
+
+def rows_under(law, rows=500, seed=0):
+    rng = np.random.default_rng(seed)
+    totals = np.geomspace(10, 300, rows).astype(int)
+    if law == "Dirichlet":
+        truth = rng.dirichlet([4, 3, 2, 1], rows)
+        return truth, rng.multinomial(totals, truth)
+    if law == "tree":
+        return chain_rows(rng, totals)
+    if law == "tree with a trend":
+        p = np.c_[expit(0.6 * np.log(totals) - 3), np.full((rows, 2), 0.5)]
+        return chain_rows(rng, totals, p * [20, 60, 8], (1 - p) * [20, 60, 8])
+    second = (np.arange(rows) % 3 == 0)[:, None]
+    return chain_rows(rng, totals, np.where(second, [20, 3, 30], [5, 30, 5]), np.where(second, [10, 20, 5], 20))
+
+
+LAWS = {
+    "Dirichlet": polya.Fit,
+    "tree": polya.TreeFit,
+    "tree with a trend": polya.TreeTrend,
+    "mixture of 2 trees": polya.TreeMixture,
+}
+
+
+def test_many_rows_give_the_conjugate_posterior():
+    rng = np.random.default_rng(0)
+    fit = polya.fit_tree(chain_rows(rng, np.full(50_000, 100))[1], "chain")
+    alpha = fit.tidy().query("parameter == 'alpha'")["estimate"].to_numpy().reshape(3, 2)
+    x = np.array([[1, 4, 0, 2], [2, 9, 3, 1]])
+    later = x[:, ::-1].cumsum(axis=1)[:, -2::-1]
+    truth = [chain_rows(rng, np.ones(400_000, int), alpha[:, 0] + x[i, :3], alpha[:, 1] + later[i])[0] for i in (0, 1)]
+    posterior, values = fit.posterior(x), [5, 4, 2, 1]
+    assert_allclose(posterior.mean, np.mean(truth, axis=1), atol=1e-3)
+    assert_allclose(posterior.score(values)["std"], np.std(np.dot(truth, values), axis=1), rtol=5e-3)
+    # Below the root a beta law only approximates a product of them.
+    low, high = np.array(posterior.interval())[:, :, None]
+    assert_allclose(np.mean((low < truth) & (truth < high), axis=1), 0.95, atol=0.005)
+    assert_allclose(posterior.interval(0).low[0], stats.beta.ppf(0.025, *(alpha[0] + [1, 6])), rtol=1e-3)
+    first = np.mean(truth[0] @ values > truth[1] @ values)
+    assert posterior.prob_greater(0, 1, values=values) == pytest.approx(first, abs=0.01)
+    assert posterior.rank(values, rng=0)["prob_first"][0] == pytest.approx(first, abs=0.02)
+
+
+@pytest.mark.parametrize("law", LAWS)
+def test_the_true_law_is_picked_and_covers(law, tmp_path):
+    truth, x = rows_under(law)
+    table, best = polya.select_model(x)
+    assert (table["best"].idxmax(), type(best)) == (law, LAWS[law])
+    assert_allclose([table.loc[law, "loglik"], best.loglik], best.logpmf(x).sum(), rtol=1e-9)
+    assert table.loc[law, "bic"] == pytest.approx(best.bic)
+
+    posterior = polya.posterior(x)
+    low, high = posterior.interval()
+    assert 0.93 < ((low <= truth) & (truth <= high)).mean(axis=None) < 0.97
+    assert law.split()[-1] in posterior.summary().partition("Prior")[2].splitlines()[0]
+    assert_frame_equal(polya.shrink(x), posterior.mean)
+    assert_allclose(posterior.score([0, 1, 0, 0])[["conf_low", "conf_high"]], np.c_[low[1], high[1]], rtol=1e-6)
+    some = posterior.take([0, 1, 2])
+    draws = some.rvs(40_000, rng=0) @ [1, 2, 3, 7]
+    assert_allclose(some.score([1, 2, 3, 7])[["mean", "std"]], np.c_[draws.mean(axis=0), draws.std(axis=0)], rtol=0.02)
+
+    best.save(tmp_path / "best.json")
+    loaded = polya.load(tmp_path / "best.json")
+    assert str(loaded) == str(best)
+    assert_frame_equal(polya.posterior(x, prior=loaded).interval().low, low)
+    assert np.isfinite(loaded.posterior([[0, 0, 0, 0], [0, 10**9, 0, 0]]).interval()).all()
+
+
+@pytest.mark.parametrize("law", LAWS)
+def test_order_container_and_weights_do_not_count(law):
+    table = pd.DataFrame(rows_under(law, 300)[1], columns=list("abcd"))
+    wanted = polya.shrink(table)
+    shuffled = table.sample(frac=1, random_state=0)[list("cadb")]
+    assert_frame_equal(polya.shrink(shuffled).reindex_like(wanted), wanted, rtol=1e-6)
+    assert_allclose(polya.shrink(sparse.csr_array(table)), wanted, rtol=1e-6)
+    assert_allclose(polya.shrink(table, weights=np.full(300, 2)), polya.shrink(pd.concat([table] * 2))[:300], rtol=1e-6)
+
+
+def test_a_small_table_keeps_the_dirichlet():
+    x = rows_under("tree", 29)[1]
+    assert_allclose(polya.posterior(x).interval(), polya.fit(x).posterior(x).interval(), rtol=1e-9)
+    assert "no other law is tried" in str(polya.select_model(x))
+
+
+def test_a_very_wide_table_keeps_the_dirichlet():
+    x = sparse.random(40, 5001, 0.01, random_state=0, data_rvs=np.ones, format="csr")
+    assert polya.select_model(x).table.index.tolist() == ["multinomial", "Dirichlet"]
+
+
+def test_multinomial_rows_still_get_intervals():
+    x = np.random.default_rng(0).multinomial(50, [0.5, 0.3, 0.2], 200)
+    assert "The multinomial may do" in str(polya.select_model(x))
+    assert polya.posterior(x).has_intervals
+
+
+def test_groups_under_a_tree():
+    rng = np.random.default_rng(0)
+    group = np.arange(300) % 3
+    truth, x = chain_rows(rng, np.full(300, 20), A * np.c_[np.ones(300), 1 + group / 2, np.ones(300)], B)
+    posterior = polya.posterior(x, by=group)
+    low, high = posterior.interval()
+    assert "Dirichlet tree, by group" in str(posterior)
+    assert 0.92 < ((low <= truth) & (truth <= high)).mean(axis=None) < 0.98
+    assert ((posterior.mean - truth) ** 2).sum().sum() < ((polya.shrink(x) - truth) ** 2).sum().sum()
+    assert posterior.rank(0, n_resamples=50, rng=0).shape == (300, 4)
+
+
+def test_a_slope_is_the_regressions():
+    pytest.importorskip("formulaic")
+    x = rows_under("tree with a trend", 2000)[1]
+    frame = pd.DataFrame({"x": x[:, 0], "n": x.sum(axis=1)})
+    slope = frame.polya.select_model(successes="x", trials="n").best.nodes["slope"].item()
+    model = frame.assign(z=np.log(frame["n"])).polya.regress("~ z", successes="x", trials="n", method="mle")
+    assert abs(slope) == pytest.approx(model.tidy().set_index("term").loc["z", "estimate"], rel=2e-3)
+    assert abs(slope) == pytest.approx(0.6, abs=0.05)
+
+
+def test_players_with_few_at_bats():
+    players, reference = real_table("lahman_career")
+    few = players[players["AB"] <= 20]
+    shrunk = players.polya.shrink(**reference["counts"])["success"][few.index]
+    assert shrunk.mean() == pytest.approx(few["H"].sum() / few["AB"].sum(), abs=0.02)
+
+
+AWKWARD = {
+    "single draws": np.eye(3, dtype=int)[np.arange(300) % 3],
+    "all or none": np.eye(3, dtype=int)[np.arange(300) % 3] * np.arange(1, 301)[:, None],
+    "one category": np.outer(np.arange(300), [0, 1, 0]),
+    "identical": np.tile([5, 3, 2], (300, 1)),
+    "separated": np.c_[np.arange(300) < 150, np.arange(300) >= 150] * np.arange(1, 301)[:, None],
+    "unused columns": np.c_[draw(0, [1, 2, 3], np.full(300, 9)), np.zeros((300, 3), int)],
+    "huge": draw(0, [1, 2, 3], np.geomspace(1, 1e12, 100).astype(int)),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_tables(name):
+    x = AWKWARD[name]
+    posterior = polya.posterior(x)
+    low, high = posterior.interval()
+    assert_allclose(posterior.mean.sum(axis=1), 1)
+    assert ((low >= 0) & (low <= high) & (high <= 1)).all(axis=None)
+    assert np.isfinite(posterior.score(np.arange(x.shape[1]))).all(axis=None)
+    assert str(polya.select_model(x).best)
