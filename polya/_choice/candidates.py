@@ -12,13 +12,14 @@ import numpy as np
 from polya._choice.trend import TreeTrend, fit_trend
 from polya._data.counts import Counts
 from polya._data.selection import Selection
+from polya._estimation.loglik import log_likelihood
 from polya._mixture import em
 from polya._mixture.mixture import DistinctRows
 from polya._mixture.patterns import distinct_rows
 from polya._mixture.starts import grown_mixture
 from polya._mixture.tree_mixture import TreeMixture
 from polya._numerics.types import Array
-from polya._tallies.tallies import tally
+from polya._tallies.tallies import Tallies, tally
 from polya._tallies.tree import Tree
 from polya._trees.estimate import estimate_nodes, law_of
 from polya._trees.law import TreeLaw
@@ -28,6 +29,8 @@ from polya._trees.sample import Sample
 
 # Fewer rows keep the Dirichlet, since a posterior does not allow for the uncertainty of the choice itself.
 FEWEST_ROWS = 30
+# A tree's posterior takes some calls for each node, which in a wider table would take minutes.
+MOST_CATEGORIES = 5000
 _FOLDS = 5
 # No further fold is run once so many rows have been held out.
 _ENOUGH_HELD_OUT = 800
@@ -56,7 +59,7 @@ def choose(counts: Counts, richer: bool = True) -> Choice:
     """`richer` is False to stop at the tree."""
     selection = counts.selection.without_rows()
     width = len(selection.categories)
-    if width == 2 and not richer:
+    if width > MOST_CATEGORIES or (width == 2 and not richer):
         return Choice({})
     sample = Sample.of(*counts.filled()[:2], selection.categories)
     if min(len(sample.weights), sample.weights.sum()) < FEWEST_ROWS:
@@ -140,9 +143,12 @@ def _star(width: int) -> Tree:
     return Tree(width, [list(range(width))])
 
 
+def _tallies(tree: Tree, sample: Sample) -> Tallies:
+    return tree.by_node(tally(tree.summed(sample.block), sample.weights))
+
+
 def _fitted(tree: Tree, sample: Sample) -> TreeLaw:
-    tallies = tree.by_node(tally(tree.summed(sample.block), sample.weights))
-    return law_of(tree, estimate_nodes(tree, tallies, "map"), "map")
+    return law_of(tree, estimate_nodes(tree, _tallies(tree, sample), "map"), "map")
 
 
 def _logpmf(law: TreeLaw, sample: Sample) -> Array:
@@ -150,5 +156,6 @@ def _logpmf(law: TreeLaw, sample: Sample) -> Array:
 
 
 def _scored(law: TreeLaw, n_parameters: int, sample: Sample) -> Candidate:
-    loglik = float(sample.weights @ _logpmf(law, sample))
+    shares = law.weights / law.weights.sum(axis=1, keepdims=True)
+    loglik = float(log_likelihood(_tallies(law.tree, sample), shares, 1 / law.concentration).sum())
     return Candidate(loglik, n_parameters, math.log(sample.weights.sum()) * n_parameters - 2 * loglik)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from polya._aliases import Columns, PerRow, Table, with_shared_help
 from polya._blocks import threads
-from polya._choice.candidates import FEWEST_ROWS, choose, simple_candidates
+from polya._choice.candidates import FEWEST_ROWS, MOST_CATEGORIES, choose, simple_candidates
 from polya._choice.trend import TreeTrend
 from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.read import read_counts
@@ -37,8 +37,8 @@ def select_model(
     """Compare the multinomial, the Dirichlet, the learned tree, that tree with a trend, and mixtures of it.
 
     The tree replaces the Dirichlet if it predicts held-out rows better by more than a standard error (Breiman et al.
-    1984). A trend or a mixture replaces those if it lowers the BIC. A table of under 30 rows keeps the Dirichlet. The
-    laws are compared on up to 4,000 rows, and the choice is the same on every run.
+    1984). A trend or a mixture replaces those if it lowers the BIC. A table of under 30 rows, or over 5,000
+    categories, keeps the Dirichlet. The laws are compared on up to 4,000 rows, with the same choice on every run.
 
     Parameters
     ----------
@@ -110,8 +110,8 @@ class ModelSelection(NamedTuple):
         if "tree" in table.index:
             gain, error = (number(table.loc["tree", name], 3) for name in ("held_out_gain", "held_out_error"))
             notes.append(f"On held-out rows the tree gains {gain} a row over the Dirichlet (std error {error}).")
-        if self.best.nobs < FEWEST_ROWS:
-            notes.append(f"Under {FEWEST_ROWS} rows no other law is tried.")
+        if self.best.nobs < FEWEST_ROWS or table.loc["Dirichlet", "n_parameters"] > MOST_CATEGORIES:
+            notes.append(f"No other law is tried under {FEWEST_ROWS} rows, or over {MOST_CATEGORIES:,} categories.")
         if table["bic"].idxmin() == "multinomial":
             notes.append("The multinomial may do. The Dirichlet has it as a limit, and allows for other values of rho.")
         return Summary.of("Choice of a law", {"Best": str(table["best"].idxmax())}, [grid], notes)

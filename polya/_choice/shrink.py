@@ -108,7 +108,7 @@ def posterior(
 ) -> Posterior:
     """What each row's own proportions are likely to be, with intervals, scores and ranks (empirical Bayes).
 
-    By default the prior is learned from the table, under the law that `select_model` picks. The result names it.
+    By default the prior is learned from the table, under the law that `select_model` picks. The result then names it.
 
     Parameters
     ----------
@@ -136,8 +136,9 @@ def posterior(
         found = _meet(data, Selection(columns, successes, trials, failures, weights), by, prior, proportions, rho)
         if isinstance(found, Posterior):
             return found
-        law = "Beta" if len(found.categories) == 2 else "Dirichlet"
-        return replace(Posterior.of_nodes(*found, FIX_RHO), _law=law + ", by group" * (by is not None))
+        result = Posterior.of_nodes(*found, FIX_RHO)
+    law = ("Beta" if len(found.categories) == 2 else "Dirichlet") + ", by group" * (by is not None)
+    return replace(result, _law=law) if prior is None else result
 
 
 class _UnderDirichlet(NamedTuple):

@@ -106,7 +106,7 @@ def as_table(data: Any) -> RawTable:
         return RawTable(matrix, pd.RangeIndex(data.shape[1]), pd.RangeIndex(data.shape[0]), False)
     if isinstance(data, Iterator) or is_dask(data):
         raise TypeError(
-            "Only fit and fit_by take chunks, and only they and regress_features take Dask data. "
+            "Only fit, fit_by and fit_tree take chunks, and only they and regress_features take Dask data. "
             "Pass one chunk at a time, or the whole table."
         )
     if arrow.is_arrow_table(data):

@@ -38,20 +38,23 @@ def held_out_gain(x, repeats=3):
 
 
 def thinned(x, repeats, seed=0):
-    """With each row's shares as the truth and 20 to 60 draws as the data: the worst coverage among the three largest
-    categories, by default and under the Dirichlet, and the ratio of their squared errors.
+    """With each row's shares as the truth, and 20 to 60 draws as the data.
+
+    Gives the worst coverage among the three largest categories, by default and under the Dirichlet, each of all rows
+    and of those whose true share is above 0; and the ratio of the two squared errors.
     """
     rng = np.random.default_rng(seed)
     truth = x / x.sum(axis=1, keepdims=True)
     largest = np.argsort(-truth.mean(axis=0))[:3]
-    covered, errors = np.zeros((2, 3)), np.zeros(2)
+    covered, errors = np.zeros((2, 3, 2)), np.zeros(2)
     for _ in range(repeats):
         draws = rng.multinomial(rng.integers(20, 61, len(x)), truth)
         for law, posterior in enumerate([polya.posterior(draws), polya.fit(draws).posterior(draws)]):
             errors[law] += ((posterior.mean.to_numpy() - truth) ** 2).sum()
             for place, k in enumerate(largest):
                 low, high = posterior.interval(k)
-                covered[law, place] += np.mean((low <= truth[:, k]) & (truth[:, k] <= high))
+                inside = (low <= truth[:, k]) & (truth[:, k] <= high)
+                covered[law, place] += inside.mean(), inside[truth[:, k] > 0].mean()
     return *covered.min(axis=1) / repeats, errors[0] / errors[1]
 
 
@@ -88,7 +91,8 @@ def real_tables():
     yield figure("One node against `fit`", f"{gap:.1g}", "1e-8")
     for name, x in tables.items():
         coverage, plain, error = thinned(x, max(1, 1000 // len(x)))
-        yield figure(f"{name}: coverage", f"{coverage:.1%} against {plain:.1%}", "88%")
+        yield figure(f"{name}: coverage", f"{coverage[0]:.1%} against {plain[0]:.1%}", "88%")
+        yield figure(f"{name}: the same, of shares above 0", f"{coverage[1]:.1%} against {plain[1]:.1%}")
         yield figure(f"{name}: squared error over the Dirichlet's", f"{error:.3f}", "1.05, and 0.9 on average")
     for ratings in (5, 20, 100):
         coverage, error = mean_stars(tables["goodbooks"], ratings)

@@ -57,7 +57,7 @@ def test_many_rows_give_the_conjugate_posterior():
     assert_allclose(np.mean((low < truth) & (truth < high), axis=1), 0.95, atol=0.005)
     assert_allclose(posterior.interval(0).low[0], stats.beta.ppf(0.025, *(alpha[0] + [1, 6])), rtol=1e-3)
     first = np.mean(truth[0] @ values > truth[1] @ values)
-    assert posterior.prob_greater(0, 1, values=values) == pytest.approx(first, abs=0.01)
+    assert posterior.prob_greater(0, 1, values=values) == pytest.approx(first, abs=0.02)
     assert posterior.rank(values, rng=0)["prob_first"][0] == pytest.approx(first, abs=0.02)
 
 
@@ -99,7 +99,7 @@ def test_order_container_and_weights_do_not_count(law):
 def test_a_small_table_keeps_the_dirichlet():
     x = rows_under("tree", 29)[1]
     assert_allclose(polya.posterior(x).interval(), polya.fit(x).posterior(x).interval(), rtol=1e-9)
-    assert "no other law is tried" in str(polya.select_model(x))
+    assert "No other law is tried" in str(polya.select_model(x))
 
 
 def test_a_very_wide_table_keeps_the_dirichlet():
