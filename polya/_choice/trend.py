@@ -21,7 +21,7 @@ from polya._fit.summary import describe_counts
 from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
-from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number
+from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
 from polya._storage.files import Saved
 from polya._storage.values import Record
 from polya._tallies.block import Block, distinct
@@ -32,6 +32,7 @@ from polya._trees.law import TreeLaw
 from polya._trees.naming import NamedTree
 from polya._trees.nodes import node_frame
 from polya._trees.sample import Sample
+from polya._trees.summary import side_by_side
 
 _LINE_KEYS = ["level", "theta", "prior", "slope", "centre", "variance"]
 
@@ -116,7 +117,7 @@ class TreeTrend(Scored, Saved):
         sloped = self.nodes.query("slope != 0")
         facts["Nodes"] = f"{len(self._lines):,}, of which {len(sloped):,} with a slope"
         rows = [
-            (label(name), labels(branches, 2), number(slope, 3), number(rho, 3))
+            (label(name), side_by_side(list(map(label, branches))), number(slope, 3), number(rho, 3))
             for name, branches, slope, rho in sloped.head(MOST_ROWS).itertuples()
         ]
         caption = "A slope is that of the first branch's log odds, in the log of the row's total."

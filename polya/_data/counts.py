@@ -74,6 +74,12 @@ class Counts:
                 "result. Pass some of the rows at a time, or merge rare categories."
             )
 
+    def require_weights(self, fitted: Selection, rows: int | None) -> None:
+        """Frequencies of the fitted `rows` would be wrong without the weights that they were fitted with."""
+        lost = fitted.weights is not None and self.selection.weights is None
+        if lost and len(self.table.index) == rows:
+            raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
+
     def whole(self) -> tuple[Block, Array | None]:
         """All rows as one block, with their weights."""
         return self.map_whole(lambda _, block, weights: (block, weights), len(self.table.index))[0]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from polya._data.counts import Counts, TalliedTable
 from polya._data.selection import Selection
-from polya._errors import CountsError, warn_unconverged
+from polya._errors import warn_unconverged
 from polya._estimation.arguments import FitArguments
 from polya._estimation.estimators import STATUSES, Estimates, Estimator, estimate, status_codes
 from polya._estimation.loglik import log_likelihood
@@ -146,10 +146,7 @@ class TableEstimate(GroupEstimates):
         return pd.Series(values, index=self.categories, name=name, copy=True)
 
     def require_weights(self, counts: Counts) -> None:
-        """Frequencies of the fitted rows would be wrong without the weights that they were fitted with."""
-        lost = self.selection.weights is not None and counts.selection.weights is None
-        if lost and len(counts.table.index) == self.rows:
-            raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
+        counts.require_weights(self.selection, self.rows)
 
     def require_rows(self, what: str) -> RowSample:
         if self.sample is None:

@@ -18,7 +18,7 @@ TreeSpec: TypeAlias = Literal["learned", "chain", "columns"] | tuple | list | np
 class NamedTree(NamedTuple):
     tree: Tree
     categories: pd.Index
-    prefixes: list[Hashable] | None = None  # of each node, in a MultiIndex
+    prefixes: list[str] | None = None  # the levels of a MultiIndex that lead to each node
 
     @classmethod
     def of(cls, spec: Any, categories: pd.Index) -> NamedTree:
@@ -56,7 +56,7 @@ class NamedTree(NamedTuple):
             return [(level + 1, part) for part in parts.values()]
 
         tree, items = Tree.grown(len(categories), (0, list(range(len(categories)))), expand)
-        return cls(tree, categories, [categories[members[0]][:level] for level, members in items])
+        return cls(tree, categories, ["/".join(map(str, categories[members[0]][:level])) for level, members in items])
 
     @property
     def names(self) -> list[Hashable]:

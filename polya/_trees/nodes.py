@@ -87,7 +87,11 @@ class Nodes:
             blocks.append(of_fit(fit).to_numpy() if known else np.full((width, width), np.nan))
             branches = list(fit.proportions.index)
             labels += branches if parametrization == "alpha" else [*branches[:-1], "rho"]
-        index = pd.MultiIndex.from_arrays([self.index.repeat(widths), index_of(labels, "branch")])
+        # from_arrays would take a label that is a tuple for several levels.
+        codes, levels = zip(
+            *(pd.factorize(part) for part in (self.index.repeat(widths), index_of(labels))), strict=True
+        )
+        index = pd.MultiIndex(levels, codes, names=["node", "branch"])
         return pd.DataFrame(block_diag(*blocks), index, index.copy())
 
     def goodness_of_fit(self, counts: Counts, n_resamples: int | None, rng: Seed) -> GoodnessOfFit:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from polya._numerics.types import Array
-from polya._report import MOST_ROWS, Grid, Summary, label, labels, number
+from polya._report import MOST_ROWS, Grid, Summary, label, number
 
 _MEANINGS = {
     "multinomial": "the split varies no more than a multinomial's, so rho is 0",
@@ -12,6 +12,11 @@ _MEANINGS = {
     "unidentified": "only one branch occurs, or no row has two counts there, so there is no rho",
     "empty": "there are no counts",
 }
+
+
+def side_by_side(texts: list[str]) -> str:
+    """A node's first two branches. A label may hold commas."""
+    return " | ".join(texts[:2]) + f" | {len(texts) - 2:,} more" * (len(texts) > 2)
 
 
 def summarise(facts: dict[str, str], nodes: pd.DataFrame, sizes: Array, converged: bool) -> Summary:
@@ -22,8 +27,8 @@ def summarise(facts: dict[str, str], nodes: pd.DataFrame, sizes: Array, converge
     rows = [
         (
             label(name),
-            labels(branches, len(branches), 2),
-            labels(shares, len(shares), 2, lambda share: number(share, 3)),
+            side_by_side(list(map(label, branches))),
+            side_by_side([number(share, 3) for share in shares]),
             number(rho, 3),
         )
         for name, branches, shares, rho, _ in shown.itertuples()

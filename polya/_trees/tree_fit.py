@@ -258,9 +258,7 @@ class TreeFit(Scored, Saved):
     ) -> GoodnessOfFit:
         """`Fit.goodness_of_fit` of the ten largest nodes, given their totals, with one p-value for them all."""
         picked = read_counts_like(data, self._selection, counts, weighted=True)
-        lost = self._selection.weights is not None and picked.selection.weights is None
-        if lost and len(picked.table.index) == self._rows:
-            raise CountsError("The fit had weights. Pass weights= to this call too, or np.ones(len(data)) for none.")
+        picked.require_weights(self._selection, self._rows)
         with threads(workers):
             return self._nodes.goodness_of_fit(picked, n_resamples, rng)
 

@@ -40,15 +40,19 @@ def near(ours, theirs):
 
 def rows():
     wide = table(1_000_000, 5)
+
+    def shrink():
+        return wide.polya.shrink(prior=wide.polya.fit())
+
     yield Race(
-        "`shrink`, 1,000,000 × 5",
-        wide.polya.shrink,
+        "`shrink` under the Dirichlet, 1,000,000 × 5",
+        shrink,
         "`df.div`",
         lambda: wide.div(wide.sum(axis=1), axis=0),
         1 / 3,
         None,
     )
-    yield Race("The same", wide.polya.shrink, "A fit, then its closed form", partial(plug_in, wide), 1 / 1.2, near)
+    yield Race("The same", shrink, "A fit, then its closed form", partial(plug_in, wide), 1 / 1.2, near)
     few = table(20, 2)
     yield Race(
         "Intervals for 20 rows", lambda: few.polya.fit().posterior(few).interval(), "`fit`", few.polya.fit, 1 / 10, None

@@ -91,9 +91,10 @@ def test_every_way_to_give_a_tree():
     ranks = pd.MultiIndex.from_arrays([["life"] * 5, list("xxxyy"), list("abcde")])
     taxa = rows.set_axis(ranks, axis=1)
     fit = polya.fit_tree(taxa, "columns")
-    assert fit.nodes.index.tolist() == ["root", ("life", "x"), ("life", "y")]
+    assert fit.nodes.index.tolist() == ["root", "life/x", "life/y"]
     assert fit.loglik == polya.fit_tree(rows, TREE).loglik == polya.fit_tree(taxa, fit.tree).loglik
-    assert fit.cov().shape == (7, 7)
+    assert fit.cov().loc["life/y"].index.tolist() == list(ranks[3:])
+    assert polya.fit_mixture(taxa, 1, tree="columns").tidy().shape == (11, 5)
     assert 0 < fit.goodness_of_fit(taxa, n_resamples=19, rng=0).pvalue <= 1
     linkage = np.array([[3, 4, 1, 2], [0, 1, 2, 2], [6, 2, 3, 3], [7, 5, 4, 5]])
     assert polya.fit_tree(rows, linkage).tree == ((("a", "b"), "c"), ("d", "e"))
