@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 import numpy as np
 import pandas as pd
 
-from polya._aliases import ByCategory, Category, CountArgs, Seed, Table, WeightedArgs
+from polya._aliases import ByCategory, Category, Columns, CountArgs, PerRow, Seed, Table, WeightedArgs, with_shared_help
 from polya._data.counts import require_counts
+from polya._data.groups import labels_of
+from polya._data.read import read_counts
+from polya._data.selection import Selection
 from polya._distributions.labels import Labels
 from polya._estimation.arguments import by_category
 from polya._extras import require
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "components",
+    "composition",
     "criteria",
     "dispersion",
     "efficiency",
@@ -31,10 +35,12 @@ __all__ = [
     "ranking",
     "residuals",
     "shrinkage",
+    "volcano",
 ]
 
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
+_MOST_COLOURS = 9
 
 
 class Histogram(NamedTuple):
@@ -597,6 +603,121 @@ def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_minor_formatter("{x:,g}" if decades < 1 else "")
     ax.set_ylim(-0.2 * edge, 1.5 * max(sites[["own_rho", "rho"]].max(axis=None), edge))
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=3 if many else 1)
+    return ax
+
+
+def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 8, ax: Axes | None = None) -> Axes:
+    """Each site's p-value against its fold change or, on the scale of proportions, its effect.
+
+    Parameters
+    ----------
+    tests
+        From a `GroupedRegression`'s `test`, `test_categories` or `contrast`, or a `Comparison`'s `categories`.
+    level
+        A site is marked as a discovery if its q-value is below this.
+    top
+        How many of the clearest discoveries to name.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import polya
+    >>> plots = polya.datasets.rodents()
+    >>> species = polya.regress_features(plots.drop(columns="treatment").T, plots[["treatment"]], "~ treatment")
+    >>> polya.plot.volcano(species.test("treatment[T.Rodent Exclosure]")).get_xlabel()
+    'log₂ fold change'
+    """
+    _expect(tests, "a frame of tests", "log_pvalue", "qvalue")
+    column = "log2_fold" if "log2_fold" in tests else "effect"
+    if column not in tests:
+        raise ValueError("These tests have no effect to draw. Use contrast(), or test_categories() of one column.")
+    tests = tests.dropna(subset=[column, "log_pvalue"]).sort_values("log_pvalue", kind="stable")
+    x = tests[column].to_numpy()
+    y = -tests["log_pvalue"].to_numpy() / np.log(10)
+    found = tests["qvalue"].to_numpy() < level
+    ax = _axes(ax)
+    many = len(tests) > 500
+    style: dict[str, Any] = {"s": 6 if many else 24, "linewidths": 0, "rasterized": many}
+    ax.axvline(0, color="0.85", lw=0.8, zorder=0)
+    ax.scatter(x[~found], y[~found], color="0.65", label=f"others ({(~found).sum():,})", **style)
+    ax.scatter(x[found], y[found], color="C3", label=f"q < {level:g} ({found.sum():,})", **style)
+    ax.set(xlabel="change in proportion" if column == "effect" else "log₂ fold change", ylabel="−log₁₀ p")
+    ax.set_ylim(0, 1.25 * y.max(initial=1))
+    named = np.flatnonzero(found)[:top]
+    _label_points(ax, x[named], y[named], tests.index[named])
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=2 if many else 1)
+    return ax
+
+
+@with_shared_help
+def composition(
+    data: Table,
+    group: PerRow,
+    columns: Columns | None = None,
+    *,
+    successes: PerRow | None = None,
+    trials: PerRow | None = None,
+    failures: PerRow | None = None,
+    weights: PerRow | None = None,
+    categories: int = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """A stacked bar for each row, of its shares of the largest categories, with the rows of a group together.
+
+    Parameters
+    ----------
+    data
+        A table whose rows are observations and whose columns are categories.
+    group
+        Each row's group: a column or index level, a list of them, or an array of labels.
+    {counts}
+    categories
+        The most to show, by their mean shares. The others are drawn as one.
+    ax
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import polya
+    >>> polya.plot.composition(polya.datasets.rodents(), "treatment").get_ylabel()
+    'share of the row'
+    """
+    if not 1 <= categories <= _MOST_COLOURS:
+        raise ValueError(f"categories must be from 1 to {_MOST_COLOURS}; got {categories}.")
+    picked = read_counts(data, Selection(columns, successes, trials, failures, weights), group=group)
+    picked.require_dense()
+    block, row_weights, rows = picked.filled()
+    codes, keys = labels_of(picked.table, group, "group", rows)
+    widths = np.ones(len(codes)) if row_weights is None else row_weights
+    shares = block.dense() / block.totals
+    largest = np.argsort(-shares @ widths, kind="stable")[:categories]
+    order = np.lexsort([-shares[largest[0]], codes])
+    edges = np.append(0, widths[order].cumsum())
+    tops = shares[largest][:, np.append(order, order[-1])].cumsum(axis=0)
+    names = [_text(name) for name in picked.selection.categories[largest]]
+    # The eighth colour of the cycle is a grey, which is kept for the others.
+    layers = [(top, name, f"C{k + (k > 6)}") for k, (top, name) in enumerate(zip(tops, names, strict=True))]
+    layers += [(1, f"{len(shares) - len(largest):,} more", "0.85")] * (len(shares) > len(largest))
+    ax = _axes(ax)
+    bands = [
+        ax.fill_between(edges, top, step="post", color=colour, lw=0, rasterized=len(order) > 500)
+        for top, _, colour in layers[::-1]
+    ]
+    ax.legend(bands, [name for _, name, _ in layers[::-1]], frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    sizes = np.bincount(codes, widths)
+    ax.vlines(sizes.cumsum()[:-1], 0, 1, "white", lw=4)
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(keys) > 3 else {}
+    ax.set_xticks(sizes.cumsum() - sizes / 2, [_text(key) for key in keys], **slant)
+    ax.set(xlim=(0, edges[-1]), ylim=(0, 1), ylabel="share of the row")
     return ax
 
 

@@ -76,7 +76,7 @@ def test_the_profile_is_cut_at_the_robust_interval():
     assert_allclose(np.interp(fit.rho_interval(), *adjusted.get_data()), cut.get_ydata(), atol=0.01)
 
 
-@pytest.mark.parametrize("name", polya.plot.__all__)
+@pytest.mark.parametrize("name", [name for name in polya.plot.__all__ if name != "composition"])
 def test_a_plot_names_the_result_that_it_takes(name):
     draw_it = getattr(polya.plot, name)
     data = [small()] * ("data" in inspect.signature(draw_it).parameters)
@@ -95,3 +95,26 @@ def test_the_legend_of_a_grid_covers_no_data():
     ax.figure.canvas.draw()
     heights = np.concatenate([ax.transData.transform(line.get_xydata())[:, 1] for line in ax.lines])
     assert np.nanmax(heights) < ax.get_legend().get_window_extent().y0
+
+
+def test_a_volcano_marks_and_names_the_discoveries():
+    tests = pd.DataFrame(
+        {"log2_fold": [3, -1, np.nan], "log_pvalue": np.log([1e-6, 0.1, 1]), "qvalue": [3e-6, 0.15, 1]},
+        ["$a$", "b", "c"],
+    )
+    ax = polya.plot.volcano(tests)
+    others, found = (dots.get_offsets() for dots in ax.collections)
+    assert_allclose([others[0], found[0]], [[-1, 1], [3, 6]])
+    assert [text.get_text() for text in ax.texts] == [r"\$a\$"]
+    with pytest.raises(ValueError, match="no effect to draw"):
+        polya.plot.volcano(tests.drop(columns="log2_fold"))
+
+
+def test_a_composition_stacks_the_largest_shares_by_group():
+    table = pd.DataFrame({"_x": [6, 2, 8], "y": [3, 7, 1], "z": [1, 1, 1], "arm": ["b", "a", "a"]})
+    ax = polya.plot.composition(table, "arm", categories=2)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["1 more", "y", "_x"]
+    assert [(tick.get_position()[0], tick.get_text()) for tick in ax.get_xticklabels()] == [(1, "a"), (2.5, "b")]
+    lowest = ax.collections[2].get_paths()[0]
+    for place, share in enumerate([0.8, 0.2, 0.6]):
+        assert list(lowest.contains_points([(place + 0.5, share - 0.01), (place + 0.5, share + 0.01)])) == [True, False]

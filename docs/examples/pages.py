@@ -16,7 +16,9 @@ FIGURES = {
     "checking": ["frequencies"],
     "regression": ["band", "residuals"],
     "mixtures": ["criteria", "components"],
-    "methylation": ["moderation"],
+    "methylation": ["methylation", "moderation"],
+    "transcripts": ["transcripts"],
+    "taxa": ["composition", "screen"],
 }
 
 manual, folder = Path(__file__).resolve().parents[1], Path(sys.argv[1]).resolve()

@@ -76,12 +76,12 @@ class _Prior(NamedTuple):
         return joint / joint.sum(axis=0)
 
 
-def moderated(evidence: Evidence, rho: Rho) -> FTest:
-    """The test of each site of two categories. Unless `rho` is "moderated", it is the site's own."""
+def moderated(evidence: Evidence, rho: Rho) -> tuple[FTest, Array]:
+    """The test of each site of two categories, and its rho. Unless `rho` is "moderated", they are the site's own."""
     test = mean_test(evidence, known(rho))
     tested = np.flatnonzero(np.isfinite(test.statistic) & (evidence.dimension > 0) & (evidence.sampling > 0))
     if rho != "moderated" or len(tested) < 2:
-        return test
+        return test, evidence.rho
     unit = (evidence.sampling * np.maximum(evidence.within, _LEAST_WITHIN))[tested]
     dispersion = evidence.sandwich[tested] / unit
     covariate = np.log(evidence.trend[tested])
@@ -91,22 +91,21 @@ def moderated(evidence: Evidence, rho: Rho) -> FTest:
     covariate = covariate.round(9)
     prior = _Prior.fit(dispersion, evidence.df_denominator[tested], covariate)
 
+    rhos = evidence.rho.copy()
+
     def average(part: slice) -> None:
         sites = evidence.take(tested[part])
-        posterior = prior.posterior(dispersion[part], sites.df_denominator, covariate[part])
+        df = sites.df_denominator
+        posterior = prior.posterior(dispersion[part], df, covariate[part])
         found = _average(posterior, prior.scales * unit[part], sites, test.take(tested[part]))
         for values, own in zip(test, found, strict=True):
             values[tested[part]] = own
+        means = (_COMPONENT_DF * prior.scales + df * dispersion[part]) / (_COMPONENT_DF + df - 2)
+        mean = (posterior * np.vstack([means, dispersion[part]])).sum(axis=0)
+        rhos[tested[part]] = (mean - 1) * sites.sampling / np.where(sites.slope > 0, sites.slope, np.nan)
 
     for_each(average, slices(len(tested), _SITES_AT_ONCE))
-    return test
-
-
-def moderated_rho(evidence: Evidence, test: FTest) -> Array:
-    """The rho at which the model gives the variance that the test of shares used. NaN where there was no test."""
-    excess = test.variance / np.maximum(evidence.within, _LEAST_WITHIN) - evidence.sampling
-    tested = (evidence.slope > 0) & (evidence.dimension > 0)
-    return np.divide(excess, evidence.slope, out=np.full(len(excess), np.nan), where=tested).clip(0, 1)
+    return test, rhos.clip(0, 1)
 
 
 def bulk_rho(evidence: Evidence) -> float:

@@ -19,7 +19,7 @@ from polya._inference.estimates import Estimate
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import FTest, gather, joined, mean_test
-from polya._inference.moderation import Rho, known, moderated, moderated_rho
+from polya._inference.moderation import Rho, known, moderated
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.types import Array
 
@@ -48,15 +48,15 @@ class SiteTests:
     rho: Rho
     scale: Scale
 
-    @cached_property
+    @property
     def shares(self) -> Tested:
         """By category, on the scale of proportions."""
-        return self._tested("proportion")
+        return self._of_shares[0]
 
     @cached_property
     def categories(self) -> Tested:
         """By category, on the scale that is tested."""
-        return self.shares if self.scale == "proportion" else self._tested(self.scale)
+        return self.shares if self.scale == "proportion" else self._tested(self.scale)[0]
 
     @cached_property
     def sites(self) -> Tested:
@@ -77,18 +77,21 @@ class SiteTests:
 
     def rhos(self, by_site: bool) -> Array:
         """Moderated where that was asked for. A site of several categories has the mean of theirs."""
-        own = (self.sites if by_site else self.shares).evidence.rho
-        if self.rho != "moderated":
-            return own
-        found = moderated_rho(*self.shares)
-        if by_site and self.site is not None:
-            with np.errstate(invalid="ignore"):
-                found = np.bincount(self.site, np.nan_to_num(found)) / np.bincount(self.site, found >= 0)
-        return np.where(found >= 0, found, own)
+        found = self._of_shares[1]
+        if not by_site or self.site is None:
+            return found
+        own = self.sites.evidence.rho
+        counts = np.bincount(self.site, found >= 0) * (self.rho == "moderated")
+        return np.divide(np.bincount(self.site, np.nan_to_num(found)), counts, out=own.copy(), where=counts > 0)
 
-    def _tested(self, scale: Scale) -> Tested:
+    @cached_property
+    def _of_shares(self) -> tuple[Tested, Array]:
+        return self._tested("proportion")
+
+    def _tested(self, scale: Scale) -> tuple[Tested, Array]:
         evidence = self.find(self.site is not None, scale)
-        return Tested(evidence, moderated(evidence, self.rho))
+        test, rho = moderated(evidence, self.rho)
+        return Tested(evidence, test), rho
 
 
 def evidence_of(

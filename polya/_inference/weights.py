@@ -82,7 +82,7 @@ def weigh(
 
     # Estimated counts can sum to less than one draw.
     n = np.maximum(totals, 1)
-    typical = _geometric_mean(n, frequency)
+    typical = _harmonic_mean(n, frequency)
     first = effective_draws(n, 1 / (1 + typical))
     residuals = _first_fit(shares, first * frequency, model, fit or model.means)
     freedom = np.maximum(frequency - residuals.leverage, 0)
@@ -126,11 +126,8 @@ def _correlation(observed: Array, independent: Array, draws: Array, importance: 
 
 
 def _discounted(draws: Array, rho: Array, df: Array, typical: Array) -> Array:
-    """Williams's weights. rho is raised a little, or an estimate of 0 would give the deepest row all the weight.
-
-    The addition is the posterior mean of rho for rows that do not vary at all, under the prior of Daniels (1999).
-    """
-    addition = 2 / np.maximum(df * typical, 2)
+    """Williams's weights. rho is raised by its standard error at 0, lest a low estimate let the deepest row rule."""
+    addition = np.sqrt(2 / np.maximum(df, 2)) / typical
     return effective_draws(draws, np.minimum(np.nan_to_num(rho)[:, None, None] + addition, 1))
 
 
@@ -141,7 +138,7 @@ def _cluster_discount(clusters: Partition, frequency: Array, residuals: _Residua
     # Kish's effective number, for rows of unequal weight.
     rows = np.maximum(sums**2 / (clusters.sums(weights**2 / (frequency + (frequency == 0))) + TINY), 1)
     present = clusters.sums(frequency) > 0
-    typical = _geometric_mean(rows, present)
+    typical = _harmonic_mean(rows, present)
     freedom = present * np.maximum(1 - clusters.sums(residuals.leverage), 0)
     first = effective_draws(rows, 1 / (1 + typical)) / rows / sums
     observed = dot(clusters.sums(weights * residuals.values) ** 2, first)
@@ -175,5 +172,5 @@ def _depends_on_totals(totals: Array, frequency: Array, clusters: Partition | No
     return found
 
 
-def _geometric_mean(values: Array, weights: Array) -> Array:
-    return np.exp(weighted_mean(np.log(values), weights))
+def _harmonic_mean(values: Array, weights: Array) -> Array:
+    return 1 / np.maximum(weighted_mean(1 / values, weights), 1e-100)

@@ -1,5 +1,10 @@
 """Experiments with real noise and a known truth: real samples, labelled at random, with some features changed."""
 
+import json
+import os
+from functools import cache
+from itertools import combinations
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +27,78 @@ class Experiment(NamedTuple):
 
 def _samples(labels, size):
     return pd.DataFrame({"arm": np.repeat([0, 1], size), "pair": np.tile(range(size), 2)}, labels)
+
+
+def _of_arms(x, arm, changed=True, **options):
+    counts = pd.DataFrame(x).add_prefix("s")
+    samples = pd.DataFrame({"arm": np.asarray(arm, int)}, counts.columns)
+    return Experiment(counts, samples, "~ arm", options, np.broadcast_to(changed, len(x)))
+
+
+def _common(x):
+    """The features that occur in a quarter of the samples."""
+    return x[(x > 0).mean(axis=1) >= 0.25]
+
+
+@cache
+def features_of(name):
+    """Features by samples."""
+    table = reference_table(name)
+    if name in ("mite", "spider", "haber", "bci"):
+        table = table[
+            json.loads((Path(os.environ["POLYA_REFERENCE_DATA"]) / f"{name}.json").read_text())["counts"]["columns"]
+        ]
+    return table.select_dtypes("number").to_numpy().T
+
+
+def random_labels(name, sizes, depths, seed):
+    """`depths` is "as they are", "one arm thinned" or "one deep sample an arm". None if the table is too small."""
+    rng = np.random.default_rng([seed, *sizes])
+    arm = np.repeat([0, 1], sizes)
+    kept = {
+        "as they are": 1,
+        "one arm thinned": np.where(arm == seed % 2, 1 / 7, 1),
+        "one deep sample an arm": np.where(np.diff(arm, prepend=-1), 1, 1 / 7),
+    }[depths]
+    x = features_of("features/rrbs_methylated" if name == "rrbs" else name)
+    if name in ("rrbs", "features/transcripts"):
+        x = x.T
+    if len(arm) > x.shape[1]:
+        return None
+    chosen = rng.permutation(x.shape[1])[: len(arm)]
+    thinned = rng.binomial(np.rint(x[:, chosen]).astype(int), kept)
+    if name == "rrbs":
+        misses = rng.binomial((features_of("features/rrbs_coverage").T - x)[:, chosen], kept)
+        return _of_arms(thinned, arm, False, trials=thinned + misses)
+    if name == "features/transcripts":
+        return _of_arms(thinned, arm, False, by=reference_table(name)["gene"].to_numpy())
+    return _of_arms(_common(thinned), arm, False)
+
+
+def habitats():
+    """Each pair of habitats that have three samples or more."""
+    habitat = reference_table("features/global_patterns")["habitat"]
+    for pair in combinations(habitat.value_counts().loc[lambda sizes: sizes >= 3].index.sort_values(), 2):
+        chosen = habitat.isin(pair).to_numpy()
+        yield pair, _of_arms(_common(features_of("features/global_patterns")[:, chosen]), habitat[chosen] == pair[1])
+
+
+def diets():
+    return _of_arms(_common(features_of("features/mouse")), reference_table("features/mouse")["diet"] == "Western")
+
+
+def cell_kinds():
+    """The real contrast of the RRBS samples."""
+    hits, depth = (features_of(f"features/rrbs_{part}").T for part in ("methylated", "coverage"))
+    return _of_arms(hits, reference_table("features/rrbs_samples")["cell"] == "rN", trials=depth)
+
+
+def cell_types(seed):
+    """Eight, of which the first grows fourfold."""
+    rng = np.random.default_rng(seed)
+    cells = rng.gamma(np.array([[46, 60, 30, 20, 16, 12, 10, 6]]).T, size=(8, 10))
+    cells[0, 5:] *= 4
+    return _of_arms(rng.multinomial(3000, (cells / cells.sum(axis=0)).T).T, np.arange(10) >= 5, np.arange(8) == 0)
 
 
 def methylation(size, change, seed, paired=False):
@@ -55,15 +132,20 @@ def transcripts(size, change, seed):
     return Experiment(table[chosen], _samples(chosen, size), "~ arm", {"by": "gene"}, changed)
 
 
-def taxa(name, size, change, seed, largest=1.0):
-    """`change` is None, or the share of its reads that a changed taxon keeps. A taxon needs three samples.
+def taxa(name, size, change, seed):
+    """`change` is the share of its reads that a changed taxon keeps in the second arm, or "bloom".
 
-    Only taxa with at most the `largest` share are changed. Thinning a larger one raises the shares of all the others.
+    In a bloom, a few large taxa with a fifth of the reads keep theirs, and all the others keep a fifth.
     """
-    rng, table = np.random.default_rng(seed), reference_table(name).select_dtypes("number")
-    x = table.to_numpy(copy=True)[rng.permutation(len(table))[: 2 * size]].T
-    x = x[np.count_nonzero(x, axis=1) >= 3]
-    changed = (rng.random(len(x)) < CHANGED) & (change is not None) & (x.sum(axis=1) <= largest * x.sum())
-    thinned = changed[:, None] & ((np.arange(2 * size) < size) == (rng.random((len(x), 1)) < 0.5))
-    counts = pd.DataFrame(np.where(thinned, rng.binomial(x, change or 1), x)).add_prefix("s")
-    return Experiment(counts, _samples(counts.columns, size), "~ arm", {}, changed)
+    rng = np.random.default_rng(seed)
+    arm = np.repeat([0, 1], size)
+    x = _common(features_of(name)[:, rng.permutation(features_of(name).shape[1])[: 2 * size]])
+    changed = rng.random(len(x)) < CHANGED
+    if change == "bloom":
+        shares = x.sum(axis=1) / x.sum()
+        large = rng.permutation(np.flatnonzero((shares > np.quantile(shares, 0.7)) & (shares < 0.15)))
+        changed = np.isin(range(len(x)), large[shares[large].cumsum() < 0.25][: len(x) // 10])
+        kept = np.where(changed, 1, 0.2)
+    else:
+        kept = np.where(changed, change, 1)
+    return _of_arms(rng.binomial(x, np.where(arm, kept[:, None], 1)), arm, changed)

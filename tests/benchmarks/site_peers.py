@@ -1,12 +1,16 @@
-"""The R packages that test many features, run on experiments."""
+"""The packages that test many features, run on experiments."""
 
 import subprocess
 import tempfile
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import mannwhitneyu
 
+from tests.benchmarks.harness import best_time
 from tests.benchmarks.peers import rscript_with
 
 _READS = """BSseq(chr = rep("c", nrow(x)), pos = seq_len(nrow(x)), M = x, Cov = n, sampleNames = colnames(x))"""
@@ -26,6 +30,11 @@ PEERS = {
     ),
     "edgeR": ("edgeR", "", _EDGER + "glmQLFTest(fit)$table$PValue"),
     "voom": ("edgeR", "", "eBayes(lmFit(voom(calcNormFactors(DGEList(x)), X), X))$p.value[, ncol(X)]"),
+    "DESeq2": (
+        "DESeq2",
+        "d <- DESeqDataSetFromMatrix(x, s, f)",
+        "results(DESeq(d, sfType = 'poscounts', fitType = 'mean', quiet = TRUE))$pvalue",
+    ),
     "diffSpliceDGE": ("edgeR", "", _SPLICE + "d$gene.p.value[place]"),
     "diffSpliceDGE (Simes)": ("edgeR", "", _SPLICE + "d$gene.Simes.p.value[place]"),
     "DRIMSeq": (
@@ -38,15 +47,36 @@ PEERS = {
 }
 
 
+def _wilcoxon(experiment):
+    shares = (experiment.counts / experiment.counts.sum()).to_numpy()
+    arm = experiment.samples["arm"].to_numpy()
+    return mannwhitneyu(shares[:, arm == 0], shares[:, arm == 1], axis=1).pvalue
+
+
+def _ancombc2(experiment):
+    from skbio.stats.composition import ancombc2
+
+    found = ancombc2(experiment.counts.T, experiment.samples, "arm")
+    return found.result.xs("arm", level=1)["pvalue"].to_numpy(float)
+
+
+IN_PYTHON = {"Wilcoxon": ("scipy", _wilcoxon), "ancombc2": ("skbio", _ancombc2)}
+
+
 def run_peer(name, experiments):
     """The seconds and the p-values of each experiment, or None if the package is not installed."""
+    if name in IN_PYTHON:
+        package, test = IN_PYTHON[name]
+        return find_spec(package) and [best_time(partial(test, each), 1e-9) for each in experiments]
     package, prepare, call = PEERS[name]
     if not rscript_with(package):
         return None
     with tempfile.TemporaryDirectory() as folder:
         for k, (counts, samples, _, options, _) in enumerate(experiments):
             counts.to_csv(Path(folder) / f"x{k}.csv", index=False)
-            options.get("trials", counts).to_csv(Path(folder) / f"n{k}.csv", index=False)
+            pd.DataFrame(options.get("trials", counts)).set_axis(counts.columns, axis=1).to_csv(
+                Path(folder) / f"n{k}.csv", index=False
+            )
             samples.to_csv(Path(folder) / f"s{k}.csv", index=False)
             pd.Series(pd.factorize(counts.index.get_level_values(0), sort=True)[0]).to_csv(Path(folder) / f"g{k}.csv")
         script = f"""suppressMessages(library({package})); f <- {experiments[0].formula.replace("C(", "factor(")}

@@ -19,7 +19,7 @@ def group_means(shares, groups, w):
 
 
 def weights(shares, n, groups, without):
-    typical = stats.gmean(n)
+    typical = stats.hmean(n)
     first = n / (1 + (n - 1) / (1 + typical))
     means = group_means(shares, groups, first)
     pooled = first @ shares / first.sum()
@@ -28,7 +28,7 @@ def weights(shares, n, groups, without):
     at_zero = first * freedom * (means * (1 - means) / pooled).sum(axis=1) / n
     rho = np.clip((observed - at_zero.sum()) / (at_zero @ (n - 1)), 0, 1)
     if "addition" not in without:
-        rho = min(rho + 2 / (freedom.sum() * typical), 1)
+        rho = min(rho + np.sqrt(2 / freedom.sum()) / typical, 1)
     return n / (1 + (n - 1) * rho)
 
 

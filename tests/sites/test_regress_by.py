@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
-from scipy.special import expit, logit
+from scipy.special import expit
 
 import polya
 from tests.benchmarks import sites as benchmark
@@ -67,16 +67,26 @@ def test_every_layout_gives_one_test():
 
 
 @pytest.mark.parametrize("cluster", [None, "animal"])
-def test_a_sites_own_test_is_that_of_its_regression(cluster):
+@pytest.mark.parametrize("formula", ["~ arm", "~ age"])
+def test_a_sites_own_test_of_one_term_is_that_of_its_regression(cluster, formula):
     table = long(*reads(4, 8, shift=0.5)).assign(animal=lambda t: t.index % 16 // 2).drop([3, 17, 18])
-    fits = table.polya.regress_by("site", "~ age + arm", **OUT_OF, rho="own", cluster=cluster)
+    fits = table.polya.regress_by("site", formula, **OUT_OF, rho="own", cluster=cluster)
     for site, rows in table.groupby("site"):
-        model = rows.polya.regress("~ age + arm", **OUT_OF, cluster=cluster)
-        assert fits.test("arm").loc[site, "pvalue"] == pytest.approx(model.test("arm").pvalue, rel=1e-5)
-        own = model.test_categories("arm")
-        assert_allclose(fits.test_categories("arm").loc[site, "pvalue"], own["pvalue"], rtol=1e-5)
-        # Beside a covariate, a site's effect is one scoring step toward the regression's.
-        assert_allclose(fits.test_categories("arm").loc[site, "effect"], own["effect"], atol=0.002)
+        own = rows.polya.regress(formula, **OUT_OF, cluster=cluster).test_categories(formula[2:])
+        # The weights come from a first fit, which along a quantity is on another scale.
+        within = 1e-7 if formula == "~ arm" else 1e-3
+        assert_allclose(
+            fits.test_categories(formula[2:]).loc[site, ["pvalue", "effect"]], own[["pvalue", "effect"]], within
+        )
+
+
+def test_beside_covariates_it_is_least_squares_on_the_shares():
+    hits, trials, samples = reads(5, 6, rho=0.2, shift=0.5)
+    fits = hits.polya.regress_features(samples, "~ age + arm", trials=trials, rho="own", per="row")
+    x = np.column_stack([np.ones(12), samples["age"], samples["arm"]])
+    wanted = np.linalg.lstsq(x, (hits / trials).T - 0.5, rcond=None)[0].T
+    assert_allclose(fits.tidy()["estimate"], wanted.ravel(), atol=1e-12)
+    assert_allclose(fits.test("arm")["effect"], wanted[:, 2], atol=1e-12)
 
 
 def test_effects_and_coefficients_of_two_even_groups_have_closed_forms():
@@ -94,21 +104,24 @@ def test_effects_and_coefficients_of_two_even_groups_have_closed_forms():
         found[["effect", "conf_low", "conf_high"]], [[after - before, low, high], [before - after, -high, -low]]
     )
     tidy = fits.tidy()
-    assert_allclose(tidy["estimate"], [logit(before), logit(after) - logit(before)], atol=1e-6)
-    assert tidy["std_error"].iloc[0] == pytest.approx(stats.sem(shares[::2]) / (before * (1 - before)), rel=1e-4)
+    assert_allclose(tidy["estimate"], [before - 0.5, after - before])
+    assert_allclose(tidy.iloc[1][["conf_low", "conf_high", "pvalue"]].astype(float), [low, high, wanted.pvalue])
+    assert tidy["std_error"].iloc[0] == pytest.approx(stats.sem(shares[::2]))
 
 
 def test_moderated_coefficients_cover():
     hits, trials, samples = reads(2000, 3, shift=0.8)
-    slope = hits.polya.regress_features(samples, "~ arm", trials=trials).tidy().query("term == 'arm'")
+    slope = hits.polya.regress_features(samples, "~ arm", trials=trials, scale="log odds").tidy().query("term == 'arm'")
     assert 0.92 < np.mean((slope["conf_low"] < 0.8) & (slope["conf_high"] > 0.8)) < 0.98
 
 
 def test_strong_effects_are_not_taken_for_spread():
     samples = pd.DataFrame({"dose": np.arange(12.0)})
-    hits = np.round(1e6 * expit(samples["dose"].to_numpy() / 2 - 3))[None]
-    fits = polya.regress_features(hits, samples, "~ dose", trials=np.full((1, 12), 10**6))
+    dose, trials = samples["dose"].to_numpy(), np.full((1, 12), 10**6)
+    fits = polya.regress_features(trials * (0.05 + 0.08 * dose), samples, "~ dose", trials=trials)
     assert fits.rho.iloc[0] == 0
+    assert_allclose(fits.tidy()[["estimate", "conf_low", "conf_high"]], [[-0.45] * 3, [0.08] * 3], rtol=3e-3)
+    fits = polya.regress_features(trials * expit(dose / 2 - 3), samples, "~ dose", trials=trials, scale="log odds")
     assert_allclose(fits.tidy()[["estimate", "conf_low", "conf_high"]], [[-3] * 3, [0.5] * 3], rtol=3e-3)
 
 
@@ -117,9 +130,8 @@ def test_effects_cover_beside_a_batch_and_stay_in_range():
     p = np.tile(expit(2 * samples.sum(axis=1).to_numpy() - 2), (2000, 1))
     hits = polya.BetaBinomial(30, p=p, rho=0.03).rvs(rng=0)
     fits = polya.regress_features(hits, samples, "~ batch + arm", trials=hits * 0 + 30)
-    effects, slopes = fits.test_categories("arm").iloc[::2], fits.tidy().query("term == 'arm'")
-    for frame, truth in ((effects, expit(2) - 0.5), (slopes, 2)):
-        assert 0.91 < np.mean((frame["conf_low"] < truth) & (truth < frame["conf_high"])) < 0.99
+    effects = fits.test_categories("arm").iloc[::2]
+    assert 0.91 < np.mean((effects["conf_low"] < expit(2) - 0.5) & (expit(2) - 0.5 < effects["conf_high"])) < 0.99
     assert effects["conf_high"].max() <= 1
     assert fits.rho.median() == pytest.approx(0.03, rel=0.5)
 
@@ -175,7 +187,7 @@ def test_odd_sites_get_a_status_and_leave_the_others_alone():
     assert list(np.isfinite(test["effect"][:6])) == [False, True, True, False, True, True]
     assert_allclose(test["pvalue"].iloc[6:], wanted)
     tidy = fits.tidy()["estimate"].to_numpy().reshape(-1, 2)
-    assert_allclose(tidy[:3], [[np.nan, np.nan], [-np.inf, np.nan], [-np.inf, np.inf]])
+    assert_allclose(tidy[:3], [[np.nan, np.nan], [-0.5, 0], [-0.5, test["effect"].iloc[2]]])
     assert list(np.isnan(tidy[3])) == [False, True]
     assert "1 separated" in " ".join(repr(fits).split())
 
@@ -197,8 +209,13 @@ def test_genes_differ_in_width_and_keep_their_labels():
 
 def test_a_feature_alone_is_a_part_of_its_sample():
     plots = polya.datasets.rodents()
-    fits = plots.drop(columns="treatment").T.polya.regress_features(plots[["treatment"]], "~ treatment", rho="own")
-    assert_allclose(fits.test("treatment")["pvalue"], plots.polya.compare("treatment").categories["pvalue"])
+    species = plots.drop(columns="treatment").T
+    for options in ({"scale": "proportion"}, {"scale": "log odds", "against": "rest"}):
+        fits = species.polya.regress_features(plots[["treatment"]], "~ treatment", rho="own", **options)
+        compared = plots.polya.compare("treatment", scale=options["scale"])
+        assert_allclose(fits.test("treatment")["pvalue"], compared.categories["pvalue"])
+        pairs = fits.pairwise("treatment").loc["Control"]
+        assert_allclose(pairs["pvalue"], compared.effects["pvalue"], rtol=1e-6)
 
 
 def test_estimated_counts_are_not_rounded():

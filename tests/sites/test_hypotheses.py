@@ -1,0 +1,159 @@
+"""Contrasts, expected shares, joined categories and designs at many sites."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit
+
+import polya
+from tests.benchmarks.harness import peak_memory
+from tests.sites.test_regress_by import OUT_OF, genes, long, reads
+
+
+def simulated(p, depths, rho, seed=0):
+    trials = np.broadcast_to(depths, np.shape(p))
+    return polya.BetaBinomial(trials, p=p, rho=rho).rvs(rng=seed), trials
+
+
+def words(result):
+    return " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+def test_a_contrast_is_the_coefficient_of_another_coding(scale):
+    hits, trials, samples = reads(50, 6)
+    samples = samples.assign(geno=list("aaaabbbbcccc"), drug=["no", "yes"] * 6)
+    fits = hits.polya.regress_features(samples, "~ geno * drug", trials=trials, scale=scale)
+    nested = hits.polya.regress_features(samples, "~ geno + geno:drug", trials=trials, scale=scale)
+    wanted = nested.test("geno[b]:drug[T.yes]")
+    sides = {"geno": "b", "drug": "no"}, {"geno": "b", "drug": "yes"}
+    pd.testing.assert_frame_equal(fits.contrast(*sides), wanted, rtol=1e-5)
+    pd.testing.assert_frame_equal(fits.contrast(*(pd.DataFrame([side]) for side in sides)), wanted, rtol=1e-5)
+    assert "drug drug[T.yes], geno[T.b]:drug[T.yes]" in words(fits)
+
+
+def test_a_contrast_along_a_quantity_scales_its_slope():
+    hits, trials, samples = reads(20, 4)
+    fits = hits.polya.regress_features(samples, "~ age + arm", trials=trials)
+    found, slope = fits.contrast({"age": 3}, {"age": 1}), fits.test("age")
+    assert_allclose(found[["effect", "conf_low", "conf_high"]], -2 * slope[["effect", "conf_high", "conf_low"]])
+    assert_allclose(found["pvalue"], slope["pvalue"])
+    with pytest.raises(ValueError, match="nothing changes"):
+        fits.contrast({"age": 1}, {"age": 1})
+
+
+def test_pairwise_has_each_contrast_with_one_family_of_q_values():
+    hits, trials, samples = reads(30, 6)
+    fits = hits.polya.regress_features(samples.assign(dose=list("lmh") * 4), "~ dose", trials=trials)
+    pairs = fits.pairwise("dose")
+    assert pairs.index.names == ["baseline", "other", "site"]
+    assert_allclose(pairs.loc[("l", "m"), "effect"], fits.contrast({"dose": "l"}, {"dose": "m"})["effect"])
+    assert_allclose(pairs["qvalue"], stats.false_discovery_control(pairs["pvalue"]))
+
+
+def test_a_contrast_among_eight_small_groups_uses_all_the_sites():
+    samples = pd.DataFrame({"group": np.repeat(list("abcdefgh"), [2, 3] * 4), "batch": ["x", "y"] * 10})
+    changed = np.arange(5000) < 500
+    shift = np.log(2.5) * changed[:, None] * (samples["group"] == "c").to_numpy()
+    hits, trials = simulated(expit(-1.5 + 0.5 * (samples["batch"] == "y").to_numpy() + shift), 200, 0.01)
+    fits = polya.regress_features(hits, samples, "~ batch + group", trials=trials)
+    rejected = fits.contrast({"group": "b"}, {"group": "c"})["pvalue"] < 0.05
+    assert rejected[changed].mean() > 0.6
+    assert rejected[~changed].mean() < 0.065
+
+
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+def test_one_deep_sample_an_arm_holds_its_level(scale):
+    hits, trials = simulated(np.full((5000, 8), 0.3), [5000, 20, 20, 20] * 2, 0.02)
+    samples = pd.DataFrame({"arm": np.repeat([0, 1], 4)})
+    tests = polya.regress_features(hits, samples, "~ arm", trials=trials, scale=scale).test("arm")
+    assert np.mean(tests["pvalue"] < 0.05) < 0.065
+    assert not (tests["qvalue"] < 0.05).any()
+
+
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+def test_a_group_of_one_is_left_out(scale):
+    hits, trials, samples = reads(200, 5, rho=0.2)
+    fits = hits.polya.regress_features(samples.assign(arm=list("aaaabbbbbc")), "~ arm", trials=trials, scale=scale)
+    assert (fits.test("arm")["df"] == 1).all()
+    assert not (fits.test("arm")["qvalue"] < 0.05).any()
+    assert (fits.contrast({"arm": "a"}, {"arm": "c"})["status"] == "unreplicated").all()
+
+
+def test_one_allele_only_is_the_strongest_evidence():
+    trials = np.tile([115, 130, 109], (3, 1))
+    hits = trials - np.array([[0, 0, 0], [1, 0, 0], [50, 70, 55]])
+    tests = polya.regress_features(hits, pd.DataFrame(index=range(3)), "~ 1", trials=trials).test("Intercept")
+    assert tests["effect"].iloc[0] == pytest.approx(0.5)
+    assert tests["log_pvalue"].is_monotonic_increasing
+    assert tests["conf_low"].iloc[0] < 0.5
+
+
+def test_an_expected_share_is_students_null_in_any_form():
+    hits, trials, samples = reads(6, 3, rho=0.3)
+    hits, trials = hits.clip(upper=30), trials * 0 + 30
+    expected = pd.Series(np.linspace(0.3, 0.6, 6), hits.index)
+    wanted = stats.ttest_1samp((hits / trials).sub(expected, axis=0), 0, axis=1)
+    table = long(hits, trials, samples).join(expected.rename("null"), on="site")
+    for fits in (
+        hits.polya.regress_features(samples, "~ 1", trials=trials, expected=expected[::-1], rho="own"),
+        hits.polya.regress_features(
+            samples, "~ 1", trials=trials, expected=(hits * 0).add(expected, axis=0), rho="own"
+        ),
+        table.polya.regress_by("site", "~ 1", **OUT_OF, expected="null", rho="own"),
+    ):
+        tests = fits.test("Intercept")
+        robust = (tests["method"] == "robust F test").to_numpy()
+        assert robust.sum() > 3
+        assert_allclose(tests["pvalue"][robust], wanted.pvalue[robust])
+        assert_allclose(tests["effect"], (hits / trials).mean(axis=1) - expected)
+    for wrong in (1.0, expected[1:]):
+        with pytest.raises(ValueError, match="above 0 and below 1"):
+            hits.polya.regress_features(samples, "~ 1", trials=trials, expected=wrong)
+
+
+def test_without_replicates_rho_comes_from_the_bulk_of_the_sites():
+    imbalanced = np.arange(5000) < 500
+    depths = np.random.default_rng(0).integers(30, 200, (5000, 1))
+    hits, trials = simulated(np.where(imbalanced, 0.75, 0.5)[:, None], depths, 0.01)
+    fits = polya.regress_features(hits, pd.DataFrame(index=[0]), "~ 1", trials=trials, expected=0.5)
+    found = fits.test("Intercept")["qvalue"].to_numpy() < 0.05
+    assert 0.01 < fits.rho.iloc[0] < 0.02
+    assert found[imbalanced].sum() > 250
+    assert np.mean(~imbalanced[found]) < 0.05
+    assert "learned from the bulk" in words(fits)
+
+
+def test_a_gene_joins_its_transcripts_by_simes_rule():
+    table, samples = genes()
+    table.loc[("g02", "g02.0"), ["s1", "s3", "s5", "s7"]] *= 4
+    fits = table.polya.regress_features(samples, "~ arm", by="gene")
+    sites, each = fits.test("arm"), fits.test_categories("arm")
+    simes = each["pvalue"].dropna().groupby("gene").agg(lambda p: stats.false_discovery_control(p).min())
+    assert_allclose(sites["pvalue"], simes)
+    assert each["qvalue"].ge(sites["qvalue"], level="gene").all()
+    assert sites.loc["g02", "qvalue"] < 0.05
+
+
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+def test_each_site_may_have_pairs_of_its_own(scale):
+    table = long(*reads(1000, 3, shift=0.5)).assign(pair=lambda t: "p" + (t.index % 6 // 2).astype(str))
+    shared = table.polya.regress_by("site", "~ pair + arm", **OUT_OF, scale=scale)
+    table = table.assign(pair=table["site"] + table["pair"]).sample(frac=1, random_state=0)
+    fits = table.polya.regress_by("site", "~ pair + arm", **OUT_OF, scale=scale)
+    assert peak_memory(lambda: fits.test("arm")) < 20
+    for term in ("arm", "pair"):
+        assert_allclose(fits.test(term)["pvalue"], shared.test(term)["pvalue"], rtol=1e-4)
+    assert_allclose(fits.rho, shared.rho, rtol=1e-4, atol=1e-9)
+    assert set(fits.tidy()["term"]) == {"arm"}
+
+
+def test_a_summary_says_that_a_label_was_taken_as_a_number():
+    table = long(*reads(3, 4)).assign(pair=lambda t: t.index % 8 // 2 + 1)
+    for fit in (table.polya.regress, lambda formula, **counts: table.polya.regress_by("site", formula, **counts)):
+        text = words(fit("~ pair + arm", **OUT_OF))
+        assert "pair was taken as a number" in text
+        assert "C(pair)" in text
+        assert "taken as a number" not in words(fit("~ C(pair) + arm", **OUT_OF))
