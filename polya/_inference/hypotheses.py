@@ -108,7 +108,7 @@ class MeanModel(NamedTuple):
 
 
 class Hypothesis(NamedTuple):
-    """The `null` model is enough. The `full` one has its columns and, after them, the tested ones or a factor."""
+    """The `null` model is enough. The `full` one has its columns and then the tested ones, a factor, or both."""
 
     null: MeanModel
     full: MeanModel
@@ -158,7 +158,8 @@ class Hypothesis(NamedTuple):
         codes, size = self.full.levels
         require_room_for_clusters(size, size, codes.shape[2])
         indicators = codes == np.arange(1, size)[:, None]
-        kept = np.broadcast_to(self.null.columns, (len(codes), *self.null.columns.shape[1:]))
+        kept = max(self.null.columns, self.full.columns, key=np.size)
+        kept = np.broadcast_to(kept, (len(codes), *kept.shape[1:]))
         return self._replace(full=self.full._replace(columns=np.concatenate([kept, indicators], axis=1), levels=None))
 
     def projections(self, root: Array) -> tuple[Projection, Projection]:

@@ -12,7 +12,7 @@ from polya._estimation.priors import climb, weak_prior
 from polya._inference.hypotheses import MeanModel
 from polya._inference.sites import Sites, weighted_mean
 from polya._inference.weights import WeightedSites, fitted_exactly
-from polya._numerics.least_squares import dot
+from polya._numerics.least_squares import Projection, dot, squared_length
 from polya._numerics.rising import trigamma
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block
@@ -39,10 +39,9 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
     explained = 1 - weighted_mean(variance, frequency) / trigamma(prior).sum(axis=1, keepdims=True)
     variance *= np.maximum(explained / (weighted_mean(weights, frequency) + TINY), _LEAST_RELIABLE)
 
-    # A diffuse prior puts a zero far lower than the counts can show. One factor for the site takes that back.
+    root = np.sqrt(frequency)
     bounded = _difference(digamma(np.maximum(posterior, _LEAST_COUNT)))
-    deviation = (score - weighted_mean(score, frequency)) * frequency
-    factor = ((dot(deviation, bounded) + 1e-9) / (dot(deviation, score) + 1e-9))[..., None].clip(1e-3, 1)
+    factor = _factor(root * (score - weighted_mean(score, frequency)), root * (score - bounded), model.projection(root))
     middle = weighted_mean(bounded - factor * score, frequency)
     return WeightedSites(
         sites=sites._replace(frequency=frequency),
@@ -67,6 +66,16 @@ def _prior(counts: Array, frequency: Array) -> Array:
     start = weak.start(tallies)
     mode = climb(weak.likelihood(tallies), weak.spread, start, start.min(axis=0))
     return (mode.proportions / mode.theta).T[..., None]
+
+
+def _factor(deviation: Array, excess: Array, design: Projection) -> Array:
+    """A large effect makes the prior diffuse, and that puts a zero far lower than the counts can show.
+
+    One factor for the site takes back this `excess`, as far as the design explains the `deviation` of the responses.
+    """
+    total = squared_length(deviation) + 1e-9
+    explained = squared_length(design.fit(deviation)) / total
+    return (1 - explained * dot(deviation, excess) / total).clip(1e-3, 1)[..., None]
 
 
 def _difference(values: Array) -> Array:

@@ -37,9 +37,12 @@ class DesignTerms:
     def dropping(self, places: list[int]) -> Hypothesis:
         """These coefficients are 0."""
         x = self.x
-        if x.levels is not None and set(range(len(x.dense), x.width)) == set(places) and len(places) > 1:
-            null = MeanModel.of(np.vstack([np.ones(x.dense.shape[1]), x.dense]), None, self.offset, self.linear)
-            return Hypothesis(null, self.model._replace(columns=null.columns), x.levels)
+        if x.levels is not None and set(range(len(x.dense), x.width)) <= set(places):
+            dense = [place for place in places if place < len(x.dense)]
+            kept = np.vstack([np.ones(x.dense.shape[1]), np.delete(x.dense, dense, axis=0)])
+            null = MeanModel.of(kept, None, self.offset, self.linear)
+            full = self.model._replace(columns=np.hstack([null.columns, x.dense[None, dense]]))
+            return Hypothesis(null, full, x.levels)
         x = self._with_columns(places)
         return self._hypothesis(np.delete(x.dense, places, axis=0), x.dense[places], x, places)
 

@@ -20,6 +20,7 @@ from polya._regression.design_terms import DesignTerms
 from polya._sites.reference import Named, Typical
 from polya._sites.sources import Partitions
 
+MOST_TESTED_LEVELS = 500
 _NARROW_DESIGN = 8
 
 
@@ -59,6 +60,11 @@ class Study(NamedTuple):
 
     def tests(self, hypothesis: Hypothesis, size: float = 1.0) -> SiteTests:
         """An effect is that of so many units of the tested column."""
+        if hypothesis.full.columns.shape[1] > len(self.design.x.dense) + MOST_TESTED_LEVELS:
+            raise ValueError(
+                f"{self.design.formula.absorbed} has over {MOST_TESTED_LEVELS} levels, so at many sites it is tested "
+                "only as a whole, and the intercept not at all. If its labels differ by site, give all the same ones."
+            )
         site = None if self.cells.paired else self.cells.site
         return SiteTests(partial(self._evidence, hypothesis, size), site, self.rho, self.weighting.scale)
 

@@ -148,6 +148,8 @@ def test_each_site_may_have_pairs_of_its_own(scale):
         assert_allclose(fits.test(term)["pvalue"], shared.test(term)["pvalue"], rtol=1e-4)
     assert_allclose(fits.rho, shared.rho, rtol=1e-4, atol=1e-9)
     assert set(fits.tidy()["term"]) == {"arm"}
+    with pytest.raises(ValueError, match="only as a whole"):
+        fits.test("Intercept")
 
 
 def test_a_summary_says_that_a_label_was_taken_as_a_number():
