@@ -606,7 +606,7 @@ def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 8, ax: Axes | None = None) -> Axes:
+def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 5, ax: Axes | None = None) -> Axes:
     """Each site's p-value against its fold change or, on the scale of proportions, its effect.
 
     Parameters
@@ -635,7 +635,10 @@ def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 8, ax: Axes 
     _expect(tests, "a frame of tests", "log_pvalue", "qvalue")
     column = "log2_fold" if "log2_fold" in tests else "effect"
     if column not in tests:
-        raise ValueError("These tests have no effect to draw. Use contrast(), or test_categories() of one column.")
+        raise ValueError(
+            "These tests have no effect to draw: no column 'effect' or 'log2_fold'. Test one coefficient or contrast. "
+            "From compare_by, rename a category's column, such as 'effect_success'."
+        )
     tests = tests.dropna(subset=[column, "log_pvalue"]).sort_values("log_pvalue", kind="stable")
     x = tests[column].to_numpy()
     y = -tests["log_pvalue"].to_numpy() / np.log(10)

@@ -79,7 +79,7 @@ def site_frame(tests: SiteTests, by_site: bool, clustered: bool) -> pd.DataFrame
     tested = tests.sites if by_site else Tested(tests.shares.evidence, tests.categories.test)
     # With clusters the dispersion holds their design effect too, so it gives no rho.
     frame = frame_of(tested, tested.evidence.rho if clustered else tests.rhos(by_site))
-    has_test = (tested.evidence.dimension > 0) & (tested.test.log_pvalue <= 0)
+    has_test = tested.has_test
     if by_site and tests.is_joined:
         frame.loc[has_test, "method"] = SIMES
     elif tests.rho == "moderated" and np.count_nonzero(has_test) > 1:

@@ -14,7 +14,7 @@ from polya._estimation.estimators import STATUSES
 from polya._inference.dimensions import contrast_products, effective_categories
 from polya._inference.hypotheses import Hypothesis
 from polya._inference.responses import SEPARATED, Regressed, of_log_odds, of_logits, of_shares
-from polya._inference.sites import weighted_mean
+from polya._inference.sites import occurring, weighted_mean
 from polya._inference.units import Units
 from polya._inference.weights import NO_RESIDUAL, WeightedSites
 from polya._numerics.least_squares import Partition, dot, squared_length
@@ -69,6 +69,7 @@ class _Sums(NamedTuple):
     trace_squared: Array  # over `square_trace`: the share of the contrasts that the variance effectively falls on
     square_trace: Array
     separated: Array  # the categories that are absent from every row in which the tested columns lower them
+    mixed: Array  # 0 if every row that bears on the contrasts has one category only
     contrasts: Array  # the most in any category
     effect: Array
     effect_unit: Array
@@ -84,12 +85,13 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     weights = rows.weights * sites.frequency
     count, width, length = rows.shares.shape
     pooled = weighted_mean(rows.shares, weights)[..., 0]
+    occurs = occurring(rows.shares, weights)
     linear = hypothesis.full.linear or hypothesis.null.is_constant
     if linear and hypothesis.tests_level:
         # A category that never occurs can still differ from its offset.
         pooled[:] = 0.5
+        occurs[:] = True
     means = pooled[..., None] if linear else hypothesis.null.means(rows.shares, weights)
-    occurs = (pooled > 0) & (pooled < 1)
     dimension = occurs.sum(axis=1) - (width > 1) * occurs.any(axis=1)
     # These make the sum over the categories Pearson's chi-square.
     importance = occurs * (1 - pooled if width > 1 else 1.0)
@@ -118,9 +120,9 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     if dimension.max() > 1:
         null_residuals *= np.sqrt(importance)[..., None]
         categories = np.where(dimension > 1, effective_categories(null_residuals, sites, weights, hypothesis), 1)
-    if linear and rows.log_odds is None:
+    if linear:
         # The groups that are compared may lack a category that others have.
-        dimension *= (sums.sampling + sums.slope > 1e-14) | (contrasts == 0)
+        dimension *= (sums.mixed > 0) | (sums.explained + sums.sandwich > _NEGLIGIBLE) | (contrasts == 0)
     df = np.maximum(sums.df / (sums.working + TINY), 1)
     unreplicated |= (sums.unreplicated > 1e-3) | (contrasts == 0) & left_out.any(axis=(1, 2))
     status, rho = _status(rows, sums, dimension, unreplicated)
@@ -128,7 +130,7 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     skew = np.sqrt(np.divide(sums.own, sums.within, out=np.ones(count), where=sums.within > _NEGLIGIBLE))
     draws = weighted_mean(rows.totals, everything).ravel()
     return Evidence(
-        explained=sums.explained,
+        explained=sums.explained * (dimension > 0),
         sandwich=sums.sandwich,
         sampling=sums.sampling,
         slope=sums.slope,
@@ -144,7 +146,7 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
         status=status,
         per=rows.per,
         nobs=everything.sum(axis=(1, 2)),
-        effect=sums.effect,
+        effect=sums.effect * (dimension > 0) + 0.0,
         effect_unit=sums.effect_unit * skew,
     )
 
@@ -212,6 +214,7 @@ def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites,
         trace_squared=dot(importance**2, products[0]),
         square_trace=dot(importance**2, products[1]),
         separated=(_is_separated(shares, fit.change, frequency) & (importance > 0)).sum(axis=1),
+        mixed=dot(fit.share, shares * (1 - shares)).sum(axis=1),
         contrasts=fit.contrasts,
         effect=effect,
         effect_unit=effect_unit,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, softmax
 
-from polya._inference.sites import weighted_mean
+from polya._inference.sites import occurring, weighted_mean
 from polya._numerics.least_squares import Partition, Projection
 from polya._numerics.types import TINY, Array
 
@@ -79,7 +79,7 @@ class MeanModel(NamedTuple):
         """
         binary = shares.shape[1] == 1
         pooled = weighted_mean(shares, weights)
-        present = (pooled > 0) & (pooled < 1)
+        present = occurring(shares, weights)[..., None]
         tolerance = _TOLERANCE * pooled * (1 - pooled) + _LEAST_MEAN
         pooled = pooled.clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
         ones = np.ones((1, 1, shares.shape[2]))

@@ -11,17 +11,15 @@ from scipy.special import digamma
 from polya._estimation.priors import climb, weak_prior
 from polya._inference.hypotheses import MeanModel
 from polya._inference.sites import Sites, weighted_mean
-from polya._inference.weights import WeightedSites, fitted_exactly
+from polya._inference.weights import LogOdds, WeightedSites, fitted_exactly
 from polya._numerics.least_squares import Projection, dot, squared_length
 from polya._numerics.rising import trigamma
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import Block
 from polya._tallies.tallies import tally
 
-# In the size of a fold change, no count stands for less than this. It is Jeffreys's half.
+# A count says no more than it would beside this much of a prior count, which is Jeffreys's half.
 _LEAST_COUNT = 0.5
-# The counts explain at least this share of what their weights say, so that a constant site keeps some variance.
-_LEAST_RELIABLE = 1e-3
 
 
 def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
@@ -34,15 +32,21 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
 
     centre = _difference(digamma(prior))
     score = _difference(digamma(posterior)) - centre
+    bounded = np.maximum(posterior, _LEAST_COUNT)
+
     # The posterior's variance is the score's only as far as the counts explain the log odds, which zeros do poorly.
     variance = trigamma(posterior).sum(axis=1, keepdims=True)
     explained = 1 - weighted_mean(variance, frequency) / trigamma(prior).sum(axis=1, keepdims=True)
-    variance *= np.maximum(explained / (weighted_mean(weights, frequency) + TINY), _LEAST_RELIABLE)
+    variance *= explained / (weighted_mean(weights, frequency) + TINY)
+    variance = np.maximum(variance, trigamma(bounded).sum(axis=1, keepdims=True))
 
     root = np.sqrt(frequency)
-    bounded = _difference(digamma(np.maximum(posterior, _LEAST_COUNT)))
-    factor = _factor(root * (score - weighted_mean(score, frequency)), root * (score - bounded), model.projection(root))
-    middle = weighted_mean(bounded - factor * score, frequency)
+    cautious = _difference(digamma(bounded))
+    factor = _factor(
+        root * (score - weighted_mean(score, frequency)), root * (score - cautious), model.projection(root)
+    )
+    # The responses keep the mean of the cautious log odds, which only the intercept depends on.
+    middle = weighted_mean(cautious - factor * score, frequency)
     return WeightedSites(
         sites=sites._replace(frequency=frequency),
         totals=totals,
@@ -53,7 +57,7 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
         rho=1 / (1 + prior.sum(axis=(1, 2))),
         per=np.zeros(len(totals), np.int8),
         known=False,
-        log_odds=np.concatenate([middle + factor * score / weights, factor**2 * variance / weights], axis=1),
+        log_odds=LogOdds(middle + factor * score / weights, factor**2 * variance / weights),
     )
 
 
@@ -69,9 +73,10 @@ def _prior(counts: Array, frequency: Array) -> Array:
 
 
 def _factor(deviation: Array, excess: Array, design: Projection) -> Array:
-    """A large effect makes the prior diffuse, and that puts a zero far lower than the counts can show.
+    """(sites, 1, 1): what the responses are multiplied by, so that a fold change is no larger than zeros can show.
 
-    One factor for the site takes back this `excess`, as far as the design explains the `deviation` of the responses.
+    A large effect makes the prior diffuse, and that puts a zero far too low. The factor takes back this `excess`, as
+    far as the design explains the responses' `deviation`.
     """
     total = squared_length(deviation) + 1e-9
     explained = squared_length(design.fit(deviation)) / total

@@ -54,7 +54,7 @@ def mean_test(evidence: Evidence, rho: float | None = None) -> FTest:
     if rho is None:
         # Rows cannot vary less than multinomial counts do, so the test at rho = 0 bounds the p-value.
         own = FTest.of(evidence.explained, evidence.sandwich, evidence.df_numerator, evidence.df_denominator)
-        # Residuals that are only rounding errors leave that bound alone.
+        # Where the residuals are only rounding errors, that test stands by itself.
         test = FTest._make(np.where(evidence.sandwich > 1e-20 * evidence.sampling, test.or_weaker(own), test))
     return FTest._make(np.where(evidence.status >= TEST_STATUSES.index("empty"), np.nan, test))
 

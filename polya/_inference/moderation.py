@@ -76,14 +76,19 @@ class _Prior(NamedTuple):
         return joint / joint.sum(axis=0)
 
 
-def moderated(evidence: Evidence, rho: Rho) -> tuple[FTest, Array]:
-    """The test of each site of two categories, and its rho. Unless `rho` is "moderated", they are the site's own."""
+def moderated(evidence: Evidence, rho: Rho, at_null: bool = False) -> tuple[FTest, Array]:
+    """The test of each site of two categories, and its rho. Unless `rho` is "moderated", they are the site's own.
+
+    `at_null` takes the variance at the null's mean, for a test against a known one, as Wilson's interval does.
+    """
     test = mean_test(evidence, known(rho))
     tested = np.flatnonzero(np.isfinite(test.statistic) & (evidence.dimension > 0) & (evidence.sampling > 0))
     if rho != "moderated" or len(tested) < 2:
         return test, evidence.rho
     unit = (evidence.sampling * np.maximum(evidence.within, _LEAST_WITHIN))[tested]
     dispersion = evidence.sandwich[tested] / unit
+    if at_null:
+        unit = evidence.sampling[tested]
     covariate = np.log(evidence.trend[tested])
     if np.ptp(np.quantile(covariate, _ENDS)) < _SAME_DEPTH:
         covariate += np.log(evidence.mean * (1 - evidence.mean) + TINY)[tested]
@@ -94,7 +99,7 @@ def moderated(evidence: Evidence, rho: Rho) -> tuple[FTest, Array]:
     rhos = evidence.rho.copy()
 
     def average(part: slice) -> None:
-        sites = evidence.take(tested[part])
+        sites = evidence.take(tested[part])._replace(sandwich=dispersion[part] * unit[part])
         df = sites.df_denominator
         posterior = prior.posterior(dispersion[part], df, covariate[part])
         found = _average(posterior, prior.scales * unit[part], sites, test.take(tested[part]))

@@ -11,7 +11,7 @@ from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import mean_test
 from polya._inference.site_tests import Tested
 from polya._inference.sites import Sites
-from polya._inference.weights import WeightedSites
+from polya._inference.weights import LogOdds, WeightedSites
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 
@@ -51,7 +51,7 @@ def _test(batch: WeightedSites, rows: Array, is_other: Array) -> list[Array]:
     sites = Sites(taken(counts), taken(frequency), clusters and clusters._replace(codes=taken(clusters.codes)))
     by_row = map(taken, (batch.totals, batch.shares, batch.weights, batch.draws, batch.lone))
     rho = np.tile(batch.rho, len(rows))
-    log_odds = None if batch.log_odds is None else taken(batch.log_odds)
+    log_odds = batch.log_odds and LogOdds._make(map(taken, batch.log_odds))
     pairs = WeightedSites._make([sites, *by_row, rho, np.tile(batch.per, len(rows)), batch.known, log_odds])
     arms = Partition(is_other.repeat(count, axis=0)[:, None].astype(np.intp), 2)
     return [values.reshape(len(rows), count) for values in examine(pairs, Hypothesis.of_groups(arms).with_columns())]

@@ -82,7 +82,7 @@ def of_logits(shares: Array, mean: Array, rows: WeightedSites, hypothesis: Hypot
 def of_log_odds(rows: WeightedSites, hypothesis: Hypothesis) -> Regressed:
     """A linear model of the response that `log_odds` gives."""
     assert rows.log_odds is not None
-    values, variance = np.split(rows.log_odds, 2, axis=1)
+    values, variance = rows.log_odds
     root = np.sqrt(rows.weights * rows.sites.frequency)
     offset = 0 if hypothesis.null.offset is None else hypothesis.null.offset
     return Regressed.of((values - offset) * root, root, hypothesis)._replace(noise=rows.weights * variance)

@@ -29,6 +29,10 @@ class Tested(NamedTuple):
     test: FTest
 
     @property
+    def has_test(self) -> Array:
+        return (self.evidence.dimension > 0) & ~np.isnan(self.test.log_pvalue)
+
+    @property
     def estimate(self) -> Estimate:
         """For two categories and one tested column: the change in the first's mean response."""
         evidence = self.evidence
@@ -47,6 +51,7 @@ class SiteTests:
     site: Array | None  # of each category; None if every site has two
     rho: Rho
     scale: Scale
+    tests_level: bool = False  # as in `Hypothesis`
 
     @property
     def shares(self) -> Tested:
@@ -56,7 +61,17 @@ class SiteTests:
     @cached_property
     def categories(self) -> Tested:
         """By category, on the scale that is tested."""
-        return self.shares if self.scale == "proportion" else self._tested(self.scale)[0]
+        if self.scale == "proportion":
+            return self.shares
+        evidence = self.find(self.site is not None, self.scale)
+        # Zeros of unequal totals have unequal log odds, but they show no change.
+        occurs = self.shares.evidence.dimension > 0
+        evidence = evidence._replace(explained=evidence.explained * occurs, dimension=evidence.dimension * occurs)
+        test = moderated(evidence, self.rho)[0]
+        if self.tests_level:
+            # What is expected is a share, so the share must differ from it too.
+            test = test._replace(log_pvalue=np.maximum(test.log_pvalue, self.shares.test.log_pvalue))
+        return Tested(evidence, test)
 
     @cached_property
     def sites(self) -> Tested:
@@ -66,8 +81,7 @@ class SiteTests:
         evidence = self.find(False, "proportion")
         test = mean_test(evidence, known(self.rho))
         if self.is_joined:
-            own, categories = self.categories
-            test = joined(test, categories, self.site, (own.dimension > 0) & (categories.log_pvalue <= 0))
+            test = joined(test, self.categories.test, self.site, self.categories.has_test)
         return Tested(evidence, test)
 
     @property
@@ -81,16 +95,13 @@ class SiteTests:
         if not by_site or self.site is None:
             return found
         own = self.sites.evidence.rho
-        counts = np.bincount(self.site, found >= 0) * (self.rho == "moderated")
+        counts = np.bincount(self.site, ~np.isnan(found)) * (self.rho == "moderated")
         return np.divide(np.bincount(self.site, np.nan_to_num(found)), counts, out=own.copy(), where=counts > 0)
 
     @cached_property
     def _of_shares(self) -> tuple[Tested, Array]:
-        return self._tested("proportion")
-
-    def _tested(self, scale: Scale) -> tuple[Tested, Array]:
-        evidence = self.find(self.site is not None, scale)
-        test, rho = moderated(evidence, self.rho)
+        evidence = self.find(self.site is not None, "proportion")
+        test, rho = moderated(evidence, self.rho, self.tests_level)
         return Tested(evidence, test), rho
 
 
@@ -103,9 +114,10 @@ def evidence_of(
         expected = np.full((1, 1, 1), 1 / batch.data.counts.shape[1])
     if expected is not None and weighting.scale == "log odds":
         expected = logit(expected.clip(1e-16, 1 - 1e-16))
+    data = batch.data
     if reference is not None:
-        batch.data.counts[:, 1] = reference
-    for part, sites in each_category(batch.data) if by_category else [(None, batch.data)]:
+        data = data._replace(counts=np.stack(np.broadcast_arrays(data.counts[:, 0], reference), axis=1))
+    for part, sites in each_category(data) if by_category else [(None, data)]:
         rows = batch.rows if part is None or len(batch.rows) == 1 else batch.rows.repeat(len(part), axis=0)
         positions = batch.sites if part is None else batch.cells[:, part].ravel()
         yield positions, gather(sites, hypothesis.take(rows).with_offset(expected), weighting)

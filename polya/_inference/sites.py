@@ -25,3 +25,8 @@ class Sites(NamedTuple):
 def weighted_mean(values: Array, weights: Array) -> Array:
     """Over the rows, whose axis is kept with a length of 1."""
     return (dot(values, weights) / (weights.sum(axis=-1) + TINY))[..., None]
+
+
+def occurring(shares: Array, weights: Array) -> Array:
+    """(sites, k): whether a category is neither absent nor the only one. A mean could round to just under 1."""
+    return (dot(shares, weights) > 0) & (dot(1 - shares, weights) > 0)

@@ -12,7 +12,7 @@ from scipy.special import chdtri
 
 from polya._estimation.scales import effective_draws
 from polya._inference.hypotheses import MeanModel
-from polya._inference.sites import Sites, weighted_mean
+from polya._inference.sites import Sites, occurring, weighted_mean
 from polya._numerics.least_squares import Partition, Projection, dot, squared_length
 from polya._numerics.types import TINY, Array
 
@@ -34,6 +34,11 @@ class Weighting(NamedTuple):
     scale: Scale = "proportion"
 
 
+class LogOdds(NamedTuple):
+    values: Array
+    variance: Array  # from sampling alone
+
+
 class WeightedSites(NamedTuple):
     """Arrays are (sites, 1, rows) unless they say otherwise."""
 
@@ -46,7 +51,7 @@ class WeightedSites(NamedTuple):
     rho: Array  # (sites,): the moment estimate about the model's means; NaN where the rows say nothing of it
     per: Array  # (sites,): positions in PERS. "auto" becomes "row" where the shares depend on the totals
     known: bool  # whether rho was given and the rows are independent, so that the model is taken as true
-    log_odds: Array | None = None  # (sites, 2, rows): the response and its sampling variance, if that is the scale
+    log_odds: LogOdds | None = None  # the response, if it is not the shares
 
     @property
     def least_variance(self) -> Array:
@@ -106,7 +111,7 @@ def fitted_exactly(leverage: Array, frequency: Array) -> Array:
 def _first_fit(shares: Array, weights: Array, model: MeanModel, fit: Callable[[Array, Array], Array]) -> _Residuals:
     means = fit(shares, weights)
     pooled = weighted_mean(shares, weights)[..., 0]
-    occurs = (pooled > 0) & (pooled < 1)
+    occurs = occurring(shares, weights)
     projection = model.projection(np.sqrt(weights))
     return _Residuals(
         values=(shares - means) * occurs[..., None],

@@ -97,7 +97,8 @@ class GroupedRegression(Summarised):
             `log2_fold_low` and `log2_fold_high`, and the p-value then goes with that interval.
         """
         places = self._study.design.formula.places_of(term)
-        return self._by_site(self._tests(places), places if len(places) == 1 else None, confidence_level)
+        of_groups = self._study.of_groups[places[0]] if len(places) == 1 else None
+        return self._by_site(self._tests(places), of_groups, confidence_level)
 
     def test_categories(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """As `test`, for each category of each site against the rest. None is a discovery unless its site is one."""
@@ -107,7 +108,7 @@ class GroupedRegression(Summarised):
         tests = self._tests(places)
         with study.threads():
             frame = site_frame(tests, False, study.is_clustered)
-            effects = self._effects(tests, places, confidence_level) if len(places) == 1 else {}
+            effects = _effects(tests, study.of_groups[places[0]], confidence_level) if len(places) == 1 else {}
         if study.cells.paired:
             frame = frame.take(study.cells.site)
             effects = mirrored(effects)
@@ -219,17 +220,19 @@ class GroupedRegression(Summarised):
         direction = direction_of(change)
         places = [place for place, _ in direction]
         tests = self._study.tests(self._study.design.along(direction), change[places[0]])
-        return self._by_site(tests, places, confidence_level)
+        return self._by_site(tests, self._study.of_groups[places].all() and np.abs(change).max() <= 1, confidence_level)
 
-    def _by_site(self, tests: SiteTests, places: list[int] | None, confidence_level: float) -> pd.DataFrame:
-        """With the effect along these `places`, if any."""
+    def _by_site(self, tests: SiteTests, of_groups: Any, confidence_level: float) -> pd.DataFrame:
+        """`of_groups` is as in `effects_of`, or None if there is no one effect."""
         tail_probability(confidence_level)
         study = self._study
         with study.threads():
             frame = site_frame(tests, True, study.is_clustered)
-            effects = self._effects(tests, places, confidence_level) if places and study.cells.paired else {}
-        return frame.assign(**effects).set_axis(study.sites.view())
+            if of_groups is not None and study.cells.paired:
+                frame = frame.assign(**_effects(tests, of_groups, confidence_level))
+        return frame.set_axis(study.sites.view())
 
-    def _effects(self, tests: SiteTests, places: list[int], confidence_level: float) -> dict[str, Array]:
-        effects = effects_of(tests.shares, bool(self._study.of_groups[places].all()), confidence_level)
-        return effects | (folds_of(tests.categories, confidence_level) if tests.scale == "log odds" else {})
+
+def _effects(tests: SiteTests, of_groups: bool, confidence_level: float) -> dict[str, Array]:
+    effects = effects_of(tests.shares, of_groups, confidence_level)
+    return effects | (folds_of(tests.categories, confidence_level) if tests.scale == "log odds" else {})

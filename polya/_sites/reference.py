@@ -47,7 +47,7 @@ class Typical(NamedTuple):
         features = log_odds(sites, model)
         assert features.log_odds is not None
         frequency = features.sites.frequency
-        values, variance = np.split(features.log_odds, 2, axis=1)
+        values, variance = features.log_odds
         weights = 1 / (_USUAL_VARIANCE + weighted_mean(variance, frequency).ravel())
         weights /= weights.sum()
         sizes = _median(values - weighted_mean(values, features.weights * frequency), weights)
@@ -68,24 +68,27 @@ class Typical(NamedTuple):
 
 
 def reference_of(
-    against: Any, source: Features | Partitions, margins: Margins, model: MeanModel
+    against: Any, source: Features | Partitions, margins: Margins, samples: pd.Index, model: MeanModel
 ) -> tuple[Named | Typical | None, str]:
     """None for the rest of the sample. Also gives its name."""
     if isinstance(against, str) and against == "rest":
         return None, "the rest of its sample"
     if isinstance(against, str) and against == "typical":
-        # Ties go by a hash of the totals, since the largest are those that rose.
+        # Ties are broken as if at random, by digits of the totals. The largest totals would be of features that rose.
         rank = margins.occurrences + margins.totals * np.pi % 1
         commonest = rank >= max(np.sort(rank)[-_MOST_FEATURES:][0], 1)
         return Typical.of(source.rows(commonest), margins.sums, model), "the typical feature"
-    if not pd.api.types.is_list_like(against) or not len(against := pd.Index(list(against))):
+    if not pd.api.types.is_list_like(against) or not (against := list(against)):
         raise ValueError(f"against must be 'typical', 'rest' or a list of features; got {against!r:.80}.")
-    features = margins.features
-    if len(absent := against[~against.isin(features)]):
-        raise ValueError(f"against= names {listed(absent)}, but the features are {listed(features)}.")
+    features = margins.features.to_flat_index()
+    if absent := set(against) - set(features):
+        raise ValueError(f"against= names {listed(sorted(absent, key=str))}, but the features are {listed(features)}.")
     total = source.rows(features.isin(against)).sum(axis=0)
-    if not total.any():
-        raise CountsError("The features that against= names have no counts, so nothing can be set against them.")
+    if (lacking := (total == 0) & (margins.sums > 0)).any():
+        raise CountsError(
+            f"The features that against= names have no counts in the samples {listed(samples[lacking])}, so nothing "
+            "there can be set against them. Name more features, or drop those samples."
+        )
     return Named(total), labels(against, len(against), 3) + " together" * (len(against) > 1)
 
 

@@ -208,14 +208,15 @@ def regress_features(
     if cluster is not None:
         codes, keys = labels_of(table, cluster, "cluster", slice(None))
         clusters = Partition(codes[None, None], len(keys))
-    source, margins = read_features(counts, sample_labels(table, counts), trials, expected, by, clusters)
+    names = sample_labels(table, counts)
+    source, margins = read_features(counts, names, trials, expected, by, clusters)
     features = margins.features
     design = _design(formula, table, slice(None), sys._getframe(1), len(table.index) * (cluster is not None))
     kind = "the categories of their sites" if trials is None else "successes out of trials"
     reference = None
     if of_sample:
         default = "typical" if scale == "log odds" else "rest"
-        reference, words = reference_of(default if against is None else against, source, margins, design.model)
+        reference, words = reference_of(default if against is None else against, source, margins, names, design.model)
         kind = f"each against {words}"
     study = Study(
         source=source,
@@ -246,7 +247,7 @@ def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType, 
 def _expected(table: RawTable, given: Any, rows: Array | slice, width: int) -> Array:
     if width != 2:
         raise ValueError("expected= is the share of the first of two categories. Name two, as successes= does.")
-    column = np.full(len(table.index), given) if isinstance(given, float) else given
+    column = np.full(len(table.index), given) if isinstance(given, float | np.floating) else given
     shares = to_numpy(numbers_per_row(table, column, "expected")[1]).astype(float)[rows]
     if not (valid := (shares > 0) & (shares < 1)).all():
         row = shown(table.index[rows][valid.argmin()])

@@ -66,16 +66,17 @@ class Study(NamedTuple):
                 "only as a whole, and the intercept not at all. If its labels differ by site, give all the same ones."
             )
         site = None if self.cells.paired else self.cells.site
-        return SiteTests(partial(self._evidence, hypothesis, size), site, self.rho, self.weighting.scale)
+        find = partial(self._evidence, hypothesis, size)
+        return SiteTests(find, site, self.rho, self.weighting.scale, hypothesis.tests_level)
 
     def with_bulk_rho(self) -> "Study":
-        """Where each site is one row to be set against its expected share, only the other sites can say what rho is."""
+        """Where most sites are one row, to be set against an expected share, only their bulk can say what rho is."""
         plain = self.rho == "moderated" and self.weighting == Weighting() and self.cells.paired
         if not plain or self.is_clustered or self.design.formula.names != ["Intercept"]:
             return self
         with self.threads():
             evidence = self._evidence(self.design.dropping([0]), 1.0, False, "proportion")
-        if evidence.nobs.max() > 1:
+        if np.count_nonzero(evidence.nobs > 1) >= np.count_nonzero(evidence.nobs == 1):
             return self
         rho = bulk_rho(evidence)
         return self._replace(rho=rho, weighting=Weighting(rho=rho), from_bulk=True)

@@ -19,7 +19,10 @@ def summarise(study: Study, sites: pd.DataFrame, tests: dict[str, pd.DataFrame])
     header = "term", "coefficients tested", "sites tested", "q < 0.05"
     notes = formula.notes(study.of_groups)
     if (sites["status"] == "unreplicated").any():
-        notes.append("An unreplicated site has no rows or clusters to spare for its spread, and so no test.")
+        notes.append(
+            "An unreplicated site has no rows or clusters to spare for its spread, and so no test. On the scale of "
+            "proportions, a number for rho= gives it one."
+        )
     grid = Grid(header, rows, "test(term) has a row for each site.", labels=2)
     return Summary.of("Regression at each site", facts, [grid], notes)
 

@@ -176,6 +176,29 @@ def test_options_that_do_not_fit_are_refused(options, message):
         polya.regress_features(community(0, 5), arms(5), "~ arm", **options)
 
 
+def test_a_reference_that_a_sample_lacks_is_refused():
+    counts = community(0, 5)
+    counts[0, 3] = 0
+    with pytest.raises(polya.CountsError, match="no counts in the samples 3"):
+        polya.regress_features(counts, arms(5), "~ arm", against=[0])
+
+
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+def test_a_feature_that_both_groups_lack_has_no_test_in_any_order(scale):
+    samples = pd.DataFrame({"arm": np.repeat(list("abc"), 10)})
+    counts = pd.DataFrame(community(0, 100, 15, depth=np.repeat([0.1, 1, 1], 10)))
+    counts.iloc[:30, :20] = 0
+    tests = [
+        counts.polya.regress_features(rows, "~ arm", scale=scale).contrast({"arm": "a"}, {"arm": "b"})
+        for rows in (samples, samples[::-1])
+    ]
+    columns = ["statistic", "pvalue", "effect", "conf_low", "status", "rho"]
+    pd.testing.assert_frame_equal(tests[0][columns], tests[1][columns], rtol=1e-4)
+    assert list(tests[0]["status"] == "constant") == [True] * 30 + [False] * 70
+    assert (tests[0]["pvalue"][:30] == 1).all()
+    assert tests[0].filter(like="log2")[:30].isna().all(axis=None)
+
+
 def test_real_differences():
     reference_folder()
     lungs = reference_table("features/lung_cells").set_index("donor")

@@ -114,6 +114,20 @@ def test_an_expected_share_is_students_null_in_any_form():
             hits.polya.regress_features(samples, "~ 1", trials=trials, expected=wrong)
 
 
+@pytest.mark.parametrize("scale", ["proportion", "log odds"])
+@pytest.mark.parametrize(
+    ("share", "depth", "size", "rho"), [(0.5, 2, 3, 0), (0.5, 30, 2, 0.1), (0.7, 30, 3, 0.1), (0.9, 30, 40, 0.1)]
+)
+def test_balanced_sites_hold_their_level(scale, share, depth, size, rho):
+    hits, trials = simulated(np.full((3000, size), share), depth, rho)
+    fits = polya.regress_features(
+        hits, pd.DataFrame(index=range(size)), "~ 1", trials=trials, expected=share, scale=scale
+    )
+    tests = fits.test("Intercept")
+    assert np.mean(tests["pvalue"] < 0.05) < 0.065
+    assert not (tests["qvalue"] < 0.05).any()
+
+
 def test_without_replicates_rho_comes_from_the_bulk_of_the_sites():
     imbalanced = np.arange(5000) < 500
     depths = np.random.default_rng(0).integers(30, 200, (5000, 1))
