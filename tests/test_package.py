@@ -26,9 +26,10 @@ WITH_PANDAS = {
     "_comparison": "compare comparison frames grouped_rows summary",
     "_inference": "",
     "_regression": (
-        "checks contrasts covariates estimates factors offsets regress regression state summary tables terms"
+        "checks contrasts covariates design_terms estimates factors offsets regress regression state summary tables "
+        "terms"
     ),
-    "_sites": "features grouped_regression regress_by summary",
+    "_sites": "features grouped_regression reference regress_by study summary",
     "_mixture": "mixture summary",
 }
 
