@@ -38,9 +38,10 @@ WITH_PANDAS = {
     "_trees": "distribution learn naming nodes summary tree_fit",
     "_inference": "",
     "_regression": (
-        "checks contrasts covariates estimates factors offsets regress regression state summary tables terms"
+        "checks contrasts covariates design_terms estimates factors offsets regress regression state summary tables "
+        "terms"
     ),
-    "_sites": "features grouped_regression regress_by summary",
+    "_sites": "features grouped_regression reference regress_by study summary",
     "_mixture": "clusters mixture summary tree_mixture",
 }
 

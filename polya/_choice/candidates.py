@@ -72,9 +72,8 @@ def choose(counts: Counts, richer: bool = True) -> Choice:
     # With two categories the tree is the Dirichlet.
     if width > 2:
         gain, error = _held_out_gain(sample)
-        tree = candidates["tree"] = _scored(law, 2 * width - 2, sample)._replace(
-            held_out_gain=gain, held_out_error=error
-        )
+        tree = _scored(law, 2 * width - 2, sample)
+        candidates["tree"] = tree._replace(held_out_gain=gain, held_out_error=error)
         least = tree.bic if gain > error else min(least, tree.bic)
         if gain > error:
             choice = Choice(candidates, "tree", named)

@@ -167,12 +167,12 @@ def _meet(
     if isinstance(learned := getattr(prior, "_learned", None), LearnedPrior):
         counts = read_counts_like(data, prior._selection, named, weighted=True)
         group = learned.groups(counts, by)
-        return _UnderDirichlet(
-            counts, prior._selection.categories, learned.nodes, group, learned.has_seen(counts, group)
-        )
-    return prior.posterior(
-        data, **{name: value for name, value in named.items() if name != "weights" or isinstance(prior, TreeFit)}
-    )
+        seen = learned.has_seen(counts, group)
+        return _UnderDirichlet(counts, prior._selection.categories, learned.nodes, group, seen)
+    # Weights serve only to tell the fitted rows from new ones, which the other models do not ask.
+    if not isinstance(prior, TreeFit):
+        named.pop("weights", None)
+    return prior.posterior(data, **named)
 
 
 def _without_model(

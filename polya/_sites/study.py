@@ -20,6 +20,7 @@ from polya._regression.design_terms import DesignTerms
 from polya._sites.reference import Named, Typical
 from polya._sites.sources import Partitions
 
+MOST_TESTED_LEVELS = 500
 _NARROW_DESIGN = 8
 
 
@@ -59,17 +60,23 @@ class Study(NamedTuple):
 
     def tests(self, hypothesis: Hypothesis, size: float = 1.0) -> SiteTests:
         """An effect is that of so many units of the tested column."""
+        if hypothesis.full.columns.shape[1] > len(self.design.x.dense) + MOST_TESTED_LEVELS:
+            raise ValueError(
+                f"{self.design.formula.absorbed} has over {MOST_TESTED_LEVELS} levels, so at many sites it is tested "
+                "only as a whole, and the intercept not at all. If its labels differ by site, give all the same ones."
+            )
         site = None if self.cells.paired else self.cells.site
-        return SiteTests(partial(self._evidence, hypothesis, size), site, self.rho, self.weighting.scale)
+        find = partial(self._evidence, hypothesis, size)
+        return SiteTests(find, site, self.rho, self.weighting.scale, hypothesis.tests_level)
 
     def with_bulk_rho(self) -> "Study":
-        """Where each site is one row to be set against its expected share, only the other sites can say what rho is."""
+        """Where most sites are one row, to be set against an expected share, only their bulk can say what rho is."""
         plain = self.rho == "moderated" and self.weighting == Weighting() and self.cells.paired
         if not plain or self.is_clustered or self.design.formula.names != ["Intercept"]:
             return self
         with self.threads():
             evidence = self._evidence(self.design.dropping([0]), 1.0, False, "proportion")
-        if evidence.nobs.max() > 1:
+        if np.count_nonzero(evidence.nobs > 1) >= np.count_nonzero(evidence.nobs == 1):
             return self
         rho = bulk_rho(evidence)
         return self._replace(rho=rho, weighting=Weighting(rho=rho), from_bulk=True)
