@@ -5,10 +5,13 @@ See "Choosing a law" in docs/trees.md.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
+from polya._blocks import each, slices
 from polya._choice.trend import TreeTrend, fit_trend
 from polya._data.counts import Counts
 from polya._data.selection import Selection
@@ -19,9 +22,10 @@ from polya._mixture.patterns import distinct_rows
 from polya._mixture.starts import grown_mixture
 from polya._mixture.tree_mixture import TreeMixture
 from polya._numerics.types import Array
-from polya._tallies.tallies import Tallies, tally
+from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies, pool, tally
 from polya._tallies.tree import Tree
-from polya._trees.estimate import estimate_nodes, law_of
+from polya._trees.estimate import estimate_nodes, law_of, node_priors
 from polya._trees.law import TreeLaw
 from polya._trees.learn import learn_tree
 from polya._trees.naming import NamedTree
@@ -38,6 +42,7 @@ _MOST_COMPONENTS = 8
 _ROWS_A_PARAMETER = 10
 # EM takes time for each distinct count, so where totals are large it runs on a part of the sample.
 _MOST_DISTINCT_COUNTS = 8000
+_ROWS_AT_ONCE = 2**16
 
 
 class Candidate(NamedTuple):
@@ -61,7 +66,9 @@ def choose(counts: Counts, richer: bool = True) -> Choice:
     width = len(selection.categories)
     if width > MOST_CATEGORIES or (width == 2 and not richer):
         return Choice({})
-    sample = Sample.of(*counts.filled()[:2], selection.categories)
+    block, weights, _ = counts.filled()
+    nobs = len(block.totals) if weights is None else weights.sum()
+    sample = Sample.of(block, weights, selection.categories)
     if min(len(sample.weights), sample.weights.sum()) < FEWEST_ROWS:
         return Choice({})
     choice = Choice(simple_candidates(sample))
@@ -82,7 +89,31 @@ def choose(counts: Counts, richer: bool = True) -> Choice:
         if model.bic < least:
             least = model.bic
             choice = Choice(candidates, name, model)
+    if isinstance(choice.best, TreeTrend | TreeMixture) and sample.weights.sum() < nobs - 0.5:
+        # A rare category's prior must come from all the rows, since the sample may lack it.
+        return choice._replace(best=_on_all_rows(choice.best, block, weights))
     return choice
+
+
+def _on_all_rows(model: TreeTrend | TreeMixture, block: Block, weights: Array | None) -> TreeTrend | TreeMixture:
+    """The slopes, and each row's chances of the components, stay those of the sample's fit."""
+    tree = model._named.tree
+    if isinstance(model, TreeTrend):
+        priors = node_priors(tree, tree.by_node(tally(tree.summed(block), weights)))
+        lines = [
+            line if line.slope else line._replace(prior=own) for line, own in zip(model._lines, priors, strict=True)
+        ]
+        return replace(model, _lines=lines)
+
+    def tallies_of(rows: slice) -> Tallies:
+        own = block.take(np.arange(rows.start, rows.stop))
+        chances = softmax(model._log_joint(own), axis=0) * (1 if weights is None else weights[rows])
+        summed = tree.summed(own)
+        return pool([tally(summed, part) for part in chances], list(np.c_[: len(chances)]), len(chances))
+
+    parts = list(each(tallies_of, slices(len(block.totals), _ROWS_AT_ONCE)))
+    components = np.arange(len(model._weights))
+    return replace(model, _tallies=tree.by_node(pool(parts, [components] * len(parts), len(components))))
 
 
 def simple_candidates(sample: Sample) -> dict[str, Candidate]:
@@ -130,7 +161,12 @@ def _held_out_gain(sample: Sample) -> tuple[float, float]:
     for held in range(folds):
         training = sample.take(np.flatnonzero(fold != held))
         test = sample.take(np.flatnonzero(fold == held))
-        tree = _fitted(learn_tree(training), training)
+        # The sample's order of abundance would tell the search which categories the held-out rows have.
+        # So the fold finds its own, with ties broken at random.
+        own = Sample.of(
+            training.block, training.weights, np.random.default_rng(0).permutation(len(sample.order)).tolist()
+        )
+        tree = _fitted(learn_tree(own).relabelled(own.order), training)
         dirichlet = _fitted(_star(sample.block.n_categories), training)
         gain[fold == held] = _logpmf(tree, test) - _logpmf(dirichlet, test)
     weights = sample.weights * (fold < folds)

@@ -112,7 +112,7 @@ class ModelSelection(NamedTuple):
             notes.append(f"On held-out rows the tree gains {gain} a row over the Dirichlet (std error {error}).")
         if self.best.nobs < FEWEST_ROWS or table.loc["Dirichlet", "n_parameters"] > MOST_CATEGORIES:
             notes.append(f"No other law is tried under {FEWEST_ROWS} rows, or over {MOST_CATEGORIES:,} categories.")
-        if table["bic"].idxmin() == "multinomial":
+        if table["bic"].idxmin() == "multinomial" and table.loc["Dirichlet", "best"]:
             notes.append("The multinomial may do. The Dirichlet has it as a limit, and allows for other values of rho.")
         return Summary.of("Choice of a law", {"Best": str(table["best"].idxmax())}, [grid], notes)
 

@@ -27,6 +27,7 @@ from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._ranking.row_posteriors import RowPosteriors
 from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies
 from polya._trees.estimate import node_priors, tree_posterior
 from polya._trees.naming import NamedTree
 from polya._trees.tree_fit import TreeFit
@@ -208,8 +209,15 @@ def _under_tree(counts: Counts, request: TallyRequest, named: NamedTree, group: 
     if tallied.keys is None:
         return tree_posterior(counts, named, [node_priors(tree, tallies)], "Dirichlet tree", fitted=True)
     by_node = np.arange(tallies.n_groups).reshape(len(tallied.keys), -1).T
-    priors = [LearnedPrior.of(tallies.take(own), Estimator(), tallied.keys).nodes for own in by_node]
+    priors = [_by_group(tallies.take(own), tallied.keys) for own in by_node]
     return tree_posterior(counts, named, [priors], "Dirichlet tree, by group", fitted=True, group=group)
+
+
+def _by_group(node: Tallies, keys: pd.Index) -> Hyperposterior:
+    """Where a node has no counts, one prior serves all the groups."""
+    if node.sums.any():
+        return LearnedPrior.of(node, Estimator(), keys).nodes
+    return LearnedPrior.of(node.take(np.zeros(1, np.intp)), Estimator()).nodes
 
 
 def _means(counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool) -> pd.DataFrame:

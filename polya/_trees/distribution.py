@@ -76,6 +76,8 @@ class DirichletTreeMultinomial:
         Category k takes a Beta(a[k], b[k]) share of what the earlier ones left. So there are K − 1 of each, as in the
         `alpha` and `beta` of R's MGLM.
         """
+        if isinstance(a, Mapping | pd.Series) and isinstance(b, Mapping | pd.Series) and [*a.keys()] != [*b.keys()]:
+            raise ValueError("a and b go by position, so they must have the same labels in the same order.")
         first = checks.pseudocount("a", split("a", a)[0])
         second = checks.pseudocount("b", split("b", b)[0])
         if first.ndim != 1 or first.shape != second.shape or not len(first):

@@ -40,18 +40,19 @@ def learn_tree(sample: Sample) -> Tree:
     block = sample.block.sparse()
     assert block.row is not None
     width = block.n_categories
-    columns = min(int(np.count_nonzero(block.sums())) + 1, _MOST_CLUSTERED + 1, width)
+    seen = int(np.count_nonzero(block.sums()))
+    columns = min(seen, _MOST_CLUSTERED + 1)
     counts = np.zeros((columns, len(block.totals)), np.int64)
     np.add.at(counts, (np.minimum(block.categories, columns - 1), block.row), block.counts)
-    if columns == 2:
-        return _expanded(chain(2), width)
-    starts = chain(columns), _clustered(counts, sample.weights)
-    tree = max(starts, key=lambda start: _node_logliks(start, start.sums(counts), sample).sum())
-    for _ in range(_ROUNDS):
-        before, tree = tree, _interchanged(tree, counts, sample)
-        if tree.branches == before.branches:
-            break
-    return _expanded(tree, width)
+    tree = chain(columns)
+    if columns > 2:
+        starts = tree, _clustered(counts, sample.weights)
+        tree = max(starts, key=lambda start: _node_logliks(start, start.sums(counts), sample).sum())
+        for _ in range(_ROUNDS):
+            before, tree = tree, _interchanged(tree, counts, sample)
+            if tree.branches == before.branches:
+                break
+    return _expanded(tree, seen, width)
 
 
 def _clustered(counts: Array, weights: Array) -> Tree:
@@ -119,15 +120,20 @@ def _logliks(left: Array, right: Array, sample: Sample) -> Array:
     return np.concatenate(parts)
 
 
-def _expanded(tree: Tree, width: int) -> Tree:
-    """With its last category standing for all from there to `width`, and the branch to the largest category first."""
+def _expanded(tree: Tree, seen: int, width: int) -> Tree:
+    """With its last category standing for all up to `seen`, and the branch to the largest category first.
+
+    Nothing says what the categories beyond those go with, so they part from the others at the root.
+    """
     last = tree.n_categories - 1
 
     def expand(item: Any) -> int | list:
+        if item is None:
+            return [last + 1 if last else 0] + [range(seen, width)] * (seen < width)
         if isinstance(item, range):
             return item[0] if len(item) == 1 else [item[: len(item) // 2], item[len(item) // 2 :]]
         if item <= last:
-            return item if item < last else [range(last, width)]
+            return item if item < last else [range(last, seen)]
         return sorted(tree.branches[item - last - 1], key=lambda branch: min(tree.below[branch]))
 
-    return Tree.grown(width, last + 1, expand)[0]
+    return Tree.grown(width, None, expand)[0]

@@ -162,3 +162,24 @@ def test_awkward_tables(name):
     assert ((low >= 0) & (low <= high) & (high <= 1)).all(axis=None)
     assert np.isfinite(posterior.score(np.arange(x.shape[1]))).all(axis=None)
     assert str(polya.select_model(x).best)
+
+
+def test_a_sparse_dirichlet_table_keeps_the_dirichlet():
+    rng = np.random.default_rng(0)
+    alpha = 1 / np.arange(1, 201)
+    counts = rng.multinomial(5, rng.dirichlet(100 * alpha / alpha.sum(), 50))
+    assert polya.select_model(counts).table.loc["Dirichlet", "best"]
+
+
+def test_groups_take_a_node_without_counts():
+    counts = np.c_[rows_under("tree")[1], np.zeros((500, 2), int)]
+    posterior = polya.posterior(counts, by=np.arange(500) % 2)
+    assert "tree, by group" in repr(posterior)
+    assert_allclose(posterior.mean.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("law", ["tree with a trend", "mixture"])
+def test_a_category_that_the_sample_lacks_has_its_prior_from_all_rows(law):
+    counts = np.c_[rows_under(law, 20_000)[1], np.zeros(20_000, int)]
+    counts[10_000] = 4, 4, 4, 3, 35
+    assert polya.shrink(counts).iloc[10_000, 4] > 0.6
