@@ -5,13 +5,16 @@
 
 import itertools
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.testing import assert_allclose
 
 import polya
 from tests.benchmarks.harness import Race, figure
+from tests.benchmarks.peers import rscript_with, run_r
 from tests.benchmarks.ranking import draw
 from tests.tables import real_table
 
@@ -121,6 +124,15 @@ def races():
     yield Race(
         "A chain, 50,000 × 5", lambda: polya.fit_tree(some, "chain"), "`fit`", lambda: polya.fit(some), 1 / 5, None
     )
+    if rscript_with("MGLM"):
+        peer = partial(run_r, "MGLM", 'MGLMfit(x, dist = "GDM")', "fit@logL", pd.DataFrame(some))
+
+        def agree(ours, theirs):
+            assert_allclose(ours, theirs[0], rtol=1e-8)
+
+        yield Race(
+            "The same", lambda: polya.fit_tree(some, "chain").loglik, "MGLM", peer, 50, agree, peer_times_itself=True
+        )
     wide = polya.DirichletMultinomial(2000, 20 / np.arange(1, 1001)).rvs(500, rng=0)
     tree = polya.fit_tree(wide).tree
     yield Race(
