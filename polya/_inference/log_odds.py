@@ -10,7 +10,7 @@ from scipy.special import digamma
 
 from polya._estimation.priors import climb, weak_prior
 from polya._inference.hypotheses import MeanModel
-from polya._inference.sites import Sites, weighted_mean
+from polya._inference.sites import Sites, occurring, weighted_mean
 from polya._inference.weights import LogOdds, WeightedSites, fitted_exactly
 from polya._numerics.least_squares import Projection, dot, squared_length
 from polya._numerics.rising import trigamma
@@ -20,6 +20,8 @@ from polya._tallies.tallies import tally
 
 # A count says no more than it would beside this much of a prior count, which is Jeffreys's half.
 _LEAST_COUNT = 0.5
+# An estimate of the share of the variance that the counts explain can fall below 0.
+_LEAST_EXPLAINED = 1e-3
 
 
 def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
@@ -37,8 +39,10 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
     # The posterior's variance is the score's only as far as the counts explain the log odds, which zeros do poorly.
     variance = trigamma(posterior).sum(axis=1, keepdims=True)
     explained = 1 - weighted_mean(variance, frequency) / trigamma(prior).sum(axis=1, keepdims=True)
-    variance *= explained / (weighted_mean(weights, frequency) + TINY)
-    variance = np.maximum(variance, trigamma(bounded).sum(axis=1, keepdims=True))
+    variance *= np.maximum(explained / (weighted_mean(weights, frequency) + TINY), _LEAST_EXPLAINED)
+    # Where a category never occurs they explain nothing, and the prior alone would set the variance.
+    shares = sites.counts[:, :1] / totals
+    variance = np.where(occurring(shares, frequency)[..., None], variance, trigamma(bounded).sum(axis=1, keepdims=True))
 
     root = np.sqrt(frequency)
     cautious = _difference(digamma(bounded))
@@ -50,7 +54,7 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
     return WeightedSites(
         sites=sites._replace(frequency=frequency),
         totals=totals,
-        shares=sites.counts[:, :1] / totals,
+        shares=shares,
         weights=weights,
         draws=weights,
         lone=fitted_exactly(model.projection(np.sqrt(weights * frequency)).leverage(), frequency),
