@@ -715,7 +715,10 @@ def composition(
         ax.fill_between(edges, top, step="post", color=colour, lw=0, rasterized=len(order) > 500)
         for top, _, colour in layers[::-1]
     ]
-    ax.legend(bands, [name for _, name, _ in layers[::-1]], frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend = ax.legend(bands, [" "] * len(bands), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    # Set afterwards, since older versions of matplotlib drop a label that starts with an underscore.
+    for text, (_, name, _) in zip(legend.get_texts(), layers[::-1], strict=True):
+        text.set_text(name)
     sizes = np.bincount(codes, widths)
     ax.vlines(sizes.cumsum()[:-1], 0, 1, "white", lw=4)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(keys) > 3 else {}
