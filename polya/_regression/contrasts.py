@@ -21,7 +21,7 @@ from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.inference.bands import Side
-from polya._regression.inference.likelihood_tests import Residual, corrected_test
+from polya._regression.inference.likelihood_tests import corrected_test
 from polya._regression.state import Kept, Training
 
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     def of_table(cls, estimates: RegressionEstimates, data: Any) -> "Setting":
         table = as_frame(data)
         rows = len(table.index)
-        return cls(estimates.mean.columns(table), estimates.offset(table), np.ones(rows) / max(rows, 1))
+        return cls(estimates.columns(table), estimates.offset(table), np.ones(rows) / max(rows, 1))
 
     @classmethod
     def of_values(cls, training: Training, values: Mapping[Hashable, Any]) -> "Setting":
@@ -91,6 +91,8 @@ def pairwise(training: Training, factor: Hashable, confidence_level: float) -> p
 
 def test_term(training: Training, places: list[int], n_resamples: int | None, rng: np.random.Generator) -> TestResult:
     estimates = training.estimates
+    if n_resamples and estimates.factors:
+        raise ValueError("Rows of one level cannot be permuted with the others. Use cluster= in place of (1 | g).")
     free = estimates.found.layout.free
     tests = training.term_tests
     df = free * len(places)
@@ -116,7 +118,8 @@ def test_term(training: Training, places: list[int], n_resamples: int | None, rn
         elif not np.isfinite(estimates.found.layout.split(estimates.found.estimate)[0][:, places]).all():
             cause = "a coefficient is unbounded, so it has no Wald test"
         remedy = "" if estimates.method == "quasi" else ", or the default method"
-        raise ValueError(f"There is no p-value: {cause}. Try n_resamples={remedy}.")
+        remedy = "cluster= in place of the random intercept" if estimates.factors else f"n_resamples={remedy}"
+        raise ValueError(f"There is no p-value: {cause}. Try {remedy}.")
     return result
 
 
@@ -160,7 +163,7 @@ def _direction(estimates: RegressionEstimates, baseline: Setting, other: Setting
 
     With two categories, that is so if every row switches the same levels, or moves the same way along one slope.
     """
-    if not np.array_equal(np.asarray(baseline.offset), np.asarray(other.offset)):
+    if not (np.array_equal(baseline.offset, other.offset) and np.array_equal(baseline.x.random, other.x.random)):  # type: ignore[arg-type]
         return None
     before, after = (side.x.sums(side.fractions[None])[0] for side in (baseline, other))
     change = other.x.dense - baseline.x.dense
@@ -212,9 +215,7 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     if len(places) > 1 and "Intercept" not in training.estimates.mean.names:
         loadings = null_space((loadings @ training.rows.mean.constant)[None].round(6)).T @ loadings
     loadings = np.pad(np.kron(np.eye(found.layout.free), loadings), ((0, 0), (0, found.layout.spread)))
-    rows = training.rows
-    residual = Residual.of(hypothesis, training.weighted.draws.ravel(), rows.model.frequency, rows.clusters)
-    test = corrected_test(None, loadings, found, training.bands.sandwich, residual)
+    test = corrected_test(None, loadings, found, training.bands.sandwich, training.residual(hypothesis, loadings))
     bounded = np.isfinite(found.layout.split(found.estimate)[0][:, places]).all()
     # Leaving a lone group out would take another fit.
     bounded &= hypothesis.groups is None or not lone_rows(training.weighted, hypothesis.groups).any()

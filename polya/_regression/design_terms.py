@@ -64,7 +64,7 @@ class DesignTerms:
             if not pd.api.types.is_scalar(value):
                 raise ValueError(f"Give {shown(name)} one value, for all rows. To set each row's own, pass a frame.")
             frame[name] = value
-        return self.formula.columns(as_frame(frame))
+        return self.formula.columns(as_frame(frame))._replace(random=self.x.random)
 
     @cached_property
     def factors(self) -> dict[Hashable, tuple[Partition, pd.Index]]:

@@ -16,6 +16,7 @@ from polya._regression import offsets
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Columns
 from polya._regression.formula import Formula
+from polya._regression.levels.factors import RandomFactor, codes_of
 
 Method = Literal["quasi", "mle"]
 # A combination of coefficients: each one's place in the design, and its factor. The first factor is 1.
@@ -44,6 +45,7 @@ class RegressionEstimates:
     nobs: float
     converged: bool
     n_iter: int
+    factors: list[RandomFactor]
 
     @property
     def reference(self) -> Hashable:
@@ -87,7 +89,11 @@ class RegressionEstimates:
 
     def covariates(self, table: RawTable) -> tuple[Columns, Array | None]:
         """In the design's basis, and the offset."""
-        return self.found.mean.basis(self.mean.columns(table)), self.offset(table)
+        return self.found.mean.basis(self.columns(table)), self.offset(table)
+
+    def columns(self, table: RawTable) -> Columns:
+        levels = self.found.levels
+        return self.mean.columns(table)._replace(random=levels and codes_of(self.factors, levels.factor, table))
 
     def offset(self, table: RawTable) -> Array | None:
         return offsets.of_ratios(dict(self.offsets), table, slice(None), self.order)

@@ -17,6 +17,10 @@ from polya._regression.formula.covariates import Kind
 from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom, LeastSquares
 from polya._regression.inference.worth import Worth
+from polya._regression.levels.effects import LevelEffects
+from polya._regression.levels.equations import Levels
+from polya._regression.levels.errors import LevelErrors
+from polya._regression.levels.factors import RandomFactor
 from polya._regression.state import Kept, Report
 from polya._storage.values import Record
 
@@ -35,7 +39,12 @@ _KEYS: dict[Any, dict[str, Any]] = {
         "separation": Separation,
         "estimate": None,
         "std_error": None,
+        "levels": LevelEffects,
     },
+    LevelEffects: dict.fromkeys(["factor", "effects", "std", "std_error"]),
+    RandomFactor: dict.fromkeys(["name", "columns", "keys", "place"]),
+    Levels: dict.fromkeys(["codes", "factor"]),
+    LevelErrors: {"cells": Levels, **dict.fromkeys(["weights", "std", "absorbed", "shifts", "df"])},
     LeastSquares: dict.fromkeys(["whiten", "centres", "level_variance"]),
     Freedom: {"fit": LeastSquares, "missed": None, "level_squares": None, "fourth": None},
     Worth: {"fits": LeastSquares, "limited": None, "nodes": None},
@@ -69,6 +78,8 @@ def write(estimates: RegressionEstimates, kept: Kept) -> Record:
         tests=kept.tests,
         report=_write(kept.report),
         worth=_write(kept.worth),
+        factors=_write(estimates.factors),
+        level_errors=_write(kept.bands.levels),
     )
 
 
@@ -88,11 +99,18 @@ def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
         nobs=record["nobs"],
         converged=record["converged"],
         n_iter=record["n_iter"],
+        factors=_read(RandomFactor, record.get("factors", [])),
     )
     kept = Kept(
         loglik=record["loglik"],
         concentration=found if found.layout.spread else _read(Coefficients, record["concentration"]),
-        bands=Bands(found, _read(Covariance, record["sandwich"]), _read(Freedom, record["freedom"]), record["least"]),
+        bands=Bands(
+            found,
+            _read(Covariance, record["sandwich"]),
+            _read(Freedom, record["freedom"]),
+            record["least"],
+            _read(LevelErrors, record.get("level_errors")),
+        ),
         intervals_at_95=record["intervals"],
         per=record["per"],
         report=_read(Report, record["report"]),
@@ -144,4 +162,4 @@ def _read(kind: Any, record: Any) -> Any:
         return record
     if isinstance(record, list):
         return [_read(kind, item) for item in record]
-    return kind._make(_read(inner, record[key]) for key, inner in _KEYS[kind].items())
+    return kind._make(_read(inner, record.get(key)) for key, inner in _KEYS[kind].items())

@@ -29,8 +29,11 @@ from polya._regression.fitting import design
 from polya._regression.fitting.coefficients import Coefficients, best_fit
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.fitting.quasi import empty_design, fit_quasi
-from polya._regression.formula import Formula, checked_design, is_intercept, scope_of
+from polya._regression.formula import Formula, checked_design, is_intercept, scope_of, split_random
 from polya._regression.inference.rows import Rows
+from polya._regression.levels.factors import read_factors, require_estimable
+from polya._regression.levels.fit import LevelsFit
+from polya._regression.levels.training import LevelsTraining
 from polya._regression.regression import Regression
 from polya._regression.state import Training, checked
 from polya._report import shown
@@ -68,7 +71,8 @@ def regress(
         A frame with the counts and the covariates.
     formula
         A right-hand side such as "~ dose + C(litter)". The log ratio of each proportion to that of `reference` is
-        linear in it.
+        linear in it. With two categories it may have random intercepts: "(1 | litter)", "(1 | region/store)", or
+        "(1 | a) + (1 | b)".
     {counts}
     cluster
         Marks rows that belong together, such as one animal's samples.
@@ -85,7 +89,7 @@ def regress(
     method
         "quasi", the default, fits the mean proportions by quasi-likelihood, and then rho at those means. It needs
         only the formula to be right. "mle" maximises the likelihood, as glmmTMB does, and is biased where
-        `concentration` is wrong about the spread.
+        `concentration` is wrong about the spread. A model with a random intercept is always fitted by "mle".
     {per}
     {workers}
 
@@ -120,6 +124,13 @@ def regress(
     weighting = checked_weighting(per, "own" if rho is None else rho)
     if method == "mle" and per != "auto":
         raise ValueError("Under method='mle' the likelihood weights the rows. Give either that or per=, not both.")
+    random = split_random(formula)[1]
+    if random and (method == "quasi" or per != "auto" or cluster is not None):
+        raise ValueError(
+            "A random intercept is fitted by maximum likelihood, and its levels are the clusters. Drop method=, per= "
+            "and cluster=, or else drop the random intercept."
+        )
+    method = method or ("mle" if random else "quasi")
     counts = read_counts(table, selection, cluster=cluster)
     counts.require_dense()
     block, row_weights, rows = counts.filled()
@@ -130,7 +141,9 @@ def regress(
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
 
     scope = scope_of(caller)
-    mean, terms = Formula.fit(formula, table, rows, scope, len(order) - 1, absorb=True)
+    mean, terms = Formula.fit(formula, table, rows, scope, len(order) - 1, absorb=not random)
+    factors, levels = read_factors(random, table, rows) if random else ([], None)
+    terms = terms._replace(random=levels and levels.codes)
     mean_design, fixed = mean.design(terms, row_weights), 0.0
     if rho is None:
         spread, spread_design = checked_design(concentration, table, rows, scope, 1, row_weights)
@@ -143,26 +156,33 @@ def regress(
     parts = mean_design.columns, spread_design.basis, offsets.of_ratios(given, table, rows, order), fixed
     model = RegressionModel(x[order], block.totals.copy(), row_weights, *parts)
     model.require_room()
+    weighted = effects = None
     with threads(workers):
-        if method == "mle":
-            solution, weighted = best_fit(model, mean_design, spread_design), None
+        if levels is not None:
+            require_estimable(factors, levels, model, len(counts.selection.categories))
+            fit = LevelsFit.of(model, mean_design, spread_design, levels)
+            solution, effects = fit.results(model, mean_design)
+        elif method == "mle":
+            solution = best_fit(model, mean_design, spread_design)
         else:
             solution, weighted = fit_quasi(model, mean_design, clusters, weighting)
     optimum = checked(solution).optimum
+    found = Coefficients.of(solution, (spread_design if method == "mle" else empty_design(model)).scaling)
     estimates = RegressionEstimates(
-        method=method or "quasi",
+        method=method,
         selection=counts.selection.without_rows(),
         order=order,
         mean=mean,
         spread=spread,
         rho=rho,
         offsets=offsets.labels_only(given),
-        found=Coefficients.of(solution, (spread_design if method == "mle" else empty_design(model)).scaling),
+        found=found._replace(levels=effects),
         column_means=terms.dense @ mean_design.fractions,
         of_factors=_of_factors(mean, terms),
         nobs=x.shape[1] if row_weights is None else float(row_weights.sum()),
         converged=bool(optimum.converged),
         n_iter=optimum.n_iter,
+        factors=factors,
     )
     if estimates.found.separation.exists and model.totals.sum(dtype=float) > _MOST_DRAWS_AT_A_LIMIT:
         raise ValueError(
@@ -171,7 +191,8 @@ def regress(
         )
     fitted = Rows(replace(model, mean=solution.mean.columns), solution.mean, spread_design, clusters, weighting)
     covariates = mean.covariates(table, rows).copy()
-    return Regression(estimates, Training(fitted, estimates, solution, covariates, weighted))
+    state = fitted, estimates, solution, covariates, weighted
+    return Regression(estimates, LevelsTraining(*state, fit=fit) if random else Training(*state))
 
 
 def _of_factors(formula: Formula, terms: design.Columns) -> Array:

@@ -26,6 +26,7 @@ from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.contrasts import Setting
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
+from polya._regression.levels.factors import find_factor
 from polya._regression.state import Kept, Training
 from polya._regression.summary import summarise
 from polya._report import Summary
@@ -53,6 +54,8 @@ class Regression(Scored, Saved):
         Frames of terms by categories, on the scale of the log ratio to `reference`.
     concentration_coef, concentration_std_error
         Series by term, on the scale of the log of the concentration.
+    random_std
+        A Series by random factor: the standard deviation of its levels' log odds.
     unbounded
         The coefficients that have no finite estimate.
     method, per
@@ -94,6 +97,29 @@ class Regression(Scored, Saved):
     def concentration_std_error(self) -> pd.Series:
         """Of `concentration_coef`."""
         return tables.of_spread(self._estimates, self._of_rows.concentration)["std_error"]
+
+    @property
+    def random_std(self) -> pd.Series:
+        """By random factor: the standard deviation of its levels' effects on the log odds. `tidy()` has intervals."""
+        return tables.of_factors(self._estimates)["estimate"].rename("random_std")
+
+    def random_effects(self, factor: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
+        """How far each level's log odds lie from what its covariates and its other factors give it.
+
+        Parameters
+        ----------
+        factor
+            A name in `random_std`.
+        confidence_level
+            Of each interval by itself.
+
+        Returns
+        -------
+        DataFrame
+            A row for each level: its `effect`, which is shrunk toward 0, with `std_error`, `conf_low` and `conf_high`.
+        """
+        tail_probability(confidence_level)
+        return tables.of_levels(find_factor(self._estimates.factors, factor), self._of_rows.bands, confidence_level)
 
     @property
     def reference(self) -> Hashable:
@@ -157,7 +183,7 @@ class Regression(Scored, Saved):
         if kind == "observed":
             errors = tables.tidy(estimates, concentration).drop(columns="estimate")
             return tables.cov(estimates, concentration, estimates.found.covariance, errors)
-        errors = self.tidy()[["parameter", "category", "term", "robust_std_error"]]
+        errors = self.tidy().query("parameter != 'random_std'")[["parameter", "category", "term", "robust_std_error"]]
         return tables.cov(estimates, concentration, self._of_rows.bands.sandwich or estimates.found.covariance, errors)
 
     def summary(self) -> Summary:
@@ -266,8 +292,8 @@ class Regression(Scored, Saved):
         laws, worth, estimates = self._laws("posterior", table, None), self._of_rows.worth, self._estimates
         prior = Hyperposterior.known(*laws)
         if worth is not None:
-            draws = worth.of_rows(estimates.found, *estimates.covariates(table))
-            prior = worth.prior(draws, laws[0][estimates.order], laws[1])
+            theta = self._theta(table) if estimates.factors else laws.theta
+            prior = self._of_rows.bands.prior(*estimates.covariates(table), theta, worth)
             prior = prior._replace(proportions=estimates.of_all(prior.proportions.swapaxes(0, 1)).swapaxes(0, 1))
         remedy = "That holds for some or all of these rows. Leave them out, or simplify concentration=."
         remedy = remedy if self._estimates.rho is None else "Fit without rho=, or with one above 0."
@@ -413,10 +439,16 @@ class Regression(Scored, Saved):
     def _n_parameters(self) -> int:
         """As in a `Fit`, a rho that the data say nothing about is not counted."""
         spread = self.concentration_coef
-        return self._estimates.n_mean_parameters + int(spread.notna().any()) * len(spread)
+        return self._estimates.n_mean_parameters + int(spread.notna().any()) * len(spread) + len(self.random_std)
 
     def _laws(self, what: str, table: RawTable, totals: Array | None) -> RowLaws:
-        return RowLaws.of(what, self._estimates.proportions(table), self._theta(table), table.index, totals)
+        """That of a row in a new level has the variance between the levels too."""
+        estimates, theta = self._estimates, self._theta(table)
+        x, offset = estimates.covariates(table)
+        if levels := estimates.found.levels:
+            between = levels.at(estimates.found.ratios(x, offset)[0], x)[1]
+            theta = (theta + between) / (1 - between)
+        return RowLaws.of(what, estimates.of_all(estimates.found.proportions(x, offset)), theta, table.index, totals)
 
     def _observed(self, what: str, data: Any, counts: Mapping[str, Any]) -> Observed:
         picked = read_counts_like(as_frame(data), self._estimates.selection, counts)

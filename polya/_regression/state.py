@@ -16,7 +16,7 @@ from polya._comparison.summary import pooled_shares
 from polya._errors import warn_unconverged
 from polya._inference.estimates import Estimate
 from polya._inference.evidence import lone_rows
-from polya._inference.hypotheses import MeanModel
+from polya._inference.hypotheses import Hypothesis, MeanModel
 from polya._inference.mean_test import FTest
 from polya._inference.weights import PERS, WeightedSites, weigh
 from polya._numerics.least_squares import Partition
@@ -28,6 +28,7 @@ from polya._regression.fitting.coefficients import Coefficients, Solution, best_
 from polya._regression.fitting.quasi import at_means, empty_design, sites_of
 from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom
+from polya._regression.inference.likelihood_tests import Residual
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
@@ -216,6 +217,10 @@ class Training:
             found = np.array([tests.of(tests.each_category(self.design.along(direction))) for direction in missing])
         self.tests.update(zip(missing, found, strict=True))
         return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
+
+    def residual(self, hypothesis: Hypothesis, loadings: Array) -> Residual:
+        """For Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
+        return Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows.model.frequency, self.rows.clusters)
 
     def kept(self) -> Kept:
         """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""

@@ -11,21 +11,30 @@ from polya._regression.state import Report
 from polya._report import MOST_ROWS, Grid, Summary, amount, label, labels, number, p_value, span
 
 _METHODS = {"quasi": "quasi-likelihood", "mle": "maximum likelihood"}
+_WITHIN_LEVELS = (
+    "The coefficients hold within a level. For those of the population's mean, which lie nearer to 0, use cluster= in "
+    "place of the random intercept."
+)
 
 
 def summarise(estimates: RegressionEstimates, tidy: pd.DataFrame, per: str, report: Report, scores: str) -> Summary:
     selection, reference = estimates.selection, label(estimates.reference)
-    mean, spread = tidy[tidy["parameter"] == "coef"], tidy[tidy["parameter"] != "coef"]
-    known = estimates.rho is not None and report.n_clusters is None
+    mean, spread = tidy[tidy["parameter"] == "coef"], tidy[tidy["parameter"] == "concentration_coef"]
+    known = estimates.rho is not None and report.n_clusters is None and not estimates.factors
     error, wide = "std error" if known else "robust error", len(selection.categories) > 2
     what = "each proportion" if wide else label(selection.categories[1 - estimates.order[-1]])
     absorbed = [estimates.mean.names[k] for k in np.flatnonzero(estimates.mean.places >= estimates.found.layout.dense)]
     grids = (
         [_grid(mean, wide, error, f"Proportions: the log of {what} over {reference}", absorbed)] if len(mean) else []
     )
+    if estimates.factors:
+        grids.append(_of_factors(estimates, tidy[tidy["parameter"] == "random_std"]))
     if len(spread):
+        error = "std error" if estimates.factors else error
         grids.append(_grid(spread, False, error, "Concentration: its log, which is higher for less overdispersion", []))
     notes = [] if estimates.converged else ["NOT CONVERGED: the iterations ran out short of the maximum."]
+    if estimates.factors:
+        notes.append(_WITHIN_LEVELS)
     if known:
         notes.append("The errors, intervals and p-values take the model and its rho as true.")
     if list(spread["term"]) == ["Intercept"] and not np.isnan(level := spread["estimate"].iloc[0]):
@@ -77,10 +86,19 @@ def _facts(estimates: RegressionEstimates, per: str, report: Report, scores: str
     facts |= {"Concentration": estimates.spread.text} if estimates.spread else {"Rho": f"fixed at {estimates.rho:g}"}
     if report.n_clusters is not None:
         facts["Clusters"] = f"{report.n_clusters:,}"
-    facts["Method"] = _METHODS[estimates.method]
+    facts["Method"] = _METHODS[estimates.method] + ", by Laplace's approximation" * bool(estimates.factors)
     if per in MEANS:
         facts["Means"] = MEANS[per]
     return facts | {"Log-likelihood": scores + ", at its maximum" * (estimates.method == "quasi")}
+
+
+def _of_factors(estimates: RegressionEstimates, tidy: pd.DataFrame) -> Grid:
+    rows = [
+        (label(row.term), f"{len(factor.keys):,}", number(row.estimate), span(row.conf_low, row.conf_high))
+        for factor, row in zip(estimates.factors, tidy.itertuples(), strict=True)
+    ]
+    header = "factor", "levels", "standard deviation", "95% interval"
+    return Grid(header, rows, "", 1, "Random intercepts: how the levels' log odds vary")
 
 
 def _describe_rho(rho: float, adjusted: float) -> list[str]:

@@ -7,8 +7,10 @@ from scipy.linalg import block_diag
 from polya._numerics.types import TINY, Array
 from polya._regression.estimates import RegressionEstimates
 from polya._regression.fitting.coefficients import Coefficients
-from polya._regression.fitting.design import MOST_DENSE_COLUMNS
+from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.fitting.information import Covariance
+from polya._regression.inference.bands import Bands
+from polya._regression.levels.factors import RandomFactor
 
 
 def coef(estimates: RegressionEstimates) -> pd.DataFrame:
@@ -21,7 +23,7 @@ def coef(estimates: RegressionEstimates) -> pd.DataFrame:
 
 def of_spread(estimates: RegressionEstimates, found: Coefficients | None) -> pd.DataFrame:
     """The concentration's `coef` and `std_error` by term. It is empty if rho was given."""
-    values = [found.layout.split(own)[1] if found else np.zeros(0) for own in (found or estimates.found)[-2:]]
+    values = found.layout.split(np.array([found.estimate, found.std_error]))[1] if found else np.zeros((2, 0))
     return pd.DataFrame(np.transpose(values), estimates.spread.names if estimates.spread else [], ["coef", "std_error"])
 
 
@@ -37,11 +39,34 @@ def tidy(
         "estimate": np.append(mean.to_numpy().T, spread["coef"]),
         "std_error": np.append(estimates.by_category(estimates.found.std_error).to_numpy().T, spread["std_error"]),
     }
-    if intervals is not None:
-        low, high, error, log_pvalue = map(estimates.in_tidy_order, intervals)
-        columns |= {"conf_low": low, "conf_high": high, "robust_std_error": error}
-        columns |= {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame(columns)
+    if intervals is None:
+        return frame
+    if estimates.factors:
+        random = of_factors(estimates).reset_index(names="term").assign(parameter="random_std", category=None)
+        frame = pd.concat([frame, random], ignore_index=True)
+    low, high, error, log_pvalue = map(estimates.in_tidy_order, intervals)
+    return frame.assign(
+        conf_low=low, conf_high=high, robust_std_error=error, pvalue=np.exp(log_pvalue), log_pvalue=log_pvalue
+    )
+
+
+def of_factors(estimates: RegressionEstimates) -> pd.DataFrame:
+    """The `estimate` and `std_error` of each random factor's standard deviation."""
+    levels = estimates.found.levels
+    rows = [(levels.std[own.place], levels.std_error[own.place]) for own in estimates.factors if levels]
+    return pd.DataFrame(rows, [own.name for own in estimates.factors], ["estimate", "std_error"], float)
+
+
+def of_levels(factor: RandomFactor, bands: Bands, confidence_level: float) -> pd.DataFrame:
+    effects, count = bands.found.levels, len(factor.keys)
+    assert effects is not None
+    codes = np.full((len(effects.std), count), len(effects.factor))
+    codes[factor.place] = np.flatnonzero(effects.factor == factor.place)
+    estimate = bands.of_levels(Columns(np.zeros((bands.found.layout.dense, count)), random=codes), np.zeros((1, count)))
+    error = np.maximum(estimate.error, estimate.least_error)
+    values = np.vstack([estimate.value, error, *estimate.interval(confidence_level)])
+    return pd.DataFrame(values.T, factor.keys.copy(), ["effect", "std_error", "conf_low", "conf_high"])
 
 
 def cov(

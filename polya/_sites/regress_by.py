@@ -27,7 +27,7 @@ from polya._inference.weights import Per, Scale
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._regression.design_terms import DesignTerms
-from polya._regression.formula import Formula, scope_of
+from polya._regression.formula import Formula, scope_of, split_random
 from polya._report import amount, shown
 from polya._sites.features import category_labels, read_features, sample_labels
 from polya._sites.grouped_regression import GroupedRegression
@@ -237,6 +237,12 @@ def regress_features(
 
 
 def _design(text: str, table: RawTable, rows: Array | slice, caller: FrameType, clustered_rows: int) -> DesignTerms:
+    if random := split_random(text)[1]:
+        name = next(iter(random))
+        raise ValueError(
+            f"Many sites are tested without random intercepts. For a term that varies between the levels of {name}, "
+            f"pass cluster={name!r}. For one that varies within them, add C({name}) to the formula."
+        )
     formula, x = Formula.fit(text, table, rows, scope_of(caller), 1, absorb=not clustered_rows)
     if not formula.names:
         raise ValueError(f"{text!r} has no term. For one mean at each site, give '~ 1'.")

@@ -15,6 +15,7 @@ TOPICS = [
     "scale",
     "decisions",
     "regression",
+    "levels",
     "mixtures",
     "calls",
     "threads",

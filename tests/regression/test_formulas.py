@@ -71,7 +71,7 @@ def test_a_coefficient_names_its_one_column():
 
 
 def test_random_effects_point_to_clusters():
-    with pytest.raises(ValueError, match=r"no random effects.*cluster='g'"):
+    with pytest.raises(ValueError, match="random slope.*cluster='g'"):
         fitted("~ x + (1 | g)", study())
 
 

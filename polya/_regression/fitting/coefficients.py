@@ -11,6 +11,7 @@ from polya._regression.fitting.information import Covariance, Layout
 from polya._regression.fitting.likelihood import RegressionModel, predictions
 from polya._regression.fitting.newton import TOLERANCE, Flat, NewtonResult, flat_directions, maximise, newton_raphson
 from polya._regression.fitting.separation import Separation
+from polya._regression.levels.effects import LevelEffects
 
 # A row is fitted with certainty if its other categories have less than this proportion.
 _CERTAIN = 1e-6
@@ -36,6 +37,7 @@ class Coefficients(NamedTuple):
     separation: Separation
     estimate: Array  # of the terms: ±inf where unbounded, and NaN where the data do not determine even the sign
     std_error: Array
+    levels: LevelEffects | None = None  # of random intercepts
 
     @classmethod
     def of(cls, solution: Solution, spread: Scaling) -> "Coefficients":
@@ -77,8 +79,14 @@ class Coefficients(NamedTuple):
 
     def short_of_limits(self, x: Columns, offset: Array | None) -> Array:
         """The proportions at the finite parameters."""
+        if self.levels is not None:
+            return self.levels.at(self.ratios(x, offset)[0], x)[0]
+        return predictions(self.ratios(x, offset), np.zeros(1))[0]
+
+    def ratios(self, x: Columns, offset: Array | None) -> Array:
+        """The (K − 1, rows) log ratios there, without random intercepts."""
         ratios = x.times(self.layout.split(self.parameters)[0])
-        return predictions(ratios if offset is None else ratios + offset, np.zeros(1))[0]
+        return ratios if offset is None else ratios + offset
 
     def theta(self, z: Array) -> Array:
         """(rows,), for (Q, rows) covariates in the basis."""

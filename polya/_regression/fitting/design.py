@@ -27,6 +27,7 @@ class Columns(NamedTuple):
     dense: Array  # (P, rows)
     codes: Array | None = None  # each row's level, and L for one that has no indicator
     n_levels: int = 0
+    random: Array | None = None  # (F, rows): each row's level of each random factor. They have no columns
 
     @property
     def width(self) -> int:
@@ -37,7 +38,8 @@ class Columns(NamedTuple):
         return None if self.codes is None else Partition(self.codes[None, None], self.n_levels + 1)
 
     def rows(self, rows: slice | Array) -> "Columns":
-        return Columns(self.dense[:, rows], None if self.codes is None else self.codes[rows], self.n_levels)
+        codes, random = (None if part is None else part[..., rows] for part in (self.codes, self.random))
+        return Columns(self.dense[:, rows], codes, self.n_levels, random)
 
     def times(self, coefficients: Array) -> Array:
         """(..., P + L) to (..., rows)."""

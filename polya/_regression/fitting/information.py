@@ -70,6 +70,11 @@ class Information(NamedTuple):
     cross: Array  # (B, b, m)
     pair: Array  # U and V, each (B, b, u): the blocks' parameters also have U Vᵀ + V Uᵀ
 
+    @classmethod
+    def dense(cls, layout: Layout, matrix: Array) -> "Information":
+        none = np.zeros((0, 0, 0))
+        return cls(layout, matrix, none, np.zeros((0, 0, len(matrix))), np.array([none, none]))
+
     def diagonal(self) -> Array:
         inner, border = self.layout.places()
         diagonal = np.empty(self.layout.size)

@@ -35,7 +35,7 @@ class Derivatives(NamedTuple):
     information: Information
 
 
-class _RowTerms(NamedTuple):
+class RowTerms(NamedTuple):
     """Each row's derivatives, weights included. In its log ratios, its Hessian is diag(own) + p·vᵀ + v·pᵀ."""
 
     value: Array
@@ -46,6 +46,11 @@ class _RowTerms(NamedTuple):
     mixed: Array  # in a log ratio and log A
     spread_score: Array
     spread_second: Array
+
+    @property
+    def information(self) -> Array:
+        """(rows,): in the log odds of two categories."""
+        return -self.own[0] - 2 * self.p[0] * self.v[0]
 
 
 def predictions(mean: Array, log_concentration: Array) -> tuple[Array, Array]:
@@ -122,8 +127,7 @@ class RegressionModel:
     def derivatives(self, parameters: Array) -> Derivatives:
         layout = self.layout
         if layout.levels or layout.by_category:
-            parts = zip(*each(lambda block: block._row_terms(parameters, block.frequency), self.blocks()), strict=True)
-            terms = _RowTerms(*(np.concatenate(part, axis=-1) for part in parts))
+            terms = self.row_terms(parameters)
             information = self._by_level(terms) if layout.levels else self._by_category(terms)
             return Derivatives(float(terms.value.sum()), self._gradient(terms), information)
 
@@ -132,16 +136,20 @@ class RegressionModel:
             return float(terms.value.sum()), block._gradient(terms), block._half_hessian(terms)
 
         value, gradient, half = reduce(lambda sums, more: tuple(map(add, sums, more)), each(of, self.blocks()))
-        none = np.zeros((0, 0, 0))
-        information = Information(layout, -(half + half.T), none, np.zeros((0, 0, len(half))), np.array([none, none]))
-        return Derivatives(value, gradient, information)
+        return Derivatives(value, gradient, Information.dense(layout, -(half + half.T)))
+
+    def row_terms(self, parameters: Array) -> RowTerms:
+        if self.counts.size <= _CELLS_AT_ONCE:
+            return self._row_terms(parameters, self.frequency)
+        parts = zip(*each(lambda block: block._row_terms(parameters, block.frequency), self.blocks()), strict=True)
+        return RowTerms(*(np.concatenate(part, axis=-1) for part in parts))
 
     def row_scores(self, parameters: Array) -> tuple[Array, Array]:
         """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
         parts = list(each(lambda block: block._row_terms(parameters, 1.0), self.blocks()))
         return np.hstack([part.score for part in parts]), np.hstack([part.spread_score for part in parts])
 
-    def _row_terms(self, parameters: Array, weights: Array | float) -> _RowTerms:
+    def _row_terms(self, parameters: Array, weights: Array | float) -> RowTerms:
         p, concentration = predictions(*self.predictors(parameters))
         if p.max() == 1:
             # A row that is fitted with certainty has only rounding errors to add, which a far covariate would magnify.
@@ -157,7 +165,7 @@ class RegressionModel:
         p = p[:-1]
         second = second[:-1]
         expected = p * firsts
-        return _RowTerms(
+        return RowTerms(
             value=(of_cells.sum(axis=0) - of_total) * weights,
             score=first[:-1] - expected,
             p=p,
@@ -168,10 +176,10 @@ class RegressionModel:
             spread_second=seconds - total_second * weights,
         )
 
-    def _gradient(self, terms: _RowTerms) -> Array:
+    def _gradient(self, terms: RowTerms) -> Array:
         return np.concatenate([self.mean.sums(terms.score).ravel(), dot(self.concentration, terms.spread_score)])
 
-    def _half_hessian(self, terms: _RowTerms) -> Array:
+    def _half_hessian(self, terms: RowTerms) -> Array:
         """Of the dense columns and log A. The Hessian is this plus its transpose."""
         x, z, free = self.mean.dense, self.concentration, len(terms.p)
         size, places = free * len(x), np.arange(free * len(x)).reshape(free, len(x))
@@ -183,7 +191,7 @@ class RegressionModel:
         half[size:, size:] += thin_product(z * (terms.spread_second / 2), z.T)
         return half
 
-    def _by_level(self, terms: _RowTerms) -> Information:
+    def _by_level(self, terms: RowTerms) -> Information:
         free, levels, x, half = self.layout.free, self.layout.levels, self.mean, self._half_hessian(terms)
         blocks, cross = np.empty((levels, free, free)), np.empty((levels, free, len(half)))
         for k in range(free):
@@ -193,7 +201,7 @@ class RegressionModel:
             blocks[:, k], cross[:, k] = -x.level_sums(second).T, -x.level_sums(with_border).T
         return Information(self.layout, -(half + half.T), blocks, cross, np.zeros((2, levels, free, 0)))
 
-    def _by_category(self, terms: _RowTerms) -> Information:
+    def _by_category(self, terms: RowTerms) -> Information:
         """Rows with the same covariates have the same p, so together they add only 2 to the rank."""
         (first, patterns), x, z = self._patterns, self.mean.dense, self.concentration
         own, v = (patterns.sums(part[None])[0] for part in (terms.own, terms.v))
@@ -211,11 +219,11 @@ class RegressionModel:
         return first, Partition(codes.reshape(1, 1, -1), len(first))
 
 
-def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array | float) -> _RowTerms:
+def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array | float) -> RowTerms:
     expected = p[:-1] * (totals * weights)
     none = np.zeros(expected.shape)
     value = np.einsum("kn,kn->n", counts, np.log(p)) * weights
-    return _RowTerms(value, counts[:-1] * weights - expected, p[:-1], expected / 2, -expected, none, none[0], none[0])
+    return RowTerms(value, counts[:-1] * weights - expected, p[:-1], expected / 2, -expected, none, none[0], none[0])
 
 
 def _cell_terms(alpha: Array, counts: Array) -> Array:

@@ -22,6 +22,7 @@ from polya._numerics.types import Array
 from polya._regression.fitting.design import Collinear, Columns, Design, require_room
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
 from polya._regression.formula.factors import Factor, Module, formulaic, function, is_declared, kept
+from polya._regression.formula.random_terms import split_random
 from polya._report import label, listed, shown
 from polya._storage.values import is_plain
 
@@ -49,9 +50,9 @@ class Formula:
     def fit(
         cls, text: str, table: RawTable, rows: Array | slice, caller: Mapping[str, Any], copies: int, absorb: bool
     ) -> tuple["Formula", Columns]:
-        """The model will have `copies` coefficients for each column."""
+        """The model will have `copies` coefficients for each column. Random intercepts are left to the caller."""
         parsed = _parse(text)
-        _check_powers(text, parsed)
+        _check_powers(split_random(text)[0], parsed)
         factors = _factors(parsed, lambda name: has_covariate(table, name))
         formula = cls(text, {name: None for factor in factors for name in factor.columns})
         formula._parsed = parsed
@@ -306,22 +307,17 @@ def checked_design(
     text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
 ) -> tuple[Formula, Design]:
     """With no factor absorbed, so that `design.basis.T @ design.triangle` is the (rows, terms) matrix."""
+    if split_random(text)[1]:
+        raise ValueError(f"concentration= takes no random intercept; got {text!r}. For a value by level, use C().")
     formula, columns = Formula.fit(text, table, rows, scope, copies, absorb=False)
     return formula, formula.design(columns, weights)
 
 
 def _parse(text: Any) -> Any:
-    if not isinstance(text, str):
-        raise TypeError(f"A formula is a string such as '~ dose + C(litter)'; got {text!r:.80}.")
     try:
-        parsed = formulaic().Formula(text)
+        parsed = formulaic().Formula(split_random(text)[0])
     except (formulaic("errors").FormulaicError, SyntaxError) as error:
         reason = "Name each covariate." if "`.` operator" in str(error) else re.sub(r"\x1b\[[0-9;]*m", "", str(error))
-        if group := re.search(r"(?<![\w.])\([^()|]*\|+\s*([^()|]+?)\s*\)", text):
-            reason = (
-                f"There are no random effects. Drop {group[0]}, and pass cluster={group[1]!r} to allow for rows that "
-                "belong together."
-            )
         raise ValueError(f"The formula {text!r} cannot be read. {reason}") from None
     if not isinstance(parsed, formulaic().SimpleFormula):
         raise ValueError(f"Give only the right-hand side, such as '~ dose', and name the counts apart; got {text!r}.")

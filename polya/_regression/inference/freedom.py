@@ -6,6 +6,7 @@ Its degrees of freedom are that over Σ (yᵀMy)². For the mean of m equal unit
 This is Bell and McCaffrey's (2002) correction as one factor, in place of one for each unit.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,12 +91,7 @@ class Freedom(NamedTuple):
             level_squares = np.bincount(level, by_unit(unit[None] ** 2, cells)[0] ** 2, x.n_levels + 1)[:-1]
             level_squares[level_squares > 1 - NO_RESIDUAL] = _LONE
 
-        left, right = np.triu_indices(size)
-        units = rows if clusters is None else clusters.size
-        if len(left) * max(units * min(units, len(left)), 50 * rows) > _MOST_OPERATIONS:
-            return cls(fit, missed, level_squares, None)
-        fourth = np.transpose(np.linalg.qr(by_unit(basis[left] * basis[right]).T, mode="r"))
-        return cls(fit, missed, level_squares, fourth * np.where(left == right, 1, 2)[:, None])
+        return cls(fit, missed, level_squares, root_of_fourth(basis, by_unit, clusters.size if clusters else rows))
 
     def of_functions(self, dense: Array, levels: Any) -> tuple[Array, Array]:
         """The freedom of each function of these loadings, which is NaN if it has none, and its degrees of freedom."""
@@ -113,3 +109,12 @@ class Freedom(NamedTuple):
             squares += parts**2 @ self.level_squares
         freedom = np.where(missed < 1 - 1e-6, 1 - missed, np.nan)
         return freedom, np.maximum(freedom / (squares + 1e-100), 1)
+
+
+def root_of_fourth(basis: Array, by_unit: Callable[[Array], Array], units: int) -> Array | None:
+    """`Freedom.fourth`, from the (P, rows) coordinates. It is None where it would cost too much."""
+    left, right = np.triu_indices(len(basis))
+    if len(left) * max(units * min(units, len(left)), 50 * basis.shape[1]) > _MOST_OPERATIONS:
+        return None
+    fourth = np.transpose(np.linalg.qr(by_unit(basis[left] * basis[right]).T, mode="r"))
+    return fourth * np.where(left == right, 1, 2)[:, None]

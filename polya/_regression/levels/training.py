@@ -1,0 +1,104 @@
+"""What a regression with random intercepts learns from its rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polya._inference.hypotheses import Hypothesis
+from polya._numerics.least_squares import column_squares
+from polya._numerics.types import Array
+from polya._regression.fitting.information import Covariance
+from polya._regression.inference.bands import Bands
+from polya._regression.inference.freedom import Freedom, LeastSquares, root_of_fourth
+from polya._regression.inference.likelihood_tests import Residual
+from polya._regression.inference.worth import Worth
+from polya._regression.levels.errors import LevelErrors
+from polya._regression.levels.fit import LevelsFit
+from polya._regression.levels.laplace import STEP
+from polya._regression.levels.spread import LevelSpread
+from polya._regression.state import Report, Training
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LevelsTraining(Training):
+    fit: LevelsFit
+
+    @cached_property
+    def loglik(self) -> float:
+        return self.fit.loglik()
+
+    @cached_property
+    def bands(self) -> Bands:
+        """The sandwich of Henderson's equations, in which each row and each level is one independent unit.
+
+        A unit's square is divided by what the effects leave of its variance. `Freedom` allows for the coefficients.
+        """
+        restricted, peak, found = self.fit.restricted, self.fit.peak, self.estimates.found
+        effects, _, terms, (equations, absorbed, rest, information) = restricted.mode(peak.parameters)
+        size, (cells, cell) = len(rest), restricted.cells
+        weights = np.abs(terms.information)
+        copies = np.append(restricted.frequency, np.ones(cells.size))
+        leverage = np.append(weights * equations.variance(cells)[cell], equations.shrinkage) / copies
+        left = (1 - leverage).clip(1e-9)
+        whiten = np.linalg.inv(np.linalg.cholesky(information)).T
+        basis = whiten.T @ np.hstack([rest * np.sqrt(weights), absorbed])
+        scores = whiten.T @ np.hstack([rest * terms.score[0], absorbed * effects[size:]]) / np.sqrt(copies * left)
+        factor = np.pad(whiten.T, ((0, 0), (0, found.layout.spread)))
+        sandwich = Covariance(found.layout, np.zeros((0, 0, 0)), factor, scores @ scores.T)
+
+        taken = (column_squares(basis) / (copies * left)).clip(max=1)
+        fourth = root_of_fourth(basis / np.sqrt(left * np.sqrt(copies)), lambda values: values, len(left))
+        fit = LeastSquares(whiten, np.zeros((0, size)), np.zeros(0))
+        freedom = Freedom(fit, (basis * taken) @ basis.T, np.zeros(0), fourth)
+        df = np.bincount(cells.factor, 1 - taken[len(weights) :]).clip(1)
+        errors = LevelErrors(cells, equations.weights, equations.std, absorbed * equations.scale, self._shifts(), df)
+        return Bands(found, sandwich, freedom, 1.0, errors)
+
+    @cached_property
+    def spread(self) -> LevelSpread:  # type: ignore[override]
+        return LevelSpread(self.fit, self.rows.spread, self.estimates.found)
+
+    @cached_property
+    def worth(self) -> Worth:
+        """Its draws serve only for a prediction of 0 or 1. They allow for each row's levels at the pooled share."""
+        model, levels = self.rows.model, self.fit.restricted.levels
+        draws = self.weighted.draws.ravel() * model.frequency
+        pooled = np.prod(model.counts @ model.frequency / (model.totals @ model.frequency))
+        shared = levels.sums(draws[None])[0] * self.fit.restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
+        worth = Worth.of(self.estimates.found, model, None, draws / (1 + pooled * levels.times(shared)), None)
+        return worth._replace(nodes=self.spread.nodes())
+
+    @cached_property
+    def report(self) -> Report:
+        return Report(None, False, np.nan, [], [], {})
+
+    def intervals(self, confidence_level: float) -> Array:
+        assert self.bands.levels is not None
+        of_factors = self.spread.of_factors(confidence_level, self.bands.levels.df)
+        places = [factor.place for factor in self.estimates.factors]
+        return np.hstack([super().intervals(confidence_level), of_factors[:, places]])
+
+    def residual(self, hypothesis: Hypothesis, loadings: Array) -> Residual:
+        """The means over contrasts whose estimates are uncorrelated."""
+        freedom = self.bands.freedom
+        assert freedom is not None
+        whiten = freedom.fit.whiten
+        own = np.linalg.qr((loadings[:, : len(whiten)] @ whiten).T)[0].T @ np.linalg.inv(whiten)
+        shares, df = freedom.of_functions(own, None)
+        return Residual(float(shares.mean()), float(1 / np.mean(1 / df)))
+
+    def _shifts(self) -> Array:
+        """One for each parameter of the restricted posterior, and last the distance from its mode to the estimate."""
+        restricted, peak, found = self.fit.restricted, self.fit.peak, self.estimates.found
+        assert found.levels is not None
+
+        def effects_at(parameters: Array) -> Array:
+            scale = restricted.mode(parameters).joint.equations.scale
+            return restricted.last[0] * np.append(np.ones(found.layout.dense), scale)
+
+        values, vectors = np.linalg.eigh(peak.derivatives.information.corner)
+        moved = np.array([effects_at(peak.parameters + STEP * vector) for vector in vectors.T])
+        mode = effects_at(peak.parameters)
+        estimate = np.append(found.parameters[: found.layout.dense], found.levels.effects)
+        return np.vstack([(moved - mode) / (STEP * np.sqrt(np.abs(values))[:, None]), mode - estimate])
