@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Solution
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.information import Information
@@ -73,6 +72,6 @@ class LevelsFit(NamedTuple):
     def loglik(self) -> float:
         """With the binomial coefficients."""
         likelihood, parameters = self.likelihood, self.maximum.parameters
-        value, _, mode = likelihood.gradient(parameters)
-        spread: Array = parameters[likelihood.layout.dense :]
-        return float(value - mode.terms.value.sum() + likelihood.given(mode.log_odds).loglik(spread))
+        mode = likelihood.mode(parameters)
+        exact = likelihood.given(mode.log_odds).loglik(parameters[likelihood.layout.dense :])
+        return float(self.maximum.value + exact - mode.terms.value.sum())

@@ -22,6 +22,8 @@ from polya._regression.levels.equations import Equations, Levels
 STEP = 1e-3
 # In a row's log odds. What is left after so short a step is of the order of its square.
 _AT_THE_MODE = 1e-5
+# After a shorter step in every parameter, the last differences still serve the search.
+_SAME_CURVATURE = 0.05
 _LONGEST_STEP = 3.0
 _MOST_STEPS = 100
 # A coefficient that is integrated out has a normal prior of this precision, which keeps it finite under separation.
@@ -68,6 +70,7 @@ class Laplace(RegressionModel):
     cells: tuple[Levels, Array]
     inner: Array  # (P, rows): columns whose coefficients are integrated out too
     last: list[Array] = field(repr=False)  # the latest mode's effects, from which the next search starts
+    differenced: list[Array] = field(default_factory=list, init=False)  # the latest parameters, and what that gave
 
     @cached_property
     def layout(self) -> Layout:
@@ -81,7 +84,9 @@ class Laplace(RegressionModel):
         value, gradient, mode = self.gradient(parameters)
         size = self.layout.dense
         matrix = np.zeros((len(parameters),) * 2)
-        matrix[size:] = self._differences(parameters, gradient, np.eye(len(parameters))[size:])
+        if not self.differenced or np.abs(parameters - self.differenced[0]).max() > _SAME_CURVATURE:
+            self.differenced[:] = parameters, self._differences(parameters, gradient, np.eye(len(parameters))[size:])
+        matrix[size:] = self.differenced[1]
         matrix[:size, size:] = matrix[size:, :size].T
         matrix[:size, :size] = self.joint(self.mean.dense, mode.terms.information, mode.joint.equations, 0).information
         return Derivatives(value, gradient, Information.dense(self.layout, (matrix + matrix.T) / 2))

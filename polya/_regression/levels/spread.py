@@ -111,8 +111,8 @@ class LevelSpread:
         from scipy.optimize import brentq
 
         likelihood, maximum = self.fit.likelihood, self.fit.maximum
-        held = _Held(**{field.name: getattr(likelihood, field.name) for field in fields(Laplace)}, place=place)
-        held = replace(held, last=likelihood.last.copy())
+        parts = {field.name: getattr(likelihood, field.name) for field in fields(Laplace) if field.init}
+        held = _Held(**parts | {"last": likelihood.last.copy()}, place=place)
         centre = np.clip(abs(maximum.parameters[place]) if place < 0 else maximum.parameters[place], *np.sort(limits))
 
         @cache
