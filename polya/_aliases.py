@@ -61,7 +61,7 @@ class WeightedArgs(CountArgs, total=False):
 
 
 _WORKERS = """workers
-    The most threads to use. The default is one for each core. The result does not depend on it."""
+    The most threads to use: by default one for each core, up to OMP_NUM_THREADS. No result depends on it."""
 
 _PER = """per
     What a mean proportion is. "row" is the mean of the rows' shares, such as the rate per user. "draw" is the pooled

@@ -5,11 +5,12 @@ A block's size never depends on the number of threads, and results are taken in 
 
 import numbers
 import os
+import re
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent import futures  # which loads its executor on first use: that cannot be done within `atexit`
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
@@ -30,10 +31,10 @@ class _Pool:
     def __init__(self, workers: int | None) -> None:
         self.workers = workers
         self.closed = False
-        self.executor: ThreadPoolExecutor | None = None
+        self.executor: futures.Executor | None = None
 
     def map(self, function: Callable[[T], R], blocks: Iterator[T], workers: int) -> Iterator[R]:
-        self.executor = executor = self.executor or ThreadPoolExecutor(workers, "polya")
+        self.executor = executor = self.executor or futures.ThreadPoolExecutor(workers, "polya")
         errors = np.geterr()
 
         def run(block: T) -> R:
@@ -58,7 +59,7 @@ def slices(count: int, size: int) -> list[slice]:
     """Consecutive runs of `size`, or of 1 if that is 0. A count of 0 gets one empty run, for results to be joined."""
     if (owner := _owner.get()) is not None and owner.closed:
         # Every long block has loops of its own, so here it can learn that its result is no longer wanted.
-        raise CancelledError
+        raise futures.CancelledError
     size = max(size, 1)
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
 
@@ -92,7 +93,8 @@ def each(function: Callable[[T], R], blocks: Iterable[T], cells: int = _FEWEST_C
 
     Where even a small job has several, give the `cells` of work in all of them.
     """
-    if (pool := _pool.get()) is None or cells < _FEWEST_CELLS:
+    # Once the main thread has ended, as it has within `atexit`, an executor takes no work.
+    if (pool := _pool.get()) is None or cells < _FEWEST_CELLS or not threading.main_thread().is_alive():
         return map(function, blocks)
     opening = list(islice(blocks := iter(blocks), 2))
     count, blocks = 1 if len(opening) < 2 else pool.workers or _free_cores(), chain(opening, blocks)
@@ -115,4 +117,7 @@ def _free_cores() -> int:
     processes = sys.modules.get("multiprocessing")
     if threading.current_thread() is not threading.main_thread() or (processes and processes.parent_process()):
         return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # OpenMP's is a list, which starts with the outermost level.
+    limits = (re.match(r"\s*[1-9]\d*", os.getenv(name, "")) for name in ("OMP_NUM_THREADS", "PYTHON_CPU_COUNT"))
+    return min([cores, *(int(limit[0]) for limit in limits if limit)])

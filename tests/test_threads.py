@@ -1,6 +1,11 @@
 import _thread
+import os
+import subprocess
+import sys
 import threading
 import time
+from concurrent import futures
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,8 +45,8 @@ def idents(count=8):
 @pytest.fixture
 def pools(monkeypatch):
     """The size of each pool that is started."""
-    started, executor = [], _blocks.ThreadPoolExecutor
-    monkeypatch.setattr(_blocks, "ThreadPoolExecutor", lambda size, name: started.append(size) or executor(size, name))
+    started, executor = [], futures.ThreadPoolExecutor
+    monkeypatch.setattr(futures, "ThreadPoolExecutor", lambda size, name: started.append(size) or executor(size, name))
     return started
 
 
@@ -180,3 +185,27 @@ def test_thin_products(shape, order):
     rng = np.random.default_rng(0)
     a, b = (np.asarray(rng.random(part), order=order) for part in (shape[:2], shape[1:]))
     assert_allclose(thin_product(a, b), a @ b, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "PYTHON_CPU_COUNT"])
+@pytest.mark.parametrize(("limit", "started"), [("1", []), ("3,1", [3]), ("64", [8]), ("default", [8]), ("0", [8])])
+def test_the_environment_limits_the_default(name, limit, started, monkeypatch, pools):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(os, "environ", {name: limit})
+    for workers in (None, 2):
+        with threads(workers):
+            idents()
+    assert pools == [*started, 2]
+
+
+@pytest.mark.parametrize("before", ["", "report()"])
+def test_a_large_fit_at_exit(before):
+    code = f"""
+import atexit, numpy as np, polya
+def report():
+    print(int(polya.fit(np.tile([[1, 5], [4, 2]], (300_000, 1)), workers=2).nobs))
+atexit.register(report)
+{before}
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(polya.__file__).parents[1], capture_output=True)
+    assert (done.stdout.split(), done.stderr) == ([b"600000"] * (1 + bool(before)), b"")
