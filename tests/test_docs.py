@@ -53,11 +53,19 @@ def fits_of_each_layout():
         yield scope["fit"]
 
 
-def test_layouts():
+@pytest.mark.parametrize("plain", [True, False])
+def test_layouts(plain):
     table = small().set_axis(list("uvwxyz"))
     biom = table.T.astype(float).assign(taxonomy="k__Plantae; p__Other").rename_axis("#OTU ID")
+    biom = biom.drop(columns="taxonomy") if plain else biom
     Path("table.biom.tsv").write_text("# Constructed from biom file\n" + biom.to_csv(sep="\t", lineterminator="\n"))
-    table.assign(label=0.03, numOtus=3).rename_axis("Group").to_csv("final.shared", sep="\t")
+    cutoffs = [table.assign(label="0.03", numOtus=3)]
+    if not plain:
+        # mothur gives each cutoff its own number of OTUs, so lines differ in length.
+        cutoffs = [table.assign(extra=1, label="unique", numOtus=4), *cutoffs, table.assign(label="0.05", numOtus=3)]
+    lines = [rows.set_index(["label", rows.index.rename("Group"), "numOtus"]) for rows in cutoffs]
+    text = "".join(rows.to_csv(sep="\t", header=not k, lineterminator="\n") for k, rows in enumerate(lines))
+    Path("final.shared").write_text(text)
     table.T.rename_axis("otu").to_excel("counts.xlsx", sheet_name="OTU matrix")
     assert [fit.loglik for fit in fits_of_each_layout()] == [pytest.approx(table.polya.fit().loglik)] * 3
 

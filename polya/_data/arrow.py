@@ -6,6 +6,8 @@ import pandas as pd
 
 from polya._extras import require
 
+_NESTED = ("list", "large_list", "fixed_size_list", "struct", "map")
+
 
 def _is_arrow(data: Any) -> bool:
     """Whether this is a table or a column that offers its memory as Arrow, other than those of pandas."""
@@ -53,39 +55,72 @@ def name_of(column: Any) -> str | None:
 
 def converted(column: Any) -> pd.Series:
     """An Arrow-backed Series or Index in pandas' usual types: a dictionary becomes a categorical."""
-    if not isinstance(column.dtype, pd.ArrowDtype):
+    if not isinstance(column.dtype, pd.ArrowDtype) or is_nested(column.dtype):
         return column
     index = column.index if isinstance(column, pd.Series) else None
     chunks = column.array.__arrow_array__()
-    pyarrow = require("pyarrow", "arrow")
-    if pyarrow.types.is_dictionary(kind := chunks.type):
-        # Polars' codes are unsigned, which older versions of pyarrow do not convert.
-        chunks = chunks.cast(pyarrow.dictionary(pyarrow.int32(), kind.value_type, kind.ordered))
-    # As floats, large integers beside a null would be rounded.
-    keep = chunks.null_count and pyarrow.types.is_integer(kind)
-    array = column.array if keep else chunks.to_pandas(date_as_object=False).array
+    types = require("pyarrow", "arrow").types
+    if types.is_dictionary(chunks.type):
+        array = _categorical(chunks)
+    elif chunks.null_count and types.is_integer(chunks.type):
+        # As floats, large integers beside a null would be rounded.
+        array = column.array
+    else:
+        array = chunks.to_pandas(date_as_object=False).array
     return pd.Series(array, index=index, name=column.name, copy=False)
 
 
 def readable(column: Any, from_arrow: bool = False) -> Any:
-    """Convert what pandas handles poorly: a dictionary, and all but the numbers of data that were not pandas'."""
+    """Convert what pandas handles poorly, and all but the numbers of data that were not pandas'."""
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column
-    types, kind = require("pyarrow", "arrow").types, column.dtype.pyarrow_dtype
-    is_number = types.is_integer(kind) or types.is_floating(kind)
-    return converted(column) if types.is_dictionary(kind) or (from_arrow and not is_number) else column
+    is_awkward = column.dtype.name.startswith(("dictionary", "string_view", "binary_view", "run_end_encoded"))
+    return converted(column) if is_awkward or (from_arrow and column.dtype.kind not in "iuf") else column
+
+
+def is_nested(dtype: Any) -> bool:
+    """Whether each cell is an Arrow list or record. Those are never converted, since they are no counts."""
+    return isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith(_NESTED)
+
+
+def copied(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas takes Arrow's memory to be immutable and never copies it, but it may be a NumPy array's."""
+    frame = frame.copy()
+    for position, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            pyarrow = require("pyarrow", "arrow")
+            parts = map(pyarrow.concat_arrays, zip(frame.iloc[:, position].array.__arrow_array__().chunks))
+            frame.isetitem(position, series_of(pyarrow.chunked_array(parts)).array)
+    return frame
+
+
+def _categorical(chunks: Any) -> pd.Categorical:
+    """Each chunk has its own dictionary, which may hold nulls and repeats.
+
+    An unordered one lists its values as they were met, so it is sorted: the rows' order must pick no reference.
+    """
+    pyarrow = require("pyarrow", "arrow")
+    entries = pyarrow.chunked_array([chunk.dictionary for chunk in chunks.chunks], chunks.type.value_type)
+    places, levels = pd.factorize(converted(series_of(entries)), sort=not chunks.type.ordered)
+    places = pyarrow.array(places)
+    codes = []
+    for chunk in chunks.chunks:
+        codes.append(places.take(chunk.indices))
+        places = places[len(chunk.dictionary) :]
+    rows = pyarrow.chunked_array(codes, places.type).fill_null(-1).to_numpy()
+    return pd.Categorical.from_codes(rows, levels, chunks.type.ordered)
 
 
 def _chunks(column: Any) -> Any:
     pyarrow = require("pyarrow", "arrow")
     if isinstance(column, pyarrow.ChunkedArray):
         return column
-    if is_polars(column) and type(column.dtype).__name__ == "Categorical":
-        # Polars sorts such a column as text, but lists its categories as it happened to meet them.
-        from polars import Enum
-
-        column = column.cast(Enum(column.drop_nulls().unique().cast(str).sort()))
-    if is_polars(column) and type(column.dtype).__name__ in ("Int128", "UInt128"):
+    polars_type = is_polars(column) and type(column.dtype).__name__
+    if polars_type == "Enum":
+        # Polars 1 does not mark it as ordered.
+        levels = column.dtype.categories.to_arrow()
+        column = pyarrow.DictionaryArray.from_arrays(column.to_physical().to_arrow(), levels, ordered=True)
+    if polars_type in ("Int128", "UInt128"):
         # Arrow has no such type. Values too wide for 64 bits are no counts, and as text they still serve as keys.
         narrow = column.cast(int, strict=False)
         column = narrow if narrow.null_count() == column.null_count() else column.cast(str)

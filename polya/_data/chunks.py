@@ -24,9 +24,10 @@ OPENING_ROWS = 1000
 def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
     opening, rows = [], 0
     for chunk in chunks:
-        rows += len(as_table(chunk).index)
+        table = as_table(chunk)
+        rows += len(table.index)
         # A generator may fill the same buffer again.
-        opening.append(chunk if rows >= OPENING_ROWS or not hasattr(chunk, "copy") else chunk.copy())
+        opening.append(table.copy() if len(table.index) and rows < OPENING_ROWS else chunk)
         if rows >= OPENING_ROWS:
             break
     if not rows:

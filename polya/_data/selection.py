@@ -185,8 +185,8 @@ def _numbers_as_text(table: RawTable, position: int) -> str:
     if len(across) > 1 and all(isinstance(word, str) and not values.is_numeral(word) for word in across):
         return f"{found} That whole row is text: drop it, or read the file again with header= or skiprows=."
     return (
-        f"{found} If they are counts, convert them with pd.to_numeric, or read the file again with thousands=, "
-        f"decimal= or na_values=. If not, leave the column out with df.drop(columns=[{label}]) or with columns=."
+        f"{found} {values.how_to_convert(column)} If they are no counts, leave the column out with "
+        f"df.drop(columns=[{label}]) or with columns=."
     )
 
 

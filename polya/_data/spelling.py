@@ -16,7 +16,7 @@ def check_spelling(labels: Iterable[Any], where: str) -> None:
     seen: dict[str, str] = {}
     for label in labels:
         if isinstance(label, str):
-            plain = " ".join(unicodedata.normalize("NFC", label).split())
+            plain = " ".join(unicodedata.normalize("NFKC", label).split())
             if (first := seen.setdefault(plain.casefold() if len(plain) >= _SHORTEST_WORD else plain, label)) != label:
                 raise CountsError(
                     f"{where} has the labels {shown(first)} and {shown(label)}, which differ only in spaces, case or "

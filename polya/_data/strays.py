@@ -123,7 +123,7 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
         return {}
     steps, low, span = np.diff(columns), columns.min(axis=1), np.ptp(columns, axis=1)
     signs = {
-        "is in order and dwarfs the rest, like a position": len(head) > 2 and _outgrows(columns, steps, totals),
+        "dwarfs the rest, like a position or a date": len(head) > 2 and _outgrows(columns, steps, totals),
         # The chance of no tie is about exp(−ties), and every column has that chance.
         "is too evenly spaced, like a row number or a code": _ties_due(np.sort(columns)) > 5 + np.log(len(head)),
         # A count varies by at least its square root, unless the totals hold it fast.
@@ -141,6 +141,8 @@ def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> A
     if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
         may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
+    if (narrow := _is_narrow(columns)).any():
+        may |= narrow & _dwarfs(columns, totals)
     if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
         return may
     # Only from all the rows can it be told that distinct values are too far apart to be a sign.
@@ -160,6 +162,11 @@ def _rest(columns: Array, totals: Array) -> Array:
     return totals - np.where(largest[:, None], columns[largest].sum(axis=0), columns)
 
 
+def _is_narrow(columns: Array) -> Array:
+    """Whether a column stays within 5% of one value, as years and serial dates do."""
+    return columns.max(axis=-1, initial=0) < 1.05 * columns.min(axis=-1, initial=np.inf)
+
+
 def _dwarfs(columns: Array, totals: Array) -> Array:
     return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
 
@@ -171,7 +178,8 @@ def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
     slope = (x * y).sum(axis=1) / (x * x).sum(axis=1)
     margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))
     is_large = (ratio > 100) | ((ratio > 10) & (slope + margin < 1) & (x.std(axis=1) > 0.3))
-    return is_large & (abs(slope) < np.fmax(margin, 0.3)) & ((steps < 0).mean(axis=1) < 0.1)
+    rises = (steps < 0).mean(axis=1) < 0.1
+    return ((is_large & rises) | ((ratio > 10) & _is_narrow(columns))) & (abs(slope) < np.fmax(margin, 0.3))
 
 
 def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:
@@ -209,7 +217,9 @@ def _explain(source: CountStorage, strays: dict[int, str], trials: dict[int, lis
     findings = "; ".join(f"column {shown(names[k])} {strays[k]}" for k in order[:8])
     message = f"It is not clear which columns are counts: {findings}."
     for k, below in trials.items():
-        if successes := [names[j] for j in below if j not in strays]:
+        # Successes vary if their trials do.
+        narrow = {j for j in (k, *below) if _is_narrow(source.raw_column(j))}
+        if successes := [names[j] for j in below if j not in strays and (k in narrow or j not in narrow)]:
             others = f" (or successes= one of {listed(successes[1:])})" if successes[1:] else ""
             call = f"successes={shown(successes[0])}, trials={shown(names[k])}{others}"
             return f"{message} For successes out of trials, pass {call}. Otherwise name the counts with columns=."

@@ -3,7 +3,7 @@
 import difflib
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class RawTable:
     def is_numbered(self) -> bool:
         """Whether the rows came with no index, so that `index` only counts them."""
         return not self.labelled or (self.from_arrow and isinstance(self.data.index, pd.RangeIndex))
+
+    def copy(self) -> "RawTable":
+        """It shares no memory with the caller's."""
+        data = arrow.copied(self.data) if self.is_frame else self.data.copy()
+        return replace(self, data=data, index=self.index.copy(deep=True))
 
     def has(self, label: Any) -> bool:
         # True equals 1, but it names no column 1.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polya._data import arrow
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import shown
@@ -16,7 +17,9 @@ from polya._report import shown
 MAX_TOTAL = 2**53
 NUMBERS, NUMBERS_AS_TEXT, EMPTY = "numbers", "numbers as text", "empty"
 
-_NUMERAL = re.compile(r"['<>~+-]?\s*(\d{1,3}([,.'’\s]\d{3})+|\d+)([.,]\d+)?([eE][+-]?\d+)?\s*[%*]?")
+_NUMERAL = re.compile(r"['<>~+-]?\s*(\d{1,3}([,.'’\s]\d{3})+|\d+)([.,]\d+)?([eE][+-]?\d+)?\s*[%*]?|\d+(,\d+)+")
+# Numbers with commas between them, which cannot be marking thousands.
+_SEVERAL = re.compile(r"(?![1-9]\d{0,2}(,\d{3})+$)\d+(,\d+)+")
 _BLANKS = {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "nan", "nd", "none", "null", "missing"}
 _OBJECT_KINDS = {"empty": EMPTY, "boolean": "true or false", "date": "dates", "datetime": "dates"}
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal"}
@@ -34,6 +37,8 @@ def content(column: pd.Series) -> str:
         return EMPTY if absent else NUMBERS
     if isinstance(dtype, pd.CategoricalDtype):
         return "labels"
+    if arrow.is_nested(dtype):
+        return "lists"
     if are_missing(column.array[:1]).all() and are_missing(column.array).all():
         return EMPTY
     if dtype.kind in "bmMc":
@@ -69,17 +74,29 @@ def first_text_row(column: pd.Series) -> int:
     return int((unreadable if unreadable.any() else present & ~objects.map(_is_number).to_numpy(bool)).argmax())
 
 
+def how_to_convert(column: pd.Series) -> str:
+    """For a column of text that should be numbers. `thousands=` would read 139,152,42 as one number, in silence."""
+    if several := next(filter(_SEVERAL.fullmatch, map(str.strip, map(str, column))), None):
+        return (
+            f"A cell such as {several!r} seems to hold several counts. Give each a row, with str.split(',') and "
+            "explode(), and then use pd.to_numeric. If the comma is a decimal mark, read the file with decimal=','."
+        )
+    return "Convert it with pd.to_numeric, or read the file again with thousands=, decimal= or na_values=."
+
+
 def numeric(column: pd.Series, name: str) -> Any:
     """The array behind a column that was named as numbers. True and False are 1 and 0."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
         return column.to_numpy()
+    if arrow.is_nested(column.dtype):
+        raise CountsError(f"{name} holds lists or records. Give each count a cell of its own, as with explode().")
     if content(column) not in (NUMBERS, EMPTY, "true or false"):
         row = first_text_row(column)
         raise CountsError(
             f"{name} holds {shown(column.iloc[row])} in row {shown(column.index[row])}, not stored as a number. "
-            "Convert it with pd.to_numeric, or read the file again with thousands=, decimal= or na_values=."
+            f"{how_to_convert(column)}"
         )
     return column.array
 
@@ -157,8 +174,8 @@ def not_a_count(value: Any, place: str) -> CountsError:
     else:
         problem = (
             "is not a whole number. If these are estimated counts, round them, as with df.round(). Otherwise pass "
-            "raw counts, not proportions or normalised values. If the column holds no counts, leave it out with "
-            "columns="
+            "raw counts, not proportions or normalised values. If a dot marks thousands, read the file with "
+            "thousands='.'. If the column holds no counts, leave it out with columns="
         )
     return CountsError(f"{place} holds {shown(value)}, which {problem}.")
 

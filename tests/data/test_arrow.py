@@ -137,7 +137,68 @@ def test_the_order_of_categories():
     table, keys = pl.from_pandas(small()), ["z", "b"] * 3
     assert list(polya.fit_by(table, pl.Series(keys, dtype=pl.Categorical))) == ["b", "z"]
     assert list(polya.fit_by(table, pl.Series(keys, dtype=pl.Enum(["z", "q", "b"])))) == ["z", "b"]
-    assert list(polya.fit_by(table, pa.array(keys).dictionary_encode())) == ["z", "b"]
+    assert list(polya.fit_by(table, pa.array(keys).dictionary_encode())) == ["b", "z"]
+    assert list(polya.fit_by(table, pa.DictionaryArray.from_arrays([1, 0] * 3, ["z", "b"], ordered=True))) == ["z", "b"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_order_of_the_rows_picks_no_reference(frame, step):
+    table = frame[[*COUNTS, "arm"]].astype({"arm": str})
+    rows = pa.Table.from_pandas(table[::step], preserve_index=False)
+    encoded = rows.set_column(3, "arm", rows["arm"].dictionary_encode())
+    assert_allclose(polya.compare(encoded, "arm").effects["effect"], polya.compare(table, "arm").effects["effect"])
+    assert_frame_equal(polya.regress(encoded, "~ arm", COUNTS).coef, polya.regress(table, "~ arm", COUNTS).coef)
+
+
+KEYS = ["q", None, "p", "p", "q", None]
+ODD_KEYS = {
+    "views": pa.array(KEYS, pa.string_view()),
+    "runs": pa.RunEndEncodedArray.from_arrays([1, 2, 4, 5, 6], ["q", None, "p", "q", None]),
+    "encoded nulls": pa.array(KEYS).dictionary_encode("encode"),
+    "repeats": pa.DictionaryArray.from_arrays([0, None, 1, 1, 2, None], ["q", "p", "q"]),
+    "two dictionaries": pa.chunked_array([pa.array(part).dictionary_encode("encode") for part in (KEYS[:2], KEYS[2:])]),
+}
+
+
+@pytest.mark.parametrize("name", ODD_KEYS)
+@pytest.mark.parametrize("backed", [False, True])
+def test_keys_in_every_encoding(name, backed):
+    table = pa.table(small()).append_column("key", ODD_KEYS[name])
+    table = table.to_pandas(types_mapper=pd.ArrowDtype) if backed else table
+    assert_allclose(polya.fit(table).alpha, SMALL_ALPHA, rtol=1e-9)
+    fits = polya.fit_by(table, "key")
+    assert list(fits)[:2] == ["p", "q"]
+    assert_allclose(fits.alpha, polya.fit_by(small().assign(key=KEYS), "key").alpha)
+
+
+@pytest.mark.parametrize(
+    ("cell", "dtype"),
+    [(["a"], None), ([1, 2], None), ({"a": "b"}, None), (["a"], pl.List(pl.Categorical)), (["a"], pl.Array(str, 1))],
+)
+def test_lists_beside_the_counts(cell, dtype):
+    table = pl.from_pandas(small()).with_columns(tags=pl.Series([cell] * 6, dtype=dtype))
+    for data in (table, table.iter_slices(2)):
+        assert_allclose(polya.fit(data).alpha, SMALL_ALPHA, rtol=1e-9)
+    with pytest.raises(polya.CountsError, match="'tags' holds lists"):
+        polya.fit(table, ["oak", "tags"])
+
+
+@pytest.mark.parametrize(
+    "wrap", [pa.table, pa.record_batch, pl.DataFrame, lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype)]
+)
+@pytest.mark.parametrize("size", [12, 1200])
+def test_chunks_that_wrap_one_refilled_buffer(frame, wrap, size):
+    table = frame[[*COUNTS, "w"]].sample(3 * size, replace=True, random_state=0)
+
+    def refilled(buffer):
+        for rows in np.split(table.to_numpy(), 3):
+            buffer[:] = rows.T
+            yield wrap(dict(zip(table, buffer, strict=True)))
+
+    fits, wanted = polya.fit_by(refilled(np.zeros((4, size), int)), "w"), polya.fit_by(table, "w")
+    assert list(fits) == list(wanted)
+    assert_allclose(fits.alpha, wanted.alpha)
+    assert_frame_equal(fits[1].tidy(), wanted[1].tidy())
 
 
 @pytest.mark.parametrize("by", ["gaps", ["gaps", "arm"]])

@@ -362,7 +362,7 @@ def test_a_start_and_an_end_do_not_hide_each_other(rows, widest):
     start = np.sort(rng.integers(10**4, 10**8, rows))
     table = pd.DataFrame(rng.integers(0, 30, (rows, 2)), columns=["a", "b"])
     table = table.assign(start=start, end=start + rng.integers(min(widest, 1), widest + 1, rows))
-    with pytest.raises(polya.CountsError, match=r"'start' is in order.*'end' is in order.*columns=\['a', 'b'\]"):
+    with pytest.raises(polya.CountsError, match=r"'start' dwarfs.*'end' dwarfs.*columns=\['a', 'b'\]"):
         polya.fit(table)
 
 

@@ -210,6 +210,16 @@ def test_dask_arrays_of_unknown_length_and_dask_series(table):
     assert_same(polya.fit(frame, (name for name in columns)), polya.fit(table, columns))
 
 
+@pytest.mark.parametrize("by", ["site", ["site", "kind"]])
+def test_groups_of_dask_data_with_empty_partitions(table, by):
+    table = table.assign(kind=pd.Categorical(table["a"] % 2), row=np.arange(len(table)))
+    frame, columns = pytest.importorskip("dask.dataframe").from_pandas(table, npartitions=5), ["a", "b", "c"]
+    kept = "700 < row < 1100 or 1900 < row < 2300"
+    for data, rows in [(frame.query(kept), table.query(kept)), (frame.shuffle("kind", npartitions=5), table)]:
+        assert data.map_partitions(len).compute().min() == 0
+        assert_same(polya.fit_by(data, by, columns, weights="w"), polya.fit_by(rows, by, columns, weights="w"))
+
+
 def test_a_generator_of_columns_serves_every_chunk(table):
     assert_same(polya.fit(pieces(table, 700), iter("ab")), polya.fit(table, ["a", "b"]))
 

@@ -10,7 +10,7 @@ LITTERS = pd.DataFrame({"dead": [0, 3, 1, 7, 2, 9], "pups": [12, 11, 9, 13, 10, 
 OUT_OF = {"successes": "dead", "trials": "pups"}
 
 
-@pytest.mark.parametrize("other", ["Café ", " Café", "café", "Cafe\u0301"])
+@pytest.mark.parametrize("other", ["Café ", " Café", "café", "Cafe\u0301", "Ｃａｆé"])
 def test_one_label_typed_in_two_ways(other):
     rows = LITTERS.assign(arm=["Café", "Café", other, "b", "b", "b"])
     for call in (
@@ -99,3 +99,45 @@ def test_a_list_of_the_rows_labels_is_not_taken_for_columns(call, form, width, l
     counts = np.random.default_rng(0).integers(1, 40, (6, width))
     with pytest.raises(polya.CountsError, match="For one label a row, pass np"):
         call(form(counts), labels)
+
+
+@pytest.mark.parametrize("named", [{}, {"successes": "included", "failures": "skipped"}])
+@pytest.mark.parametrize(
+    ("cells", "advice", "harmful"),
+    [
+        (["139,152,42", "3,4,5", "10,0,2"], "str.split", "thousands="),
+        (["139,152", "212,340", "12,7"], "str.split", "thousands="),
+        (["139,152", "0,340", "121,700"], "str.split", "thousands="),
+        (["139,152", "1,212,340", "12"], "thousands=", "str.split"),
+    ],
+)
+def test_cells_with_a_count_for_each_replicate(cells, advice, harmful, named):
+    with pytest.raises(polya.CountsError, match=advice) as error:
+        polya.fit(pd.DataFrame({"included": cells, "skipped": cells}), **named)
+    assert harmful not in str(error.value)
+
+
+@pytest.mark.parametrize("days", [30, 365, 1500])
+@pytest.mark.parametrize("rows", [8, 24, 240])
+def test_serial_dates_in_no_order(rows, days):
+    rng = np.random.default_rng(0)
+    table = polya.datasets.rodents().sample(rows, replace=rows > 24, random_state=0)
+    with pytest.raises(polya.CountsError, match="not clear which columns are counts: column 'day'"):
+        polya.fit(table.assign(day=44_000 + rng.integers(0, days, rows)))
+
+
+@pytest.mark.parametrize("totals", [(44_000, 44_001), (43_990, 44_010), (30_000, 60_000)])
+def test_a_dominant_count_is_no_date(totals):
+    rng = np.random.default_rng(0)
+    counts = polya.DirichletMultinomial(rng.integers(*totals, 8), [980, 10, 10]).rvs(rng=rng)
+    assert polya.fit(pd.DataFrame(np.asarray(counts), columns=list("abc"))).nobs == 8
+
+
+@pytest.mark.parametrize("rows", [4, 6])
+def test_a_year_is_not_proposed_as_the_successes(rows):
+    years = [1969, 2004, 2001, 2010, 2008, 2015]
+    studies = pd.DataFrame({"pubyear": years, "events": [3, 5, 9, 2, 30, 11], "n": [25, 30, 41, 22, 90, 50]})[:rows]
+    with pytest.raises(polya.CountsError, match=r"successes='events', trials='n'\. "):
+        polya.fit(studies.assign(n=100 * studies["n"]))
+    with pytest.raises(polya.CountsError, match="successes='passed', trials='n'"):
+        polya.fit(pd.DataFrame({"passed": 1000 - studies["events"], "n": 1000}))
