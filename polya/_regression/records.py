@@ -115,6 +115,7 @@ def _write_formula(formula: Formula) -> Record:
         spans=formula.spans,
         only_for=formula.only_for,
         left_out=formula.left_out,
+        **({"probes": formula.probes} if formula.probes else {}),
     )
 
 
@@ -130,6 +131,7 @@ def _read_formula(record: dict[str, Any]) -> Formula:
         spans=record["spans"],
         only_for=record["only_for"],
         left_out=record["left_out"],
+        probes=record.get("probes", {}),
     )
 
 

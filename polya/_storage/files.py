@@ -24,11 +24,11 @@ class Saved:
         Parameters
         ----------
         path
-            The file. One that is there already is replaced, but stays whole if saving fails.
+            The file. One that is there already is replaced unless it is read-only, and stays whole if saving fails.
         """
         model = to_plain(self._record())
         contents = {"format": "polya", "version": VERSION, "sha256": _digest(model), "model": model}
-        _replace(Path(path).expanduser().resolve(), _text(contents) + "\n")
+        _write(Path(path).expanduser(), _text(contents) + "\n")
 
     def _record(self) -> Record:
         """With one field, named for the kind of result."""
@@ -66,6 +66,16 @@ def _text(data: Any, sort_keys: bool = False) -> str:
 def _digest(model: Any) -> str:
     """A changed digit would otherwise give a wrong result in silence. Spacing and the order of keys do not count."""
     return hashlib.sha256(_text(model, sort_keys=True).encode()).hexdigest()
+
+
+def _write(target: Path, text: str) -> None:
+    if target.exists():
+        # Renaming would take no heed of the file's permissions, and would put a file in place of a pipe or a device.
+        with target.open("a", encoding="ascii") as file:
+            if not target.is_file():
+                file.write(text)
+                return
+    _replace(target.resolve(), text)
 
 
 def _replace(target: Path, text: str) -> None:

@@ -5,6 +5,7 @@ Whatever JSON has no form for becomes {tag: parts}. The tags and parts are the f
 
 import datetime
 import math
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from polya._aliases import Argument
+from polya._extras import require
 
 
 class Record(dict[str, Any]):
@@ -37,7 +39,25 @@ def _ticks(length: Any) -> list[Any]:
 def _dtype_name(labels: pd.Index) -> str | None:
     """None for text in the usual type, which is "object" in pandas 2 and "str" in 3. Each version picks its own."""
     usual = labels.dtype == pd.Index([""]).dtype and labels.inferred_type == "string" and not labels.hasnans
-    return None if usual or str(labels.dtype) == "str" else str(labels.dtype)
+    name = str(labels.dtype)
+    if name == "string" and labels.dtype != pd.StringDtype():
+        return f"string[{labels.dtype.storage}]"
+    # pandas reads the name of Arrow's text as that of its own.
+    return None if usual or name == "str" else {"string[pyarrow]": "utf8[pyarrow]"}.get(name, name)
+
+
+def _dtype(name: str | None) -> Any:
+    """pandas reads no name of an Arrow type that has numbers in it."""
+    if decimal := re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)\[pyarrow]", str(name)):
+        return pd.ArrowDtype(getattr(require("pyarrow", "arrow"), decimal[1])(int(decimal[2]), int(decimal[3])))
+    return name
+
+
+def _zoned(moment: datetime.datetime) -> list[str]:
+    """zoneinfo calls a zone's name its key, and pytz its zone."""
+    if (zone := getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)) is None:
+        raise TypeError(f"{moment!r} cannot be saved, since its zone has no name. Use tz_convert, or a ZoneInfo.")
+    return [pd.Timestamp(moment).tz_convert("UTC").isoformat(), zone]
 
 
 # Subclasses come before their parents.
@@ -51,6 +71,8 @@ _KINDS = {
     "range": _Kind(range, lambda v: [v.start, v.stop, v.step], range),
     "bytes": _Kind(bytes, lambda v: [v.hex()], bytes.fromhex),
     "timestamp": _Kind(datetime.datetime | np.datetime64, lambda v: [pd.Timestamp(v).isoformat()], pd.Timestamp),
+    # No type picks this one: see `to_plain`.
+    "zoned": _Kind((), _zoned, lambda moment, zone: pd.Timestamp(moment).tz_convert(zone)),
     "timedelta": _Kind(datetime.timedelta | np.timedelta64, _ticks, lambda *t: pd.Timedelta(np.timedelta64(*t))),
     "date": _Kind(datetime.date, lambda v: [v.isoformat()], datetime.date.fromisoformat),
     "time": _Kind(datetime.time, lambda v: [v.isoformat()], datetime.time.fromisoformat),
@@ -74,7 +96,12 @@ _KINDS = {
     "index": _Kind(
         pd.Index,
         lambda v: [v.tolist(), _dtype_name(v), v.name],
-        lambda labels, dtype, name: pd.Index(labels, dtype=dtype, name=name, tupleize_cols=False),
+        lambda labels, dtype, name: pd.Index(labels, dtype=_dtype(dtype), name=name, tupleize_cols=False),
+    ),
+    "series": _Kind(
+        pd.Series,
+        lambda v: [pd.Index(v, dtype=v.dtype, tupleize_cols=False), v.index],
+        lambda values, index: pd.Series(values, index),
     ),
 }
 
@@ -92,10 +119,13 @@ def to_plain(value: Any) -> Any:
         return list(map(to_plain, value))
     if isinstance(value, np.ndarray):
         return {"array": _array_parts(value)}
+    if isinstance(value, datetime.datetime) and value.tzinfo and value.tzinfo.utcoffset(None) is None:
+        # The zone's offset depends on the date.
+        return {"zoned": _zoned(value)}
     for tag, kind in _KINDS.items():
         if isinstance(value, kind.types):
             plain = {tag: list(map(to_plain, kind.parts(value)))}
-            if isinstance(value, pd.Index):
+            if tag == "index":
                 _require_same(value, plain)
             return plain
     raise TypeError(f"{value!r} cannot be saved, being a {type(value).__name__}. Use text, numbers or dates as labels.")
@@ -104,7 +134,7 @@ def to_plain(value: Any) -> Any:
 def is_plain(value: Any) -> bool:
     try:
         to_plain(value)
-    except TypeError:
+    except (TypeError, NotImplementedError):
         return False
     return True
 
@@ -140,7 +170,8 @@ def _array(dtype: str, shape: list[int], order: Any, values: list[Any]) -> np.nd
 def _require_same(labels: pd.Index, plain: Any) -> None:
     """pandas has more types of label than have a name, such as dates in a home-made time zone."""
     try:
-        same = labels.equals(from_plain(plain))
+        # As objects, since each version of pandas picks its own class for a zone's name.
+        same = labels.astype(object).equals(from_plain(plain).astype(object))
     except (TypeError, ValueError, KeyError, NotImplementedError):
         same = False
     if not same:

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +45,51 @@ def test_codes_that_depend_on_the_rows_present_cannot_predict(term):
     assert len(model.predict(table)) == 30
     with pytest.raises(ValueError, match="other rows"):
         model.predict(table[table["g"] != "u"])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(tied.clip(upper=tied.quantile(0.9)))",
+        "I(tied.clip(lower=tied.quantile(0.2)))",
+        "I(k.clip(upper=k.quantile(0.9)))",
+        "I(x * np.minimum(tied, tied.median()))",
+    ],
+)
+def test_a_limit_that_the_rows_set_cannot_predict(term):
+    table = study().assign(tied=[1, 2, 3, 4] * 7 + [9, 0])
+    with pytest.raises(ValueError, match="other rows"):
+        fitted(f"~ {term}", table).predict(table[:5])
+
+
+def test_a_constant_limit_can_predict():
+    model = fitted("~ I(x.clip(1, 3) * (g == 'u'))", table := study())
+    assert_allclose(model.predict(table[:5]), model.predict(table)[:5])
+
+
+@pytest.mark.parametrize("formula", ["~ `1`", "~ 0 + `1`", "~ z + z:`1`"])
+def test_a_column_named_as_the_intercept_is(formula):
+    with pytest.raises(ValueError, match=r"Q\('1'\)"):
+        fitted(formula, study().rename(columns={"x": "1"}))
+
+
+@pytest.mark.parametrize("term", ["Q('1')", "I(`1`)", "`0`", "`2`"])
+def test_columns_named_by_numbers(term):
+    table = study().assign(**dict.fromkeys("012", lambda table: table["x"]))
+    assert_allclose(fitted(f"~ {term}", table).coef, fitted("~ x", table).coef)
+
+
+def test_no_filter_of_warnings_is_set(monkeypatch):
+    """The filters are shared by all threads, so even a passing change could be left behind."""
+    from formulaic import ModelSpec
+
+    seen, encode = [], ModelSpec.get_model_matrix
+    monkeypatch.setattr(
+        ModelSpec, "get_model_matrix", lambda *a, **k: seen.append(list(warnings.filters)) or encode(*a, **k)
+    )
+    fitted("~ C(g, levels=['w', 'v', 'u'])", study())
+    assert seen
+    assert all(filters == warnings.filters for filters in seen)
 
 
 def test_a_callers_variable_hides_no_function():

@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +45,33 @@ def test_saving_again_keeps_permissions_and_links(path):
     (link := path.with_name("link")).symlink_to(path)
     polya.fit(small(), rho=0.5).save(link)
     assert (polya.load(path).rho, path.stat().st_mode & 0o777, link.is_symlink()) == (0.5, 0o600, True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="permissions")
+def test_a_read_only_file_is_left_alone():
+    fit, user = polya.fit(small()), os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o777)
+        fit.save(path := Path(folder, "fit.json"))
+        path.write_text("mine")
+        path.chmod(0o444)
+        # Root may write any file.
+        os.seteuid(user or 65534)
+        try:
+            with pytest.raises(PermissionError, match=r"fit\.json"):
+                fit.save(path)
+        finally:
+            os.seteuid(user)
+        assert path.read_text() == "mine"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="named pipes")
+def test_a_named_pipe_is_written_to(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        polya.fit(small()).save(pipe)
+        assert reader.read() == path.read_text()
+    assert pipe.is_fifo()
 
 
 def test_any_cut_or_changed_digit_is_caught(path):

@@ -1,5 +1,8 @@
 """A loaded regression predicts as the first did, and runs only formulas that the caller gives."""
 
+import sys
+from types import ModuleType
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,11 +78,12 @@ def test_only_the_callers_formula_runs(tmp_path):
     for given, cause in [
         ((), r"formula='~ noted\(x\)'\. A formula is code"),
         (("~ x", "~ g"), "not '~ x'"),
-        (("~ noted(x)",), "concentration='~ g'"),
     ]:
         with pytest.raises(ValueError, match=cause):
             polya.load(path, *given)
     assert calls == []
+    with pytest.raises(ValueError, match="concentration='~ g'"):
+        polya.load(path, "~ noted(x)")
     with pytest.raises(ValueError, match="uses 'noted'"):
         (lambda: polya.load(path, "~ noted(x)", "~ g"))()
 
@@ -105,3 +109,44 @@ def test_a_list_with_a_value_a_row_is_not_saved(tmp_path):
     assert str(doses[0]) not in (tmp_path / "model.json").read_text()
     loaded = polya.load(tmp_path / "model.json", "~ I(z * np.array(doses))")
     assert_alike(model, loaded, lambda model: model.predict(TABLE))
+
+
+@pytest.mark.parametrize("formula", ["~ C(day)", "~ span"])
+def test_levels_across_a_change_of_the_clocks(tmp_path, formula):
+    hours = pd.to_datetime(["2021-10-30 12:00", "2021-10-31 00:30", "2021-10-31 01:30"], utc=True)
+    days = hours.tz_convert("Europe/Paris")[np.arange(len(TABLE)) % 3]
+    edges = days[:3].insert(0, days[0] - pd.Timedelta(days=1))
+    table = TABLE.assign(day=days, span=pd.cut(days, edges))
+    model = polya.regress(table, formula, list("abc"))
+    model.save(tmp_path / "model.json")
+    assert_alike(model, polya.load(tmp_path / "model.json", formula), lambda model: model.predict(table))
+
+
+def test_a_series_is_saved(tmp_path):
+    lookup = pd.Series({0: 1.0, 1: 2.0, 2: 5.0, 3: 6.0})
+    model = polya.regress(TABLE, "~ I(k.map(lookup))", list("abc"))
+    model.save(tmp_path / "model.json")
+    lookup[1] = 9
+    assert_alike(model, polya.load(tmp_path / "model.json", "~ I(k.map(lookup))"), *CALLS)
+
+
+@pytest.mark.parametrize("formula", ["~ coded(g)", "~ C(coded(g) > 1.5)", "~ center(x * mine.coded(g))"])
+def test_a_function_that_has_changed_is_refused(tmp_path, formula):
+    def coded(g):
+        return g.astype(object).map(codes)
+
+    codes, mine = {"u": 1.0, "v": 2.0, "w": 5.0}, ModuleType("mine")
+    mine.coded = coded
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "mine", mine)
+        model = polya.regress(TABLE, formula, list("abc"))
+        model.save(tmp_path / "model.json")
+        assert_alike(model, polya.load(tmp_path / "model.json", formula), *CALLS)
+        codes["v"] = 1.0
+        with pytest.raises(ValueError, match="no longer gives the values"):
+            polya.load(tmp_path / "model.json", formula)
+
+
+def test_numpy_needs_no_values_of_a_covariate_in_the_file(tmp_path):
+    polya.regress(TABLE, "~ np.log(x)", list("abc")).save(tmp_path / "model.json")
+    assert str(TABLE["x"].max()) not in (tmp_path / "model.json").read_text()

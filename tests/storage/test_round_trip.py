@@ -5,9 +5,11 @@ import decimal
 import enum
 import json
 import uuid
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 
@@ -132,7 +134,17 @@ def test_a_mixture(again):
 DAYS = pd.to_datetime(
     ["2020-01-01 00:00:00.000000001", "2020-07-01 00:00:00.000000000", "2021-01-01 12:00:00.000000000"]
 )
+PARIS = ZoneInfo("Europe/Paris")
+# The last two both read 02:30, as the clocks go back.
+CHANGE = pd.to_datetime(["2021-01-01 00:00", "2021-10-31 00:30", "2021-10-31 01:30"], utc=True).tz_convert(PARIS)
 LABELS = {
+    "Arrow text": pd.Index(list("abc"), dtype=pd.ArrowDtype(pa.string())),
+    "long Arrow text": pd.Index(list("abc"), dtype=pd.ArrowDtype(pa.large_string())),
+    "text stored by Arrow": pd.Index(list("abc"), dtype="string[pyarrow]"),
+    "text stored by Python": pd.Index(list("abc"), dtype="string[python]"),
+    "Arrow decimals": pd.Index(map(decimal.Decimal, ["1.10", "2.25", "3"]), dtype=pd.ArrowDtype(pa.decimal128(5, 2))),
+    "Arrow dates": pd.Index(DAYS.date, dtype=pd.ArrowDtype(pa.date32())),
+    "Arrow times": pd.Index(CHANGE, dtype=pd.ArrowDtype(pa.timestamp("us", "Europe/Paris"))),
     "range": pd.RangeIndex(2, 8, 2, name="n"),
     "integers": pd.Index([2**62, -1, 7]),
     "small integers": pd.Index([1, 2, 3], dtype="uint8"),
@@ -182,6 +194,42 @@ def test_a_label_that_would_not_come_back_is_refused(tmp_path):
     colours = enum.Enum("Colour", "red blue")
     with pytest.raises(TypeError, match=r"Colour.*cannot be saved"):
         polya.fit(COUNTS.iloc[:, :2].set_axis(list(colours), axis=1)).save(tmp_path / "fit.json")
+
+
+@pytest.mark.parametrize(
+    "keys", [CHANGE, pd.CategoricalIndex(CHANGE), pd.interval_range(pd.Timestamp("2021-03-27", tz=PARIS), periods=3)]
+)
+@pytest.mark.parametrize("by", ["key", ["key", "arm"]])
+def test_keys_keep_their_zone(again, keys, by):
+    """pandas 2 gives a zone's name to pytz, so the types are compared by name."""
+    table = COUNTS.iloc[:6].assign(key=keys.take([0, 1, 2] * 2), arm="a")
+    fits = polya.fit_by(table, by, list(COUNTS))
+    loaded = again(fits)
+    first, second = (each.rho.index.get_level_values("key") for each in (fits, loaded))
+    assert (str(second.dtype), list(map(repr, second))) == (str(first.dtype), list(map(repr, first)))
+    np.testing.assert_equal([loaded[key].rho for key in fits], fits.rho.tolist())
+    if isinstance(keys, pd.IntervalIndex) and second.dtype != first.dtype:
+        pytest.xfail("pandas 2 cannot join intervals in pytz's zone to those in zoneinfo's.")
+    np.testing.assert_array_equal(polya.shrink(table, prior=loaded), polya.shrink(table, prior=fits))
+
+
+def test_times_among_other_labels_keep_their_zone(again):
+    table = COUNTS.iloc[:, :3].set_axis(["before", *CHANGE[1:]], axis=1)
+    labels = again(polya.fit(table, table.columns)).alpha.index[1:]
+    assert [(label.isoformat(), str(label.tz)) for label in labels] == [
+        ("2021-10-31T02:30:00+02:00", "Europe/Paris"),
+        ("2021-10-31T02:30:00+01:00", "Europe/Paris"),
+    ]
+
+
+def test_a_zone_that_would_not_come_back_is_refused(again):
+    class HomeMade(datetime.tzinfo):
+        def utcoffset(self, moment):
+            return moment and datetime.timedelta(hours=moment.month // 6)
+
+    table = COUNTS.iloc[:, :2].set_axis(["before", datetime.datetime(2020, 1, 1, tzinfo=HomeMade())], axis=1)
+    with pytest.raises(TypeError, match="cannot be saved"):
+        again(polya.fit(table, table.columns))
 
 
 def test_a_file_holds_no_rows(tmp_path):

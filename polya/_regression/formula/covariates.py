@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from polya._data import values
+from polya._data import arrow, values
 from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._report import listed, shown
@@ -36,7 +36,7 @@ def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, 
     if table.has(name):
         column = table.column(table.position(name)).iloc[rows]
     else:
-        column = pd.Series(table.index.get_level_values(name), table.index).iloc[rows]
+        column = arrow.readable(pd.Series(table.index.get_level_values(name), table.index)).iloc[rows]
     if (missing := column.isna().to_numpy()).any():
         raise ValueError(
             f"The covariate {name!r} is missing in row {shown(column.index[missing.argmax()])}. "

@@ -20,7 +20,7 @@ import pandas as pd
 from polya._extras import require
 from polya._numerics.types import Array
 from polya._regression.formula.covariates import codes_among
-from polya._report import shown
+from polya._report import listed, shown
 
 _TEXT_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
@@ -71,21 +71,26 @@ class Factor(NamedTuple):
             raise ValueError(f"{self.text} in the formula failed with {type(error).__name__}: {error}") from error
 
     def is_rowwise(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any], value: Any) -> bool:
-        """Whether the rows with the most extreme `value` get the same when each is alone."""
+        """Whether the rows with the extremes of `value` and of each column get the same alone, and as a pair."""
         if self.code is None or self.declared:
             return True
         whole = _as_table(value)
-        ranks = whole[:, 0] if whole.dtype.kind == "f" else pd.factorize(whole[:, 0])[0]
-        for row in {0, int(ranks.argmin()), int(ranks.argmax())}:
-            try:
-                alone = _as_table(self.evaluate(frame[row : row + 1].reset_index(drop=True), context, copy.copy(state)))
-            except ValueError:
-                return False
-            if alone.shape != (1, whole.shape[1]) or alone.dtype != whole.dtype:
-                return False
-            if not (np.allclose(alone, whole[row], 1e-9, 1e-12) if whole.dtype.kind == "f" else alone == whole[row]):
-                return False
-        return True
+        subsets: set[tuple[int, ...]] = {(0,)}
+        for table in (whole, *(_as_table(frame[name]) for name in self.columns)):
+            ranks = table[:, 0] if table.dtype.kind == "f" else pd.factorize(table[:, 0])[0]
+            ends = int(ranks.argmin()), int(ranks.argmax())
+            subsets |= {ends, ends[:1], ends[1:]}
+        return all(
+            alike(self.attempt(frame.take(rows).reset_index(drop=True), context, state), whole.take(rows, axis=0))
+            for rows in map(list, subsets)
+        )
+
+    def attempt(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any]) -> Array:
+        """The value as a table, which is empty if the code fails on these rows."""
+        try:
+            return _as_table(self.evaluate(frame, context, copy.copy(state)))
+        except ValueError:
+            return np.zeros((0, 0))
 
     def levels(self, value: Any, known: list[Any] | None, index: pd.Index) -> tuple[Array, list[Any]] | None:
         """Each row's code, and the levels. None if the value is numbers."""
@@ -146,7 +151,14 @@ def function(name: str, context: Mapping[str, Any]) -> Any:
     """The caller's if it can be called, or else formulaic's or Python's. None if there is none."""
     if callable(context.get(name)):
         return context[name]
-    return formulaic("transforms").TRANSFORMS.get(name, getattr(builtins, name, None))
+    return _declare if name == "C" else formulaic("transforms").TRANSFORMS.get(name, getattr(builtins, name, None))
+
+
+def _declare(data: Any, *arguments: Any, levels: Any = None, **options: Any) -> Any:
+    """formulaic's C(), which would only warn of other levels, and code them as the reference."""
+    if levels is not None and (others := set(pd.Series(bare(data)).dropna().unique()).difference(levels)):
+        raise ValueError(f"The data have levels that levels= in it lacks: {listed(sorted(others, key=str))}.")
+    return formulaic("transforms").C(data, *arguments, levels=levels, **options)
 
 
 def kept(name: str, value: Any, rows: int | None) -> Any:
@@ -165,6 +177,13 @@ def bare(value: Any) -> Any:
 def is_declared(value: Any) -> bool:
     """As a factor, by C()."""
     return isinstance(value, formulaic().FactorValues) and value.__formulaic_metadata__.kind.value == "categorical"
+
+
+def alike(first: Array, second: Array) -> bool:
+    """Of two tables of a factor's values."""
+    if first.shape != second.shape or first.dtype.kind != second.dtype.kind:
+        return False
+    return np.allclose(first, second, 1e-9, 1e-12, True) if first.dtype.kind == "f" else np.array_equal(first, second)
 
 
 def _unpacked(value: Any) -> Any:

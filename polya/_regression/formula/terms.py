@@ -4,7 +4,6 @@ import copy
 import hashlib
 import math
 import re
-import warnings
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,12 +20,13 @@ from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Collinear, Columns, Design, require_room
 from polya._regression.formula.covariates import Kind, categorical, covariate, has_covariate
-from polya._regression.formula.factors import Factor, Module, formulaic, function, is_declared, kept
+from polya._regression.formula.factors import Factor, Module, alike, formulaic, function, is_declared, kept
 from polya._report import label, listed, shown
 from polya._storage.values import is_plain
 
 # A factor with more levels is absorbed: it is held as one code a row, and not as columns.
 MOST_DENSE_LEVELS = 64
+_PROBE_ROWS = 16
 
 
 @dataclass(eq=False)
@@ -44,6 +44,8 @@ class Formula:
     # If a row's terms depend on the other rows: a digest of the only covariates that it can predict for.
     only_for: str | None = None
     left_out: list[str] = field(default_factory=list)  # names of `context` that a saved formula lacks
+    # By factor that runs code of the caller's: some values of each of its columns, and what it made of them.
+    probes: dict[str, tuple[dict[str, pd.Index], Array]] = field(default_factory=dict)
 
     @classmethod
     def fit(
@@ -52,6 +54,7 @@ class Formula:
         """The model will have `copies` coefficients for each column."""
         parsed = _parse(text)
         _check_powers(text, parsed)
+        _check_names(text)
         factors = _factors(parsed, lambda name: has_covariate(table, name))
         formula = cls(text, {name: None for factor in factors for name in factor.columns})
         formula._parsed = parsed
@@ -68,6 +71,11 @@ class Formula:
         columns = formula._columns(values, codes, index, copies)
         if not all(f.is_rowwise(frame, formula.context, formula.state[f.text], values[f.text]) for f in factors):
             formula.only_for = _digest(frame)
+        for factor in factors:
+            if not all(_is_fixed(formula.context.get(name)) for name in factor.values + factor.functions):
+                probe = {name: _spread_of(frame[name]) for name in factor.columns}
+                if is_plain(probe):
+                    formula.probes[factor.text] = probe, formula._probed(factor, probe)
         return formula, columns
 
     def without_code(self) -> "Formula":
@@ -91,7 +99,14 @@ class Formula:
                 f"{self.text!r} uses {listed(missing)}. Import or define that before load(), as for the fit."
             )
         supplied = {name: kept(name, caller[name], None) for name in self.left_out}
-        return replace(self, context=self.context | supplied, left_out=[])
+        formula = replace(self, context=self.context | supplied, left_out=[])
+        for factor in formula._factors if self.probes else ():
+            if (probe := self.probes.get(factor.text)) and not alike(formula._probed(factor, probe[0]), probe[1]):
+                raise ValueError(
+                    f"{factor.text} no longer gives the values that it gave in the fit. Before load(), define "
+                    f"{listed(self.left_out)} as for the fit, or else fit again."
+                )
+        return formula
 
     @property
     def terms(self) -> dict[str, list[int]]:
@@ -181,6 +196,11 @@ class Formula:
         spans = (self.spans[str(term)] for term in self._parsed if term.factors[0].expr == self.absorbed)
         return next(spans, range(0))
 
+    def _probed(self, factor: Factor, probe: dict[str, pd.Index]) -> Array:
+        """Numbers or text, which a file can hold."""
+        table = factor.attempt(pd.DataFrame(probe), self.context, self.state[factor.text])
+        return table if table.dtype.kind == "f" else np.vectorize(str)(table)
+
     def _take_names(self, caller: Mapping[str, Any], table: RawTable) -> None:
         for factor in self._factors:
             for name in (*factor.values, *factor.functions):
@@ -269,15 +289,9 @@ class Formula:
         ]
         spec = formulaic().ModelSpec(formula=terms, output="numpy", na_action="ignore")
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings():
-                warnings.simplefilter("error", errors.DataMismatchWarning)
+            with np.errstate(all="ignore"):
                 matrix = spec.get_model_matrix(pd.DataFrame(index=pd.RangeIndex(len(index))), context=values)
             numbers = np.asarray(matrix, float).reshape(len(index), len(matrix.model_spec.column_names))
-        except errors.DataMismatchWarning as warning:
-            levels = re.search(r"\{.*\}", str(warning))
-            raise ValueError(
-                f"The data have levels that levels= in {self.text!r} lacks: {levels and levels[0]}."
-            ) from None
         except (errors.FormulaicError, TypeError, ValueError) as error:
             raise ValueError(f"The formula {self.text!r} cannot be evaluated. {error}") from error
         if not np.isfinite(numbers).all():
@@ -340,6 +354,24 @@ def _check_powers(text: str, parsed: Any) -> None:
                     f"In a formula, {operator.token} crosses terms, and after {before.strip()!r} it would change "
                     f"nothing. Write a power inside I(), as in I(x**{power.token})."
                 )
+
+
+def _check_names(text: str) -> None:
+    """formulaic compares terms by their text, so it would take this column for the intercept."""
+    tokens = formulaic("parser.algos.tokenize").tokenize(text) if "`1`" in text else ()
+    if any(token.token == "1" and token.kind.value == "name" for token in tokens):
+        raise ValueError(f"In {text!r}, `1` would be taken for the intercept. For the column, write Q('1').")
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether one of the caller's values must be the same after loading: it is saved, or it is a known library."""
+    return value.name in ("numpy", "pandas") if isinstance(value, Module) else is_plain(value)
+
+
+def _spread_of(column: pd.Series) -> pd.Index:
+    """Distinct values from the least to the greatest. Each column is sorted apart, so they are no rows of the data."""
+    distinct = pd.factorize(column, sort=True)[1]
+    return distinct[np.linspace(0, len(distinct) - 1, _PROBE_ROWS).round().astype(int)]
 
 
 def _factors(parsed: Any, is_column: Any) -> list[Factor]:
