@@ -21,9 +21,9 @@ JOBS = jobs(0.002)
 BLOCK_SIZES = {
     "_data.sources._BLOCK_CELLS": 2**12,
     "_estimation.estimators._BLOCK_CELLS": 2**8,
-    "_inference.batches.CELLS_AT_ONCE": 2**9,
+    "_inference.many_sites.batches.CELLS_AT_ONCE": 2**9,
     "_inference.evidence._VALUES_AT_ONCE": 2**11,
-    "_inference.moderation._SITES_AT_ONCE": 64,
+    "_inference.many_sites.moderation._SITES_AT_ONCE": 64,
     "_sites.sources.CELLS_AT_ONCE": 2**10,
     "_regression.fitting.likelihood._CELLS_AT_ONCE": 2**8,
     "_mixture.starts._CELLS_AT_ONCE": 2**17,

@@ -12,16 +12,16 @@ from polya._aliases import Columns, PerRow, Seed, Table, with_shared_help
 from polya._blocks import threads
 from polya._comparison.comparison import Comparison
 from polya._comparison.frames import checked_rho, checked_weighting, folds_of, mirrored, site_frame
+from polya._comparison.group_means import GroupMeans
 from polya._comparison.grouped_rows import GroupedRows
 from polya._data.selection import Selection
 from polya._diagnostics.test_result import resamples
 from polya._errors import CountsError
 from polya._extras import progress_bar
-from polya._inference.batches import Batch
 from polya._inference.estimates import Estimate
 from polya._inference.evidence import Evidence, examine
-from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import Batch
 from polya._inference.mean_test import FTest
 from polya._inference.permutation import require_room_to_permute
 from polya._inference.weights import Per, Scale, weigh

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from polya._comparison.frames import folds_of, mirrored, qvalues_of
+from polya._comparison.group_means import GroupMeans
 from polya._comparison.grouped_rows import GroupedRows
 from polya._comparison.summary import About, summarise
 from polya._diagnostics.test_result import TestResult
-from polya._inference.batches import each_category
 from polya._inference.estimates import effects
 from polya._inference.evidence import lone_rows
-from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import each_category
+from polya._inference.many_sites.pairs import pair_tests
+from polya._inference.many_sites.site_tests import SiteTests, Tested
 from polya._inference.mean_test import weighted
-from polya._inference.pairs import pair_tests
-from polya._inference.site_tests import SiteTests, Tested
 from polya._inference.weights import Scale, WeightedSites, Weighting
 from polya._information.intervals import tail_probability
 from polya._numerics.least_squares import Partition

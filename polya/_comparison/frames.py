@@ -10,9 +10,9 @@ from polya._diagnostics.test_result import TestResult
 from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
 from polya._inference.evidence import TEST_STATUSES
+from polya._inference.many_sites.moderation import Rho, known
+from polya._inference.many_sites.site_tests import SiteTests, Tested
 from polya._inference.mean_test import FTest
-from polya._inference.moderation import Rho, known
-from polya._inference.site_tests import SiteTests, Tested
 from polya._inference.weights import PERS, Weighting
 from polya._numerics.types import Array
 

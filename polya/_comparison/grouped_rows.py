@@ -14,12 +14,12 @@ from polya._data.selection import Selection
 from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._fit.summary import describe_counts
-from polya._inference.batches import SiteRows
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis, require_room_for_clusters
-from polya._inference.moderation import Rho
+from polya._inference.many_sites.batches import SiteRows
+from polya._inference.many_sites.moderation import Rho
+from polya._inference.many_sites.site_tests import SiteTests, evidence_of
 from polya._inference.permutation import permutation_test
-from polya._inference.site_tests import SiteTests, evidence_of
 from polya._inference.sites import Sites
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.least_squares import Partition

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from polya._blocks import threads
-from polya._data import partitions, strays
+from polya._data import strays
 from polya._data.arguments import columns_used
-from polya._data.chunks import read_chunks
 from polya._data.counts import Counts, TalliedTable, TallyRequest
+from polya._data.pieces import partitions
+from polya._data.pieces.chunks import read_chunks
 from polya._data.selection import Selection, pick, settle
 from polya._data.sources import Argument
 from polya._data.tables import as_table, is_dask

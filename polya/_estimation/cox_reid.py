@@ -16,8 +16,8 @@ from polya._blocks import slices
 from polya._estimation.estimators import informative, pooled_proportions
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import best_proportions
 from polya._estimation.orthogonality import divergence, typical_totals
+from polya._estimation.solvers.newton import best_proportions
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 

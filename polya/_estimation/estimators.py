@@ -8,14 +8,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from polya._blocks import each
-from polya._estimation import minka, newton
 from polya._estimation.integration import integrate
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.moments import moment_theta
-from polya._estimation.newton import LocalMaximum
 from polya._estimation.priors import Prior, climb, weak_prior
-from polya._estimation.scan import find_starts
+from polya._estimation.solvers import minka, newton
+from polya._estimation.solvers.moments import moment_theta
+from polya._estimation.solvers.newton import LocalMaximum
+from polya._estimation.solvers.scan import find_starts
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 

@@ -12,8 +12,8 @@ import numpy as np
 from polya._blocks import slices
 from polya._estimation.likelihood import Likelihood
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import MAX_ITER, moved, relative_size
 from polya._estimation.priors import Prior
+from polya._estimation.solvers.newton import MAX_ITER, moved, relative_size
 from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder, sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, expit, gammaln
 
-from polya._estimation import newton
 from polya._estimation.likelihood import Likelihood, ProfileDerivatives, categories_first
+from polya._estimation.solvers import newton
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polya._blocks import each
-from polya._estimation import minka, newton
 from polya._estimation.estimators import Estimator, estimate, pooled_proportions, posterior_mode
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.priors import Prior, climb
+from polya._estimation.solvers import minka, newton
 from polya._mixture.patterns import Patterns
 from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array

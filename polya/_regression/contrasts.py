@@ -15,8 +15,8 @@ from polya._diagnostics.test_result import TestResult
 from polya._inference.estimates import effects
 from polya._inference.evidence import TEST_STATUSES, lone_rows
 from polya._inference.hypotheses import are_indicators, with_siblings
+from polya._inference.many_sites.site_tests import Tested
 from polya._inference.mean_test import FTest
-from polya._inference.site_tests import Tested
 from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns

@@ -14,7 +14,7 @@ from polya import plot
 from polya._comparison.frames import effects_of, folds_of, mirrored, site_frame
 from polya._data.tables import as_frame
 from polya._diagnostics.false_discovery import qvalues
-from polya._inference.site_tests import SiteTests
+from polya._inference.many_sites.site_tests import SiteTests
 from polya._information.intervals import tail_probability
 from polya._numerics.types import Array
 from polya._regression.estimates import direction_of

@@ -22,7 +22,7 @@ from polya._data.selection import Selection
 from polya._data.tables import RawTable, as_frame, is_dask
 from polya._data.values import to_numpy
 from polya._fit.summary import describe_counts
-from polya._inference.batches import SiteRows
+from polya._inference.many_sites.batches import SiteRows
 from polya._inference.weights import Per, Scale
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array

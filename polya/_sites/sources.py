@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polya._extras import require
-from polya._inference.batches import CELLS_AT_ONCE, Advance, Batch, InMemory, Work
+from polya._inference.many_sites.batches import CELLS_AT_ONCE, Advance, Batch, InMemory, Work
 from polya._inference.sites import Sites
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array

@@ -9,11 +9,11 @@ import pandas as pd
 
 from polya._blocks import threads
 from polya._extras import progress_bar
-from polya._inference.batches import InMemory
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis, are_indicators
-from polya._inference.moderation import Rho, bulk_rho
-from polya._inference.site_tests import SiteTests, evidence_of
+from polya._inference.many_sites.batches import InMemory
+from polya._inference.many_sites.moderation import Rho, bulk_rho
+from polya._inference.many_sites.site_tests import SiteTests, evidence_of
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.types import Array
 from polya._regression.design_terms import DesignTerms

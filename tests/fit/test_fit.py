@@ -12,8 +12,8 @@ from scipy import optimize, stats
 from scipy.special import digamma
 
 import polya
-from polya._estimation import minka
 from polya._estimation.likelihood import Likelihood
+from polya._estimation.solvers import minka
 from polya._information.simulation import tally_tables
 from tests import exact
 from tests.tables import (

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from polya._blocks import each
-from polya._inference.batches import each_category, in_order
 from polya._inference.evidence import Evidence, examine
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import each_category, in_order
+from polya._inference.many_sites.pairs import pair_tests
 from polya._inference.mean_test import FTest, mean_test
-from polya._inference.pairs import pair_tests
 from polya._inference.permutation import permutation_test
 from polya._inference.weights import WeightedSites, weigh
 from polya._numerics.least_squares import Partition, Projection

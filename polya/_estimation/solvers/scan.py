@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.likelihood import Likelihood
-from polya._estimation.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
+from polya._estimation.solvers.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
 from polya._numerics.products import thin_product
 from polya._numerics.types import Array
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from polya._blocks import slices
 from polya._data.arguments import is_array
-from polya._data.chunks import OPENING_ROWS, read_piece, settle_pieces
 from polya._data.counts import TalliedTable, TallyRequest
+from polya._data.pieces.chunks import OPENING_ROWS, read_piece, settle_pieces
 from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import CountsError

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from polya._blocks import each
-from polya._inference.batches import CELLS_AT_ONCE, in_order
 from polya._inference.evidence import Evidence, examine
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import CELLS_AT_ONCE, in_order
+from polya._inference.many_sites.site_tests import Tested
 from polya._inference.mean_test import mean_test
-from polya._inference.site_tests import Tested
 from polya._inference.sites import Sites
 from polya._inference.weights import LogOdds, WeightedSites
 from polya._numerics.least_squares import Partition

@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from polya._inference.batches import Batch, each_category
 from polya._inference.estimates import Estimate
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import Batch, each_category
+from polya._inference.many_sites.moderation import Rho, known, moderated
 from polya._inference.mean_test import FTest, gather, joined, mean_test
-from polya._inference.moderation import Rho, known, moderated
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.types import Array
 

@@ -9,7 +9,16 @@ at a fixed A, with SQUAREM extrapolation, and moves A by the secant method to wh
 import numpy as np
 
 from polya._estimation.likelihood import Likelihood, ProfileDerivatives
-from polya._estimation.newton import MAX_ITER, LocalMaximum, State, iterate, maximise, moved, relative_size, scale_of
+from polya._estimation.solvers.newton import (
+    MAX_ITER,
+    LocalMaximum,
+    State,
+    iterate,
+    maximise,
+    moved,
+    relative_size,
+    scale_of,
+)
 from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 
