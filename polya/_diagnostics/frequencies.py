@@ -13,7 +13,7 @@ from polya._tallies.block import distinct
 _TAILS_AT_ONCE = 2**17
 
 
-class Rows(NamedTuple):
+class RowTotals(NamedTuple):
     """The distinct totals of a table, and the rows with each."""
 
     totals: Array
@@ -34,7 +34,7 @@ def observed_rows(counts: Array, totals: Array, weights: Array | None, edges: Ar
     return np.bincount(bins_of(counts, totals, edges), weights, len(edges) + 1)
 
 
-def expected_rows(rows: Rows, edges: Array, p: float, q: float, concentration: float) -> Array:
+def expected_rows(rows: RowTotals, edges: Array, p: float, q: float, concentration: float) -> Array:
     above = np.zeros(len(edges))
     for some in slices(len(edges), _TAILS_AT_ONCE // len(rows.totals)):
         above[some] = dot(exceedance(edges[some], rows.totals, p, q, concentration), rows.weights)

@@ -17,7 +17,7 @@ from polya._aliases import Seed
 from polya._blocks import each, slices, streams
 from polya._data.counts import Counts
 from polya._diagnostics.exceedance import least_counts
-from polya._diagnostics.frequencies import Rows, bins_of, expected_rows, observed_rows
+from polya._diagnostics.frequencies import RowTotals, bins_of, expected_rows, observed_rows
 from polya._diagnostics.predictive import predictive_prior
 from polya._diagnostics.test_result import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._distributions import sampling, tails
@@ -142,7 +142,7 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
     fitted.require_weights(counts)
     n_resamples, (block, weights, _) = resamples(n_resamples), counts.filled()
     tallies = tally(block, weights if weights is None else whole_rows(weights).astype(float))
-    rows, estimated = Rows(*tallies.entries(block.n_categories)), _are_same(tallies, fitted.tallies)
+    rows, estimated = RowTotals(*tallies.entries(block.n_categories)), _are_same(tallies, fitted.tallies)
     largest = np.argsort(-fitted.proportions, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(fitted.proportions))]
     tested = [0] if block.n_categories == 2 else largest.tolist()
 
@@ -182,7 +182,7 @@ def _are_same(tallies: Tallies, other: Tallies) -> bool:
     return all(np.array_equal(getattr(tallies, name), getattr(other, name)) for name in ("cell", "value", "weight"))
 
 
-def _suits_chi_square(fitted: TableEstimate, rows: Rows, margin: _Margin, df: int | None) -> bool:
+def _suits_chi_square(fitted: TableEstimate, rows: RowTotals, margin: _Margin, df: int | None) -> bool:
     """Plain frequencies of one count, fitted by maximum likelihood, with Cochran's rule met and little pooled."""
     regular = fitted.estimator.maximises_likelihood and (
         fitted.status == "interior" or fitted.estimator.theta is not None
@@ -193,7 +193,7 @@ def _suits_chi_square(fitted: TableEstimate, rows: Rows, margin: _Margin, df: in
     return little_pooled and float(np.mean(margin.expected >= _FEWEST_ROWS)) >= _COCHRAN_SHARE
 
 
-def _margin(fitted: TableEstimate, rows: Rows, k: int) -> _Margin:
+def _margin(fitted: TableEstimate, rows: RowTotals, k: int) -> _Margin:
     """A cell for every count, or for equally likely parts of the distribution at the median total."""
     law = fitted.proportions[k], sum_of_others(fitted.proportions)[k], fitted.concentration
     n = rows.totals[np.searchsorted(rows.weights.cumsum(), rows.weights.sum() / 2)]
@@ -209,7 +209,12 @@ def _margin(fitted: TableEstimate, rows: Rows, k: int) -> _Margin:
 
 
 def _bootstrap(
-    fitted: TableEstimate, rows: Rows, margins: list[_Margin], source: _Source, count: int, rng: np.random.Generator
+    fitted: TableEstimate,
+    rows: RowTotals,
+    margins: list[_Margin],
+    source: _Source,
+    count: int,
+    rng: np.random.Generator,
 ) -> Array:
     """The statistic of each simulated table.
 
@@ -218,7 +223,7 @@ def _bootstrap(
     to follow the fit exactly, so each table of them has parameters of its own, drawn from the fit's posterior.
     """
     totals, truth = _thinned(rows, _MOST_SIMULATED_ROWS), _leading_proportions(fitted.proportions, margins)
-    thinned, tables = Rows(*np.unique(totals, return_counts=True)), max(count, _FEWEST_SIMULATED)
+    thinned, tables = RowTotals(*np.unique(totals, return_counts=True)), max(count, _FEWEST_SIMULATED)
     shifts, *frequencies = _simulate(fitted, truth, totals, margins, source == "these rows", tables, rng)
     if source == "other rows":
         shifts = _posterior_shifts(fitted, margins, tables, rng)
@@ -258,13 +263,13 @@ def _posterior_shifts(fitted: TableEstimate, margins: list[_Margin], tables: int
     return np.column_stack([drawn[:, :-1] - fitted.proportions[tested], rho - fitted.rho])
 
 
-def _thinned(rows: Rows, most: int) -> Array:
+def _thinned(rows: RowTotals, most: int) -> Array:
     """The totals of so many rows, at evenly spaced quantiles."""
     size = int(np.clip(rows.weights.sum(), 1, most))
     return rows.totals[np.searchsorted(rows.weights.cumsum(), (np.arange(size) + 0.5) * rows.weights.sum() / size)]
 
 
-def _change_in_chances(rows: Rows, edges: Array, p: float, rho: float, shifts: Array) -> Array:
+def _change_in_chances(rows: RowTotals, edges: Array, p: float, rho: float, shifts: Array) -> Array:
     """(tables, cells), for (tables, 2) shifts of a proportion and of rho. A few typical totals stand for all."""
     totals, times = np.unique(_thinned(rows, _TYPICAL_TOTALS), return_counts=True)
     rates, rhos = np.vstack([[p, rho], np.add([p, rho], shifts)]).clip(0, 1).T[..., None, None]
@@ -326,7 +331,7 @@ def _simulate(
     return [np.concatenate(values) for values in zip(*batches, strict=True)]
 
 
-def _table(fitted: TableEstimate, rows: Rows, margins: list[_Margin], observed: list[Array]) -> pd.DataFrame:
+def _table(fitted: TableEstimate, rows: RowTotals, margins: list[_Margin], observed: list[Array]) -> pd.DataFrame:
     parts = []
     for margin, seen in zip(margins, observed, strict=True):
         low, high = np.append(0, margin.edges), np.append(margin.edges, 1)

@@ -32,7 +32,7 @@ _MOST_DRAWS = 1e11
 _BATCH_VALUES = 2**17
 
 
-class Grid(NamedTuple):
+class ThetaGrid(NamedTuple):
     """J equally spaced values of log theta for each of G groups. Log densities are up to a constant."""
 
     log_theta: Array  # (J, G)
@@ -45,14 +45,14 @@ class Grid(NamedTuple):
         return normalised(self.log_marginal + log_prior)
 
 
-def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> Grid:
+def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> ThetaGrid:
     """Each group's grid starts over its prior, and is refined until it resolves the posterior."""
     likelihood = prior.likelihood(tallies)
     start = prior.start(tallies).copy()
     if prior.theta is not None:
         log_theta = np.clip(np.log(np.full((1, tallies.n_groups), prior.theta + TINY)), *_LOG_THETA_RANGE)
         return _evaluate(tallies, prior, likelihood, start, log_theta)
-    grids: list[Grid] = []
+    grids: list[ThetaGrid] = []
 
     def log_posterior(log_theta: Array, groups: Array) -> Array:
         own = prior.take(groups)
@@ -132,7 +132,7 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
     return terms[:-1].sum(axis=0) - terms[-1]
 
 
-def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
+def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> ThetaGrid:
     """Small groups take many points at once. Large ones take them in turn, each started from the last."""
     points, groups = log_theta.shape
     parts: list[tuple[Array, Array, Array, Array]] = []
@@ -159,7 +159,7 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
     peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     shape = log_theta.shape
     p = p.reshape(-1, *shape).swapaxes(0, 1)
-    return Grid(log_theta, peak.reshape(shape), marginal.reshape(shape), p, uncertainty.reshape(shape))
+    return ThetaGrid(log_theta, peak.reshape(shape), marginal.reshape(shape), p, uncertainty.reshape(shape))
 
 
 def spread_of(values: Array, axis: int = 0) -> Array:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from polya._aliases import Category
 from polya._data.counts import Counts
-from polya._diagnostics.frequencies import Rows, expected_rows, observed_rows
+from polya._diagnostics.frequencies import RowTotals, expected_rows, observed_rows
 from polya._estimation.scales import rho_of
 from polya._estimation.table_estimate import TableEstimate
 from polya._information import intervals, robust
@@ -21,7 +21,7 @@ def histogram(fitted: TableEstimate, counts: Counts, category: Category) -> Hist
     fitted.require_weights(counts)
     block, weights, _ = counts.filled()
     totals, inverse = np.unique(block.totals, return_inverse=True)
-    rows, x = Rows(totals, np.bincount(inverse, weights)), block.column(k)
+    rows, x = RowTotals(totals, np.bincount(inverse, weights)), block.column(k)
     edges = _bar_edges(x / block.totals, rows)
     observed = observed_rows(x, block.totals, weights, edges)[1:-1]
     p, q = fitted.proportions[k], sum_of_others(fitted.proportions)[k]
@@ -46,7 +46,7 @@ def rho_profile(uncertainty: robust.Uncertainty, confidence_level: float) -> Rho
     return RhoProfile(frame, drop, intervals.rho_interval(uncertainty, confidence_level) if estimated else None)
 
 
-def _bar_edges(shares: Array, rows: Rows) -> Array:
+def _bar_edges(shares: Array, rows: RowTotals) -> Array:
     """Of equal bins that hold all the shares. With equal totals they fall between whole counts."""
     bars = int(np.clip(2 * rows.weights.sum() ** 0.45, 8, _MOST_BARS))
     if len(rows.totals) > 1:

@@ -18,7 +18,7 @@ from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import Labels
 from polya._information.fisher_expected import expected
-from polya._information.fisher_matrix import Covariance, Information, as_matrix, check_matrix, information_matrix
+from polya._information.fisher_matrix import FisherMatrix, InverseFisher, as_matrix, check_matrix, information_matrix
 from polya._numerics.types import Array
 
 Parametrization = Literal["alpha", "rho"]
@@ -46,7 +46,7 @@ class Truth(NamedTuple):
         categories = pd.RangeIndex(len(p)) if law.categories is None else law.categories
         return cls(p, float(1 / concentration), categories)
 
-    def information(self, n: ArrayLike | None, nobs: float = 1) -> Information:
+    def information(self, n: ArrayLike | None, nobs: float = 1) -> FisherMatrix:
         totals, rows = np.unique(row_totals(n), return_counts=True)
         return expected(self.proportions, self.theta, totals, rows * positive("nobs", nobs))
 
@@ -131,7 +131,7 @@ def crlb(
 
     References
     ----------
-    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    Rao, C. R. (1945). FisherMatrix and the accuracy attainable in the estimation of statistical parameters. Bulletin of
     the Calcutta Mathematical Society 37, 81-91.
 
     Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
@@ -184,7 +184,7 @@ def required_nobs(
 
     References
     ----------
-    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    Rao, C. R. (1945). FisherMatrix and the accuracy attainable in the estimation of statistical parameters. Bulletin of
     the Calcutta Mathematical Society 37, 81-91.
 
     Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
@@ -215,7 +215,7 @@ def required_nobs(
     return max(math.ceil(rows * (1 - 1e-12)), 1)
 
 
-def variances(covariance: Covariance) -> dict[str, Array]:
+def variances(covariance: InverseFisher) -> dict[str, Array]:
     """Of the first group's parameters, by their names in `tidy()`."""
     with np.errstate(divide="ignore"):
         of_concentration = covariance.of_theta / covariance.theta**4

@@ -15,7 +15,7 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 from scipy.special import expit
 
 from polya._blocks import slices
-from polya._information.fisher_matrix import Information
+from polya._information.fisher_matrix import FisherMatrix
 from polya._numerics.quadrature import node_powers, step_weights
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
@@ -29,7 +29,7 @@ _PANEL_NODES = 18
 _CATEGORIES_AT_ONCE = 256
 
 
-def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> Information:
+def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> FisherMatrix:
     """For (K,) proportions, a finite theta, and `rows` rows with each of the sorted, distinct `totals`."""
     present = proportions > 0
     largest = max(int(totals[-1]), 1)
@@ -47,7 +47,7 @@ def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> In
         for share in (1, sum_of_others(proportions))
     )
     fields = proportions, theta, diagonal, -theta * gap, proportions @ gap, of_total, surplus
-    return Information(*(np.asarray(field)[None] for field in fields))
+    return FisherMatrix(*(np.asarray(field)[None] for field in fields))
 
 
 def _gaps(alpha: Array, totals: Array, rows: Array) -> Array:

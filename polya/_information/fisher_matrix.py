@@ -15,7 +15,7 @@ from polya._numerics.types import TINY, Array
 
 
 @dataclass(frozen=True, eq=False)
-class Information:
+class FisherMatrix:
     """For G groups. A category that cannot occur has a `diagonal` of 0 here, and no freedom to vary."""
 
     proportions: Array  # (G, K)
@@ -27,7 +27,7 @@ class Information:
     surplus: Array  # (G, K): `diagonal` less `of_total`, which would cancel for a dominant category
     score: Array | float = 0.0  # in theta; where it is not 0, the Hessian depends on theta's scale
 
-    def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "Covariance":
+    def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "InverseFisher":
         inverse = np.divide(free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0)
         # Centred on the least informed category, or the weighted mean would cancel against its own largest term.
         cross = self.cross - np.take_along_axis(self.cross, inverse.argmax(axis=1)[:, None], axis=1)
@@ -35,7 +35,9 @@ class Information:
         # The Schur complement: theta's information once the proportions are profiled out.
         profile = self.of_theta - (inverse * centred * centred).sum(axis=1)
         variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
-        return Covariance(self.proportions, self.theta, inverse, inverse * centred, np.where(free_theta, variance, 0))
+        return InverseFisher(
+            self.proportions, self.theta, inverse, inverse * centred, np.where(free_theta, variance, 0)
+        )
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
@@ -51,12 +53,12 @@ class Information:
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance:
+class InverseFisher:
     """The proportions vary as they would at a known theta, and move along `dp_dtheta` as theta varies."""
 
     proportions: Array
     theta: Array
-    inverse_information: Array  # (G, K): 1 / `Information.diagonal`
+    inverse_information: Array  # (G, K): 1 / `FisherMatrix.diagonal`
     dp_dtheta: Array  # (G, K)
     of_theta: Array  # (G,): inf where theta is unidentified
 
@@ -114,11 +116,11 @@ def check_matrix(width: int, parametrization: str) -> None:
     checks.require_matrix(width, "A fit's std_error and tidy() need no matrix.")
 
 
-def as_matrix(source: Information | Covariance, parametrization: str) -> Array:
+def as_matrix(source: FisherMatrix | InverseFisher, parametrization: str) -> Array:
     return source.in_alpha() if parametrization == "alpha" else source.in_rho()
 
 
-def information_matrix(information: Information, parametrization: str) -> Array:
+def information_matrix(information: FisherMatrix, parametrization: str) -> Array:
     """A proportion of 0 is known exactly. Its information is infinite, and what it shares with others is undefined."""
     matrix, absent = as_matrix(information, parametrization), information.proportions[0] == 0
     places = np.flatnonzero(absent if parametrization == "alpha" else absent[:-1] | absent[-1])

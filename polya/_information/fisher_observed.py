@@ -5,12 +5,12 @@ import numpy as np
 from polya._estimation.estimators import blocks, informative
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.table_estimate import GroupEstimates
-from polya._information.fisher_matrix import Covariance, Information
+from polya._information.fisher_matrix import FisherMatrix, InverseFisher
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 
-def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
+def observed(tallies: Tallies, proportions: Array, theta: Array) -> FisherMatrix:
     """Minus the Hessian at (G, K) proportions and a finite theta."""
     diagonal, cross = np.empty((2, tallies.n_groups, tallies.n_categories + 1))
     score, curvature = np.empty((2, tallies.n_groups))
@@ -23,10 +23,10 @@ def observed(tallies: Tallies, proportions: Array, theta: Array) -> Information:
     of_theta = -curvature * informative(tallies, proportions)
     of_categories, of_total = diagonal[:, :-1], diagonal[:, -1]
     surplus = of_categories - of_total[:, None]
-    return Information(proportions, theta, of_categories, cross[:, :-1], of_theta, of_total, surplus, score)
+    return FisherMatrix(proportions, theta, of_categories, cross[:, :-1], of_theta, of_total, surplus, score)
 
 
-def observed_covariance(fitted: GroupEstimates) -> Covariance:
+def observed_covariance(fitted: GroupEstimates) -> InverseFisher:
     """The inverse at a maximum, for groups of any status. At a boundary theta is held there."""
     proportions, theta = fitted.point
     free = fitted.estimator.proportions is None
@@ -36,7 +36,7 @@ def observed_covariance(fitted: GroupEstimates) -> Covariance:
     found = observed(fitted.tallies, proportions, at).inverse(free, (at > 0) & (fitted.estimator.theta is None))
     # At rho = 1, as with totals of 1, each row is a single draw.
     single_draws = free * proportions / (fitted.tallies.occurrences[:, -1:] + TINY)
-    return Covariance(
+    return InverseFisher(
         proportions=proportions,
         theta=np.where(finite, theta, np.inf),
         inverse_information=np.where(finite[:, None], found.inverse_information, single_draws),

@@ -5,7 +5,7 @@ import pandas as pd
 
 from polya._estimation.table_estimate import TableEstimate
 from polya._information.fisher_expected import expected
-from polya._information.fisher_matrix import Information, as_matrix, check_matrix, information_matrix
+from polya._information.fisher_matrix import FisherMatrix, as_matrix, check_matrix, information_matrix
 from polya._information.fisher_observed import observed
 from polya._information.robust import Uncertainty
 from polya._numerics.types import Array
@@ -40,7 +40,7 @@ def covariance_of_fit(uncertainty: Uncertainty, kind: str, parametrization: str)
     return _labelled(matrix, fitted, parametrization)
 
 
-def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str) -> Information:
+def _at_fit(fitted: TableEstimate, what: str, kind: str, parametrization: str) -> FisherMatrix:
     check_matrix(len(fitted.proportions), parametrization)
     if kind not in ("expected", "observed"):
         raise ValueError(f"kind must be 'expected' or 'observed'; got {kind!r}.")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
 from polya._estimation.estimators import by_block
-from polya._estimation.integration import POINTS, Grid, integrate, moments
+from polya._estimation.integration import POINTS, ThetaGrid, integrate, moments
 from polya._estimation.priors import Prior
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
@@ -94,7 +94,7 @@ def gauss_rule(values: Array, weights: Array) -> tuple[Array, Array]:
     return nodes.T + mean, vectors[:, 0].T ** 2
 
 
-def _at(grid: Grid, log_theta: Array, weights: Array) -> Hyperposterior:
+def _at(grid: ThetaGrid, log_theta: Array, weights: Array) -> Hyperposterior:
     """Interpolate between the grid's points."""
     place = (log_theta - grid.log_theta[0]) / (grid.log_theta[1] - grid.log_theta[0] + TINY)
     below, groups = np.minimum(place.astype(np.intp), len(grid.log_theta) - 2), np.arange(place.shape[1])

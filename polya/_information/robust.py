@@ -13,7 +13,7 @@ import numpy as np
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import effective_draws, rho_of
 from polya._estimation.table_estimate import TableEstimate, Variances
-from polya._information.fisher_matrix import Covariance, as_matrix
+from polya._information.fisher_matrix import InverseFisher, as_matrix
 from polya._information.fisher_observed import observed_covariance
 from polya._information.sandwich import FULL_LEVERAGE, Sandwich
 from polya._numerics.f_law import t_quantile
@@ -88,7 +88,7 @@ class Uncertainty:
         return max(self.profile.theta_of(max(self.profile.peaks(), key=lambda peak: peak[1])[0]), self.fitted.theta)
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> InverseFisher:
         return observed_covariance(self.fitted)
 
     @cached_property

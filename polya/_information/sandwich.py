@@ -19,7 +19,7 @@ import numpy as np
 
 from polya._estimation.scales import effective_draws, rho_of
 from polya._estimation.table_estimate import Variances
-from polya._information.fisher_matrix import Covariance
+from polya._information.fisher_matrix import InverseFisher
 from polya._numerics.rising import rising_terms
 from polya._numerics.types import TINY, Array
 from polya._tallies.block import distinct
@@ -51,7 +51,7 @@ class Sandwich:
 
     sample: RowSample
     tallies: Tallies
-    covariance: Covariance
+    covariance: InverseFisher
 
     def variances(self) -> Variances:
         """Zeros for a group in which one row decides the estimate, and for alpha and theta at a boundary."""

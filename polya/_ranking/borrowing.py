@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from polya._estimation.estimators import blocks
-from polya._estimation.integration import POINTS, Grid, integrate, moments
+from polya._estimation.integration import POINTS, ThetaGrid, integrate, moments
 from polya._estimation.likelihood import Likelihood
 from polya._estimation.priors import Logistic, Prior, weak_prior
 from polya._information.hyperposterior import MOST_NODES, Hyperposterior, hyperposterior
@@ -44,7 +44,7 @@ def grouped_hyperposterior(tallies: Tallies, proportions: Array | None, theta: f
 def _shared_spread(tallies: Tallies, weak: Prior) -> Logistic:
     """EM on the mean and variance of log theta between groups. The weak prior counts as one more group."""
     grids = [integrate(tallies.take(groups), weak.take(groups)) for groups in blocks(tallies)]
-    grid = Grid(*(np.concatenate(field, axis=-1) for field in zip(*grids, strict=True)))
+    grid = ThetaGrid(*(np.concatenate(field, axis=-1) for field in zip(*grids, strict=True)))
     typical = weak.spread.location.mean()
     spread = Logistic(np.array([typical]))
     for _ in range(_EM_STEPS):
