@@ -59,3 +59,9 @@ def count_tables(draw, most_rows=8, most_categories=4):
     count = st.integers(0, draw(st.sampled_from([1, 3, 30, 5000]))) | st.just(0)
     rows = st.lists(st.lists(count, min_size=width, max_size=width), min_size=1, max_size=most_rows)
     return np.array(draw(rows.filter(np.any)))
+
+
+def reference_table(name):
+    """A real table from the folder POLYA_REFERENCE_DATA, or None."""
+    folder = os.environ.get("POLYA_REFERENCE_DATA")
+    return pd.read_csv(Path(folder) / f"{name}.csv") if folder else None

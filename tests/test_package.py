@@ -1,8 +1,10 @@
 import ast
 import graphlib
 import inspect
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,12 @@ import polya
 from tests.tables import small
 
 ROOT = Path(polya.__file__).parent
+TESTS = [file for file in Path(__file__).parent.rglob("*.py") if file.parent.name != "benchmarks"]
+CONSTANTS = {
+    name
+    for file in ROOT.rglob("*.py")
+    for name in re.findall(r"\b[A-Z]*(?:_[A-Z]+)+\b", file.read_text(encoding="utf-8"))
+}
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_storage _numerics _tallies _data _distributions _estimation _information _diagnostics _ranking".split()  # noqa: SIM905
 LAYERS += [
@@ -59,6 +67,17 @@ def imports(file):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def patched_constants(file):
+    """A patch assigns to a module's constant, or spells its name or its path in a string."""
+    for node in nodes(file):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in CONSTANTS:
+            yield node.attr
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            path = re.fullmatch(r"(?:\w*\.)*(\w+)", node.value)
+            if path and path[1] in CONSTANTS:
+                yield node.value
+
+
 @pytest.mark.parametrize("layer", LAYERS + SHARED)
 def test_layers_import_only_from_those_before(layer):
     allowed = {layer, *SHARED, *(LAYERS[: LAYERS.index(layer)] if layer in LAYERS else [])}
@@ -86,6 +105,36 @@ def test_array_kernels_are_free_of_pandas(layer):
     files = (ROOT / layer).rglob("*.py")
     found = {file.stem for file in files if any(name.startswith("pandas") for name in imports(file))}
     assert found <= set(WITH_PANDAS[layer].split())
+
+
+def test_no_folder_has_over_a_dozen_modules():
+    sizes = Counter(file.parent for file in ROOT.rglob("*.py") if file.stem != "__init__")
+    assert {folder.name: size for folder, size in sizes.items() if size > 12} == {}
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(node.name for file in ROOT.rglob("*.py") for node in nodes(file) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_tests_import_nothing_from_the_benchmarks():
+    assert [file.name for file in TESTS if any("benchmarks" in name.split(".") for name in imports(file))] == []
+
+
+def test_the_tests_patch_no_constant():
+    assert [(file.name, name) for file in TESTS for name in patched_constants(file)] == []
+
+
+def test_each_way_to_patch_a_constant_is_seen(tmp_path):
+    file = tmp_path / "test_patches.py"
+    file.write_text(
+        "monkeypatch.setattr(scan, '_SPACING', 2)\n"
+        "mock.patch('polya._blocks.MOST_WORKERS', 2)\n"
+        "scan._LAST_THETA = 2\n"
+        "for name in {'_data.sources._BLOCK_CELLS': 2}: ...\n"
+        "monkeypatch.setattr(os, 'fsync', full)\n"
+    )
+    assert len(list(patched_constants(file))) == 4
 
 
 def test_plots_read_no_private_attribute():

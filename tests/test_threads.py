@@ -8,28 +8,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp
+from scipy.stats import dirichlet_multinomial
 
 import polya
 from polya import _blocks
 from polya._blocks import each, slices, threads
 from polya._numerics.products import thin_product
-from tests.benchmarks.threads import jobs
+from tests.generators import table
+from tests.jobs import JOBS
 from tests.tables import SMALL, draw
 
-JOBS = jobs(0.002)
-# Small enough for every job to have many blocks.
-BLOCK_SIZES = {
-    "_data.sources._BLOCK_CELLS": 2**12,
-    "_estimation.estimators._BLOCK_CELLS": 2**8,
-    "_inference.many_sites.batches.CELLS_AT_ONCE": 2**9,
-    "_inference.evidence._VALUES_AT_ONCE": 2**11,
-    "_inference.many_sites.moderation._SITES_AT_ONCE": 64,
-    "_sites.sources.CELLS_AT_ONCE": 2**10,
-    "_regression.fitting.likelihood._CELLS_AT_ONCE": 2**8,
-    "_mixture.starts._CELLS_AT_ONCE": 2**17,
-    "_mixture.patterns._TERMS_AT_ONCE": 2**13,
-    "_distributions.tails._BLOCK": 2**8,
-    "_numerics.beta._VALUES_AT_ONCE": 2**7,
+# Large enough for each job to have several blocks.
+SIZES = {
+    "`fit`": 0.025,
+    "`fit_by`": 0.2,
+    "`shrink(by=)`": 0.2,
+    "`compare`": 0.3,
+    "`compare_by`": 0.1,
+    "`regress`": 0.2,
+    "`regress_features`": 0.1,
+    "`fit_mixture`": 0.03,
+    "`sf`": 0.3,
+    "`outliers`": 0.7,
+    "`Posterior.interval`": 0.1,
 }
 
 
@@ -46,17 +48,40 @@ def pools(monkeypatch):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_threads_change_no_bit(name, monkeypatch, pools):
-    whole = JOBS[name](1)
-    for target, size in BLOCK_SIZES.items():
-        monkeypatch.setattr(f"polya.{target}", size)
-    monkeypatch.setattr(_blocks, "_FEWEST_CELLS", 0)
-    alone = JOBS[name](1)
+def test_threads_change_no_bit(name, pools):
+    job = JOBS[name](SIZES[name])
+    alone = job(1)
     assert not pools
-    assert_array_equal(JOBS[name](3), alone)
+    assert_array_equal(job(3), alone)
     assert set(pools) == {3}
-    # A posterior's rule is chosen by block, to an error of 1e-3.
-    assert_allclose(alone, whole, rtol=1e-3 if name in ("`shrink(by=)`", "`outliers`") else 1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data, **counts: polya.fit(data, **counts).alpha,
+        lambda data, **counts: polya.compare(data, "arm", **counts).categories,
+        lambda data, **counts: polya.regress(data, "~ arm", **counts).coef,
+    ],
+    ids=["fit", "compare", "regress"],
+)
+def test_rows_in_many_blocks_count_as_weighted_rows_in_one(call):
+    short = table(100, 4).assign(arm=np.arange(100) % 2)
+    columns = list(short)[:4]
+    repeated = call(short.iloc[np.arange(200_000) % 100], columns=columns)
+    assert_allclose(repeated, call(short, columns=columns, weights=np.full(100, 2000)), rtol=1e-6, atol=1e-9)
+
+
+def test_a_site_has_the_same_answer_in_any_block():
+    short = table(600, 4)
+    long = short.iloc[np.arange(90_000) % 600]
+
+    def answers(data):
+        row = np.arange(len(data))
+        tests = polya.compare_by(data, row // 6, row % 2, rho="own")
+        return np.c_[polya.fit_by(data, row // 6).alpha, tests["pvalue"]]
+
+    assert_allclose(answers(long), np.tile(answers(short), (150, 1)), rtol=1e-6)
 
 
 def test_simulations_do_not_depend_on_threads(pools):
@@ -75,19 +100,18 @@ def test_simulations_do_not_depend_on_threads(pools):
     assert pools == [2] * 4
 
 
-def test_a_long_mixture_does_not_depend_on_threads(monkeypatch):
-    x = np.vstack([draw(0, alpha, np.full(3000, 25)) for alpha in ([2, 3, 4, 1], [5, 2, 2, 1])])
-    whole = polya.fit_mixture(x, 2, rng=0)
-    monkeypatch.setattr("polya._mixture.patterns._ENTRIES_AT_ONCE", 2**9)
+def test_a_long_mixture_does_not_depend_on_threads():
+    x = np.vstack([draw(0, np.resize(alpha, 20), np.full(15_000, 200)) for alpha in ([2, 8], [8, 2])])
     one, three = (polya.fit_mixture(x, 2, rng=0, workers=workers) for workers in (1, 3))
     assert_array_equal(one.alpha, three.alpha)
-    assert one.loglik == pytest.approx(whole.loglik, abs=1e-4)
+    terms = [dirichlet_multinomial.logpmf(x, alpha, 200) for alpha in one.alpha.to_numpy()]
+    assert one.loglik == pytest.approx(logsumexp(terms, axis=0, b=one.weights.to_numpy()[:, None]).sum(), abs=1e-4)
 
 
 def test_small_jobs_start_no_thread(pools):
-    for name, job in JOBS.items():
+    for name, make in JOBS.items():
         if "mixture" not in name:
-            job(4)
+            make(0.002)(4)
     polya.fit_mixture(polya.datasets.rodents(), 2, rng=0, workers=4)
     assert not pools
 
@@ -108,23 +132,25 @@ def test_blocks_and_other_peoples_threads_start_none_of_their_own():
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
-def test_dask_data_get_no_threads_of_ours(scheduler, monkeypatch, pools):
+def test_dask_data_get_no_threads_of_ours(scheduler, pools):
     import dask
     import dask.dataframe as dd
 
-    monkeypatch.setattr("polya._data.sources._BLOCK_CELLS", 2**12)
-    frame = pd.DataFrame(draw(0, [2, 3], np.full(20_000, 30)), columns=["a", "b"])
+    frame = pd.DataFrame(draw(0, [2, 3], np.full(600_000, 30)), columns=["a", "b"])
     with dask.config.set(scheduler=scheduler):
         assert polya.fit(dd.from_pandas(frame, npartitions=2), workers=2).nobs == len(frame)
     assert not pools
+    # In memory, a table as long as one partition does get them.
+    polya.fit(frame[: len(frame) // 2], workers=2)
+    assert pools == [2]
 
 
-def test_the_first_bad_row_is_the_one_reported(monkeypatch):
-    monkeypatch.setattr("polya._data.sources._BLOCK_CELLS", 2**12)
-    x = draw(0, [2, 3], np.full(20_000, 30))
-    x[[5000, 7000, 19_000], 0] = -1
-    with pytest.raises(polya.CountsError, match="row 5000,"):
+def test_the_first_bad_row_is_the_one_reported(pools):
+    x = np.ones((1_000_000, 2), int)
+    x[[500_000, 530_000, 990_000], 0] = -1
+    with pytest.raises(polya.CountsError, match="row 500000,"):
         polya.fit(x, workers=4)
+    assert pools == [4]
 
 
 def test_an_interrupt_stops_the_blocks_that_have_not_begun():

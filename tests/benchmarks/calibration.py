@@ -1,4 +1,4 @@
-"""Seeded simulations of the checks of a fit, and of the shared rho. The tests run these with fewer tables."""
+"""Seeded simulations of the checks of a fit, and of the shared rho."""
 
 import itertools
 
@@ -6,30 +6,9 @@ import numpy as np
 
 import polya
 from tests.benchmarks.harness import figure
+from tests.generators import SPARSE_ALPHA
+from tests.simulations.calibration import goodness_rate, overdispersion_rate
 from tests.tables import draw
-
-# As skewed as a table of gut bacteria: 130 categories, of which a row lacks most.
-SPARSE_ALPHA = 6 / np.arange(1, 131) ** 1.5
-
-
-def rejected(pvalues):
-    return float(np.mean(np.asarray(pvalues) <= 0.05))
-
-
-def alpha_of(proportions, rho):
-    return np.multiply(proportions, 1 / max(rho, 1e-12) - 1)
-
-
-def overdispersion_rate(proportions, totals, tables, rho=0.0):
-    rng = np.random.default_rng(0)
-    fits = (polya.fit(draw(rng, alpha_of(proportions, rho), totals)) for _ in range(tables))
-    return rejected([fit.test_overdispersion().pvalue for fit in fits if fit.status != "unidentified"])
-
-
-def goodness_rate(alpha, totals, tables):
-    rng = np.random.default_rng(0)
-    samples = (draw(rng, alpha, totals) for _ in range(tables))
-    return rejected([polya.fit(x).goodness_of_fit(x, n_resamples=199, rng=rng).pvalue for x in samples])
 
 
 def shared_rho_ratio(spread, rho):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import polya
-from tests.benchmarks.fitting import table
 from tests.benchmarks.harness import best_time, duration, figure
+from tests.generators import table
 
 
 def calls(rows, width, file):

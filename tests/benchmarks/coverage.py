@@ -9,9 +9,9 @@ import pandas as pd
 
 import polya
 from tests.benchmarks.harness import figure
-from tests.tables import REAL_TABLES, draw
+from tests.simulations.coverage import TABLES, model_coverage, resampled_coverage
+from tests.tables import REAL_TABLES
 
-TABLES = 2000
 FEWEST_ROWS = 20
 MERGED_TO = 5
 TOTALS = {"totals 50": [50], "totals 15, 60 and 1,500": [15, 60, 1500]}
@@ -42,28 +42,6 @@ def merged(table, width=MERGED_TO):
     """The largest categories, and the rest as one."""
     order = np.argsort(-table.sum(axis=0), kind="stable")
     return np.c_[table[:, order[: width - 1]], table[:, order[width - 1 :]].sum(axis=1)]
-
-
-def coverage(tables, proportions, rho):
-    """Of the three largest proportions, of rho, and of the largest alpha where its estimate is finite."""
-    largest = np.argsort(-np.asarray(proportions), kind="stable")[:3]
-    places = [*(len(proportions) + largest), -1, largest[0]]
-    truth = np.array([*np.take(proportions, largest), rho, proportions[largest[0]] * (1 / rho - 1)])
-    low, high = np.stack([polya.fit(x).tidy()[["conf_low", "conf_high"]].to_numpy()[places].T for x in tables], 1)
-    held = (low <= truth) & (truth <= high)
-    return held[:, :-2].mean(axis=0), held[:, -2].mean(), held[~np.isnan(low[:, -1]), -1].mean()
-
-
-def resampled_coverage(table, tables=TABLES, rows=40):
-    """The whole table is the population, and its fit the truth."""
-    rng, truth = np.random.default_rng(0), polya.fit(table)
-    samples = (table[rng.integers(len(table), size=rows)] for _ in range(tables))
-    return coverage(samples, truth.proportions.to_numpy(), truth.rho)
-
-
-def model_coverage(proportions, rho, totals, tables=TABLES):
-    rng, alpha = np.random.default_rng(0), np.multiply(proportions, 1 / rho - 1)
-    return coverage((draw(rng, alpha, totals) for _ in range(tables)), proportions, rho)
 
 
 def described(proportions, rho, alpha):

@@ -11,9 +11,9 @@ from polya._data.read import read_tallies
 from polya._data.selection import Selection
 from polya._estimation.arguments import FitArguments
 from polya._estimation.table_estimate import estimate_table
-from tests.benchmarks.fitting import table
 from tests.benchmarks.harness import Race, best_time, duration, figure
-from tests.benchmarks.scale import fit_sites, sites
+from tests.benchmarks.scale import fit_sites
+from tests.generators import sites, table
 from tests.tables import known
 
 LOOPED = 5000

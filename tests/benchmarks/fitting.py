@@ -5,12 +5,12 @@ import sys
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 import polya  # noqa: F401
-from tests.benchmarks.harness import Race, figure, peak_memory
+from tests.benchmarks.harness import Race, figure
 from tests.benchmarks.peers import rscript_with, run_r, scipy_recipe
-from tests.tables import draw
+from tests.generators import table
+from tests.memory import peak_memory
 
 R_FITS = {
     "MGLM": ('MGLMfit(x, dist = "DM")', "fit@estimate"),
@@ -20,14 +20,6 @@ IMPORT_TIMES = """
 import time; a = time.perf_counter()
 import pandas, scipy.special; b = time.perf_counter()
 import polya; print((time.perf_counter() - b) / (b - a))"""
-
-
-def table(rows, width, totals=None, alpha=None, seed=0):
-    """Totals of 20 to 200, and alpha from 0.5 to 5, unless given."""
-    rng = np.random.default_rng(seed)
-    totals = rng.integers(20, 201, rows) if totals is None else totals(rng, rows).astype(int) + 1
-    counts = draw(rng, rng.uniform(0.5, 5, width) if alpha is None else alpha(rng, width), totals)
-    return pd.DataFrame(counts, columns=[f"c{k}" for k in range(width)])
 
 
 def same_alpha(ours, theirs):

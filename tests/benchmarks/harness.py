@@ -1,7 +1,6 @@
 """Timing of polya against a peer in the same run."""
 
 import time
-import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -57,15 +56,6 @@ def duration(seconds):
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
-
-
-def peak_memory(call):
-    """The most that NumPy and Python hold at once during the call, in MiB, beyond what they held before."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
 
 
 def figure(name, value, goal=""):

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 import polya
-from tests.benchmarks.harness import Race, figure, peak_memory
-from tests.benchmarks.peers import reference_table, rscript_with, run_r, scipy_recipe
-from tests.tables import draw
+from tests.benchmarks.harness import Race, figure
+from tests.benchmarks.peers import rscript_with, run_r, scipy_recipe
+from tests.memory import peak_memory
+from tests.tables import draw, reference_table
 
 LOOPED = 300
 

@@ -7,19 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 import polya
 from tests.benchmarks.harness import Race, best_time, figure
-from tests.benchmarks.peers import reference_table, rscript_with, run_r
-from tests.tables import draw
-
-
-def topics(rows, width=1000):
-    rng = np.random.default_rng(0)
-    alpha = 100 * rng.dirichlet(np.full(width, 0.3), 4)
-    shares = (rng.gamma(alpha[rng.integers(0, 4, 5000)]) for _ in range(rows // 5000))
-    return sparse.vstack([sparse.csr_array(rng.multinomial(100, s / s.sum(axis=1, keepdims=True))) for s in shares])
+from tests.benchmarks.peers import rscript_with, run_r
+from tests.generators import topics
+from tests.tables import draw, reference_table
 
 
 def at_least_as_high(table, mixture, theirs):

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import digamma, gammaln
 
@@ -75,9 +74,3 @@ def run_r(package, call, result, table):
             raise TimeoutError(f"failed: {' '.join(error.stderr.decode().split())[:120]}") from None
         seconds, *numbers = np.loadtxt(Path(folder) / "out.txt")
     return seconds, np.array(numbers)
-
-
-def reference_table(name):
-    """A real table from the folder POLYA_REFERENCE_DATA, or None."""
-    folder = os.environ.get("POLYA_REFERENCE_DATA")
-    return pd.read_csv(Path(folder) / f"{name}.csv") if folder else None

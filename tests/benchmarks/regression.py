@@ -5,12 +5,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
-from scipy.special import digamma, expit, gammaln, softmax
+from scipy.special import digamma, expit, gammaln
 from scipy.stats import kstest
 
 import polya
-from tests.benchmarks.harness import Race, best_time, duration, figure, peak_memory
-from tests.benchmarks.peers import reference_table, rscript_with, run_r
+from tests.benchmarks.harness import Race, best_time, duration, figure
+from tests.benchmarks.peers import rscript_with, run_r
+from tests.generators import subjects, wide
+from tests.memory import peak_memory
+from tests.simulations.regression import band_coverage, simulated_power
+from tests.tables import reference_table
 
 COVARIATES = [f"x{k}" for k in range(8)]
 FORMULA = "~ " + " + ".join(COVARIATES)
@@ -53,44 +57,9 @@ def regress_compositions(table):
     return table.polya.regress("~ C(level)", table.columns[:10], concentration="~ C(level)", method="mle").loglik
 
 
-def wide(rows, width):
-    rng, arm = np.random.default_rng(0), np.arange(rows) % 2
-    shares = softmax(rng.normal(0, 1, width) + rng.normal(0, 0.3, (2, width)), axis=1)[arm]
-    counts = polya.DirichletMultinomial(20 * width, proportions=shares, concentration=width).rvs(rng=rng)
-    return pd.DataFrame(counts).assign(arm=np.array(["a", "b"])[arm])
-
-
-def subjects(levels, each=4, width=2):
-    rng, (subject, place) = np.random.default_rng(0), np.divmod(np.arange(levels * each), each)
-    ratios = rng.normal(0, 0.7, (levels, width))[subject] + np.outer(place % 2 * 0.3 - 1, np.arange(width) == 0)
-    counts = polya.DirichletMultinomial(30, proportions=softmax(ratios, axis=1), rho=0.05).rvs(rng=rng)
-    return pd.DataFrame(counts).assign(arm=np.array(["a", "b"])[place % 2], subject=subject)
-
-
 def regress_by_arm(table):
     counts = [name for name in table if isinstance(name, int)]
     return table.polya.regress("~ arm" + " + C(subject)" * ("subject" in table), counts).std_error
-
-
-def band_coverage(size, width, rho, paired=False, tables=400):
-    """Of the first category: the band at three doses, the effect and the ratio of the least to the greatest dose."""
-    rng, held, doses = np.random.default_rng(0), [], pd.DataFrame({"dose": [0.0, 1.5, 3.0]})
-
-    def truth(dose):
-        return softmax(np.outer(0.5 * dose - 1.2, np.arange(width) == 0), axis=1)
-
-    dose, wanted = np.arange(size) % 4, truth(doses["dose"])[:, 0]
-    for _ in range(tables):
-        law = polya.DirichletMultinomial(rng.integers(8, 60, size), proportions=truth(dose), rho=rho)
-        table = pd.DataFrame(law.rvs(rng=rng)).assign(dose=dose, animal=np.arange(size))
-        table = pd.concat([table] * (1 + paired))
-        model = table.polya.regress("~ dose", range(width), cluster="animal" if paired else None)
-        low, high = (end[0] for end in model.predict_interval(doses))
-        found = model.contrast(doses[:1], doses[2:]).iloc[0]
-        effect = found["conf_low"] <= wanted[2] - wanted[0] <= found["conf_high"]
-        ratio = found["ratio_low"] <= wanted[2] / wanted[0] <= found["ratio_high"]
-        held.append([((low <= wanted) & (wanted <= high)).mean(), effect, ratio])
-    return np.mean(held, axis=0)
 
 
 def paired_coverage(levels, each, tables=800):
@@ -106,15 +75,6 @@ def paired_coverage(levels, each, tables=800):
         found = model.contrast(table.assign(arm=0), table.assign(arm=1)).iloc[0]
         held.append([((low <= rate) & (rate <= high)).mean(), found["conf_low"] <= effect <= found["conf_high"]])
     return np.mean(held, axis=0)
-
-
-def simulated_power(first, second, totals, size, rho, tables=2000):
-    """By `compare_by`, on tables that NumPy draws."""
-    rng, site, arm = np.random.default_rng(1), np.arange(tables).repeat(2 * size), np.arange(2 * size * tables) % 2
-    shares = np.array([first, second])[arm]
-    shares = rng.gamma(shares * (1 / rho - 1)) + 1e-300 if rho else shares
-    counts = rng.multinomial(rng.choice(totals, len(arm)), shares / shares.sum(axis=1, keepdims=True))
-    return (polya.compare_by(counts, site, arm, rho="own")["pvalue"] < 0.05).mean()
 
 
 POWER_CASES = [

@@ -5,27 +5,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy import sparse
 
 import polya
-from tests.benchmarks.fitting import table
-from tests.benchmarks.harness import Race, best_time, figure, peak_memory
+from tests.benchmarks.harness import Race, best_time, figure
 from tests.benchmarks.peers import scipy_recipe
+from tests.generators import sites, table
+from tests.memory import peak_memory
 
 LOOPED = 400
-
-
-def sites(groups, rows, rho=0.1, seed=0):
-    """Beta-binomial groups with totals of 20 to 90, shuffled."""
-    rng = np.random.default_rng(seed)
-    p, n = np.repeat(rng.beta(4, 4, groups), rows), rng.integers(20, 91, groups * rows)
-    hits = rng.binomial(n, rng.beta(p * (1 / rho - 1), (1 - p) * (1 / rho - 1)))
-    frame = pd.DataFrame({"site": np.repeat(np.arange(groups), rows), "hits": hits, "n": n})
-    return frame.assign(arm=np.arange(len(frame)) % 2).sample(frac=1, random_state=0, ignore_index=True)
 
 
 def fit_sites(frame):

@@ -4,39 +4,30 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.stats import false_discovery_control
 
 import polya
-from tests.benchmarks.experiments import (
+from tests.benchmarks.harness import Race, best_time, figure
+from tests.benchmarks.site_peers import run_peer
+from tests.experiments import (
     cell_kinds,
     cell_types,
     diets,
     features_of,
     habitats,
     methylation,
+    pvalues,
+    qvalues,
     random_labels,
     taxa,
     transcripts,
 )
-from tests.benchmarks.harness import Race, best_time, figure, peak_memory
-from tests.benchmarks.peers import reference_table
-from tests.benchmarks.site_peers import run_peer
+from tests.memory import peak_memory
+from tests.tables import reference_table
 
 MOST_FALSE = 0.065
 SEEDS = range(100, 105)
 TAXA = ["twins", "features/mouse", "bci", "mite"]
 TABLES = [*TAXA, "spider", "haber", "features/lung_cells", "features/global_patterns", "rrbs", "features/transcripts"]
-
-
-def pvalues(experiment):
-    fits = polya.regress_features(*experiment[:3], **experiment.options)
-    return fits.test("arm")["pvalue"].to_numpy()
-
-
-def qvalues(p):
-    q = np.ones(len(p))
-    q[p >= 0] = false_discovery_control(p[p >= 0])
-    return q
 
 
 def discoveries(found, experiments, cut=False):

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import polya
 from tests.benchmarks.harness import Race, figure
 from tests.benchmarks.peers import rscript_with, run_r
-from tests.benchmarks.ranking import draw
+from tests.simulations.ranking import draw
 from tests.tables import real_table
 
 # The least wanted gain in held-out log-likelihood, a row.

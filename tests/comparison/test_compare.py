@@ -12,9 +12,9 @@ from scipy import sparse, stats
 
 import polya
 from polya._numerics.f_law import log_f_tail
-from tests.benchmarks import comparisons
-from tests.benchmarks.calibration import SPARSE_ALPHA
-from tests.benchmarks.comparisons import FOUR, random_labels, rate
+from tests.generators import SPARSE_ALPHA
+from tests.simulations import comparisons
+from tests.simulations.comparisons import FOUR, random_labels, rate
 from tests.tables import count_tables, draw, small
 
 OUT_OF = {"successes": "x", "trials": "n"}

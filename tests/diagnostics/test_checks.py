@@ -9,7 +9,7 @@ from scipy import stats
 
 import polya
 from polya._diagnostics.overdispersion import log_variance_ratio_pvalue
-from tests.benchmarks.calibration import goodness_rate, overdispersion_rate
+from tests.simulations.calibration import goodness_rate, overdispersion_rate
 from tests.tables import BY_STATUS, SAXONY, SMALL, draw, known, small
 
 
@@ -115,17 +115,15 @@ def test_the_fit_check_is_calibrated():
     assert 0.02 <= goodness_rate([2, 5], np.resize([8, 40, 150], 40), 200) <= 0.09
 
 
-def test_tables_from_a_pool_of_rows_have_the_law_of_fresh_ones(monkeypatch):
-    tables = [draw(seed, [1, 2, 4], np.resize([8, 40, 150], 400)) for seed in range(4)]
-
-    def pvalues():
-        return [polya.fit(x).goodness_of_fit(x, n_resamples=1999, rng=0).pvalue for x in tables]
-
-    pooled = pvalues()
-    monkeypatch.setattr("polya._diagnostics.goodness_of_fit._POOLED_ROWS", 2**30)
-    # The difference has a standard error of about 0.016.
-    assert pooled != (fresh := pvalues())
-    assert pooled == pytest.approx(fresh, abs=0.05)
+def test_tables_from_a_pool_of_rows_have_the_law_of_fresh_ones():
+    for seed in range(4):
+        x = draw(seed, [1, 2, 4], np.resize([8, 40, 150], 400))
+        fit = polya.fit(x)
+        # A pool is used from 328 tables of this length on.
+        pooled = fit.goodness_of_fit(x, n_resamples=1999, rng=0).pvalue
+        fresh = np.mean([fit.goodness_of_fit(x, n_resamples=299, rng=rng).pvalue for rng in range(7)])
+        # The difference has a standard error of about 0.016.
+        assert pooled == pytest.approx(fresh, abs=0.05)
 
 
 @pytest.mark.parametrize("rows", [100, 3000])

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import polya
-from tests.benchmarks.ranking import false_alarms, found
 from tests.ranking.oracle import grid
+from tests.simulations.ranking import false_alarms, found
 from tests.tables import BY_STATUS, draw, real_table
 
 ROWS = draw(0, [10, 25, 15], np.arange(100, 220, 10))

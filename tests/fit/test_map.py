@@ -8,7 +8,7 @@ from scipy import optimize, sparse, stats
 from scipy.special import expit
 
 import polya
-from tests.benchmarks.ranking import text
+from tests.simulations.ranking import text
 from tests.tables import BY_STATUS, SMALL, TWO_PEAKS, count_tables, draw, reference_folder
 
 

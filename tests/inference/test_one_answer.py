@@ -8,7 +8,8 @@ from scipy import optimize, stats
 from scipy.special import expit, logit, softmax
 
 import polya
-from tests.benchmarks.answers import OUT_OF, ab_rate, slope_coverage, unequal_arms, uneven_users
+from tests.generators import OUT_OF, unequal_arms, uneven_users
+from tests.simulations.answers import ab_rate, slope_coverage
 from tests.tables import reference_folder
 
 EFFECTS = ["effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high", "pvalue"]

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 import polya
 from tests import exact
-from tests.benchmarks.coverage import model_coverage, resampled_coverage
+from tests.simulations.coverage import model_coverage, resampled_coverage
 from tests.tables import BY_STATUS, SMALL, count_tables, draw
 
 

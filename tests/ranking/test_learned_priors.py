@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import polya
-from tests.benchmarks.ranking import small_tables
 from tests.ranking.oracle import grid
+from tests.simulations.ranking import small_tables
 from tests.tables import BY_STATUS, count_tables, draw, real_table, small
 
 TABLES = {

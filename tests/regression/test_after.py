@@ -9,10 +9,10 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import poisson
 
 import polya
-from tests.benchmarks.ranking import regression_coverage
-from tests.benchmarks.regression import band_coverage, simulated_power
 from tests.regression.test_inference import OUT_OF, table_of
 from tests.regression.test_regress import K3, simulated
+from tests.simulations.ranking import regression_coverage
+from tests.simulations.regression import band_coverage, simulated_power
 
 
 def test_an_offset_is_a_coefficient_held_fixed():

@@ -6,7 +6,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import polya
-from tests.benchmarks.comparisons import regression_coverage, term_rate
+from tests.simulations.comparisons import regression_coverage, term_rate
 
 OUT_OF = {"successes": "y", "trials": "n"}
 

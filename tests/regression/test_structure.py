@@ -5,15 +5,25 @@ import pandas as pd
 import pytest
 from scipy.optimize import lsq_linear
 
-from polya._regression.fitting import likelihood
 from polya._regression.fitting.separation import _is_inside
-from polya._regression.formula import terms
-from tests.benchmarks.harness import peak_memory
-from tests.benchmarks.regression import subjects, wide
+from tests.generators import subjects, wide
+from tests.memory import peak_memory
+
+CODED = "C(subject, contr.treatment)"
+
+
+def plain(frame):
+    """With one name for the factor, however it is coded."""
+
+    def name(label):
+        return label.replace(CODED, "C(subject)") if isinstance(label, str) else label
+
+    frame = frame.rename(index=name, columns=name)
+    return frame.assign(term=frame["term"].map(name)) if "term" in frame else frame
 
 
 def same(first, second, rtol=1e-5, atol=1e-7):
-    pd.testing.assert_frame_equal(first, second, rtol=rtol, atol=atol)
+    pd.testing.assert_frame_equal(plain(first), plain(second), rtol=rtol, atol=atol)
 
 
 def assert_one_model(model, dense, table):
@@ -27,13 +37,15 @@ def assert_one_model(model, dense, table):
 
 @pytest.mark.parametrize("formula", ["~ arm", "~ arm + I(x > 0)"])
 @pytest.mark.parametrize("absent", [[], [5, 6], [0, 5]])
-def test_blocks_by_category(monkeypatch, formula, absent):
-    table = wide(40, 60).assign(x=np.sin(np.arange(40)))
+def test_blocks_by_category(formula, absent):
+    table = wide(48, 60).assign(x=np.sin(np.arange(48)), negligible=np.arange(48) * 2e-12)
     table.loc[table["arm"] == "b", absent] = 0
-    model = table.polya.regress(formula, range(60), concentration="~ arm", reference=0)
+    options = {"concentration": "~ arm", "reference": 0}
+    model = table.polya.regress(formula, range(60), **options)
     assert model._estimates.found.layout.by_category
-    monkeypatch.setattr(likelihood, "_FEW_COEFFICIENTS", np.inf)
-    dense = table.polya.regress(formula, range(60), concentration="~ arm", reference=0)
+    # The blocks need rows that share their covariates, and under this offset none do.
+    dense = table.polya.regress(formula, range(60), offset={1: "negligible"}, **options)
+    assert not dense._estimates.found.layout.by_category
     assert_one_model(model, dense, table)
     if 0 not in absent:
         same(model.tidy(), dense.tidy(), 1e-4)
@@ -50,12 +62,14 @@ def test_blocks_by_category(monkeypatch, formula, absent):
         ("~ x + C(subject) + arm", 3, "batch", []),
     ],
 )
-def test_an_absorbed_factor(monkeypatch, formula, width, cluster, empty):
-    table = subjects(20, 6, width).assign(x=np.sin(np.arange(120)), batch=np.arange(120) % 11, w=np.arange(120) % 5 + 1)
+def test_an_absorbed_factor(formula, width, cluster, empty):
+    row = np.arange(65 * 6)
+    table = subjects(65, 6, width).assign(x=np.sin(row), batch=row % 11, w=row % 5 + 1)
     table.loc[table["subject"].isin(empty), 0] = 0
     options = {"cluster": cluster, "weights": "w", "reference": width - 1}
-    dense = table.polya.regress(formula, range(width), **options)
-    monkeypatch.setattr(terms, "MOST_DENSE_LEVELS", 10)
+    # A factor that names its coding is never absorbed.
+    dense = table.polya.regress(formula.replace("C(subject)", CODED), range(width), **options)
+    assert not dense._estimates.found.layout.levels
     model = table.polya.regress(formula, range(width), **options)
     assert model._estimates.found.layout.levels
     assert_one_model(model, dense, table)

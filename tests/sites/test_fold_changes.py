@@ -8,8 +8,7 @@ from scipy import sparse, stats
 from scipy.special import logit
 
 import polya
-from tests.benchmarks.peers import reference_table
-from tests.tables import reference_folder
+from tests.tables import reference_folder, reference_table
 
 FOLDS = ["log2_fold", "log2_fold_low", "log2_fold_high"]
 

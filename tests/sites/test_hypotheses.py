@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import polya
-from tests.benchmarks.harness import peak_memory
+from tests.memory import peak_memory
 from tests.sites.test_regress_by import OUT_OF, genes, long, reads
 
 

@@ -9,9 +9,9 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 import polya
-from tests.benchmarks import sites as benchmark
-from tests.benchmarks.experiments import methylation, transcripts
-from tests.benchmarks.harness import peak_memory
+from tests import experiments
+from tests.experiments import methylation, transcripts
+from tests.memory import peak_memory
 from tests.tables import count_tables, draw, reference_folder
 
 OUT_OF = {"successes": "x", "trials": "n"}
@@ -340,11 +340,11 @@ def test_the_plot_shows_both_estimates():
 def test_real_noise():
     reference_folder()
     for experiment, least in ((methylation(4, "turn", 0), 400), (transcripts(3, True, 0), 570)):
-        found = benchmark.qvalues(benchmark.pvalues(experiment)) < 0.05
+        found = experiments.qvalues(experiments.pvalues(experiment)) < 0.05
         assert np.mean(~experiment.changed[found]) <= 0.065
         assert found[experiment.changed].sum() >= least
     for experiment in (methylation(3, None, 0), transcripts(3, None, 0)):
-        assert np.nanmean(benchmark.pvalues(experiment) < 0.05) <= 0.065
+        assert np.nanmean(experiments.pvalues(experiment) < 0.05) <= 0.065
 
 
 def test_with_clusters_rho_is_still_that_of_rows():

@@ -69,8 +69,7 @@ def test_the_order_of_rows_moves_no_width_by_5_percent(name, monkeypatch):
         patch.setattr(row_sample.RowSample, "thinned", lambda sample, _: sample)
         of_every_row = spreads(polya.fit(table, weights=weights))
 
-    # Small blocks and large pieces, so that the sample is thinned several times.
-    monkeypatch.setattr("polya._data.sources._BLOCK_CELLS", 2**16)
+    # Pieces count as large, so that the sample is thinned several times.
     monkeypatch.setattr("polya._data.counts.TalliedTable.size", property(lambda piece: 4 * len(piece.sample.group)))
     by_first_column = np.argsort(table @ np.eye(table.shape[1])[0], kind="stable")
     first, second = rng.permutation(rows), rng.permutation(rows)
@@ -78,6 +77,7 @@ def test_the_order_of_rows_moves_no_width_by_5_percent(name, monkeypatch):
     fits = [
         polya.fit(chunks(table), weights=weights),
         polya.fit(table[by_first_column], weights=weights[by_first_column]),
+        polya.fit(chunks(table[by_first_column]), weights=weights[by_first_column]),
         polya.fit(table[first], weights=weights[first]),
         polya.fit(spread_out, weights=weights[second]),
         polya.fit_by(chunks(table[first]), np.zeros(rows), weights=weights[first])[0],

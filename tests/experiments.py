@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import false_discovery_control
 
-from tests.benchmarks.peers import reference_table
+import polya
+from tests.tables import reference_table
 
 CHANGED = 0.1
 
@@ -149,3 +151,14 @@ def taxa(name, size, change, seed):
     else:
         kept = np.where(changed, change, 1)
     return _of_arms(rng.binomial(x, np.where(arm, kept[:, None], 1)), arm, changed)
+
+
+def pvalues(experiment):
+    fits = polya.regress_features(*experiment[:3], **experiment.options)
+    return fits.test("arm")["pvalue"].to_numpy()
+
+
+def qvalues(p):
+    q = np.ones(len(p))
+    q[p >= 0] = false_discovery_control(p[p >= 0])
+    return q
