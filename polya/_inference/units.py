@@ -66,7 +66,7 @@ class Units(NamedTuple):
         # The links through absorbed levels are left out. They are many, so each carries little.
         loadings /= np.sqrt(freedom)[:, :, None, None]
         each = (loadings**2).sum(axis=(2, 3))
-        loadings = loadings.reshape(*loadings.shape[:3], -1)
+        loadings = loadings.reshape(*loadings.shape[:3], loadings.shape[3] * loadings.shape[4])
         links = np.maximum(gram_squares(loadings, loadings) - dot(each, each / rank), 0)
         squares = column_squares(scores) / (share + TINY)
         return cls(bearing * 1.0, share, freedom, squares, rank, links, lambda: gram_squares(scores, scores))

@@ -27,7 +27,8 @@ class Partition(NamedTuple):
         flat = values.reshape(len(values), np.prod(values.shape[1:-1]), values.shape[-1])
         index, flat = np.broadcast_arrays(self._flat(flat), flat)
         sums = np.bincount(index.ravel(), flat.ravel(), len(flat) * flat.shape[1] * self.size)
-        return sums.reshape(len(flat), *values.shape[1:-1], self.size)
+        # Of no values, as for a model without columns, bincount gives integers.
+        return sums.astype(float, copy=False).reshape(len(flat), *values.shape[1:-1], self.size)
 
     def of_rows(self, values: Array) -> Array:
         """(sites, k, size) to (sites, k, rows)."""

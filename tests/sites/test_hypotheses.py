@@ -173,3 +173,12 @@ def test_a_summary_says_that_a_label_was_taken_as_a_number():
         assert "pair was taken as a number" in text
         assert "C(pair)" in text
         assert "taken as a number" not in words(fit("~ C(pair) + arm", **OUT_OF))
+
+
+def test_clusters_of_one_row_leave_a_test_of_several_expected_shares_as_it_is():
+    counts = np.random.default_rng(0).integers(1, 30, (24, 3))
+    table = pd.DataFrame(counts).assign(site=np.arange(24) // 8, animal=np.arange(24))
+    options = {"columns": [0, 1, 2], "rho": "own", "per": "row"}
+    clustered = table.polya.regress_by("site", "~ 1", cluster="animal", **options).test("Intercept")
+    plain = table.polya.regress_by("site", "~ 1", **options).test("Intercept")
+    assert_allclose(clustered["pvalue"], plain["pvalue"])
