@@ -18,7 +18,7 @@ from polya._data.selection import Selection
 from polya._diagnostics.test_result import resamples
 from polya._errors import CountsError
 from polya._extras import progress_bar
-from polya._inference.estimates import Estimate
+from polya._inference.estimates import Estimate, differences
 from polya._inference.evidence import Evidence, examine
 from polya._inference.hypotheses import Hypothesis
 from polya._inference.many_sites.batches import Batch
@@ -113,8 +113,8 @@ def compare(
     hypothesis = Hypothesis.of_groups(groups)
     with threads(workers):
         rows = weigh(site, hypothesis.full, weighting)
-        tests = study.tests(weighting, own_rho, examine(rows, hypothesis))
-        frame = site_frame(tests, True, False)
+        tests = study.tests(study.hypothesis(weighting, own_rho), weighting, own_rho, examine(rows, hypothesis))
+        frame = site_frame(tests, True)
         if n_resamples:
             study.permute(frame, weighting, n_resamples, np.random.default_rng(rng))
         return Comparison.of(study, rows, groups, weighting, tests, frame, confidence_level)
@@ -184,7 +184,6 @@ def compare_by(
     weighting = checked_weighting(per, rho, scale)
     study = GroupedRows.read(data, [] if by is None else by, group, cluster, reference, selection)
     categories = study.selection.categories
-
     hypothesis = study.hypothesis(weighting, rho)
 
     def with_effects(batch: Batch) -> list[tuple[Array, tuple[Array, ...]]]:
@@ -195,8 +194,8 @@ def compare_by(
 
     with threads(workers), progress_bar(progress, len(study.sites) * (1 + bool(n_resamples)), "tests") as advance:
         fields = study.rows.collect(with_effects, False, 1, advance)
-        tests = study.tests(weighting, rho, Evidence._make(fields[: len(Evidence._fields)]))
-        frame = site_frame(tests, True, cluster is not None)
+        tests = study.tests(hypothesis, weighting, rho, Evidence._make(fields[: len(Evidence._fields)]))
+        frame = site_frame(tests, True)
         if n_resamples:
             study.permute(frame, weighting, n_resamples, np.random.default_rng(rng), advance)
         difference = Estimate._make(fields[len(Evidence._fields) :])
@@ -204,11 +203,9 @@ def compare_by(
         if hypothesis.tests_columns and rho == "moderated":
             moderated = Estimate._make(np.reshape(tests.shares.estimate, (len(Estimate._fields), len(frame), -1)))
             difference = moderated._replace(value=difference.value)
-        low, high = np.clip(difference.interval(confidence_level, test, study.n_pairs), -1, 1)
-        effects = {"effect": difference.value, "conf_low": low, "conf_high": high}
+        effects = differences(difference, confidence_level, test, study.n_pairs)
         if hypothesis.tests_columns and scale == "log odds":
-            folds = folds_of(tests.categories, confidence_level)
-            effects |= mirrored(folds) if len(categories) == 2 else folds
+            effects |= mirrored(folds_of(tests.categories, confidence_level), difference.value.size)
     names = [f"{column}_{category}" for column in effects for category in categories]
     values = np.hstack([values.reshape(len(frame), -1) for values in effects.values()])
     return pd.concat([frame, pd.DataFrame(values, columns=names)], axis=1).set_axis(study.sites)

@@ -159,15 +159,19 @@ class Comparison(Summarised):
 
     @cached_property
     def _pair_tests(self) -> dict[Scale, Tested]:
-        """(other groups, K), for the proportions and for the scale that is tested."""
+        """The (other groups, K) tests against the reference, for the proportions and for the scale that is tested."""
         base = self._about.reference or 0
         others = np.delete(np.arange(self._groups.size), base)
         model = Hypothesis.of_groups(self._groups).full
         sites = self._rows.sites
-        parts = [sites] if sites.counts.shape[1] == 2 else [part for _, part in each_category(sites)]
+        paired = sites.counts.shape[1] == 2
+        parts = [sites] if paired else [part for _, part in each_category(sites)]
         found = {}
         for scale in {"proportion", self._about.weighting.scale}:
-            batches = [weighted(part, model, self._about.weighting._replace(scale=scale)) for part in parts]
+            weighting = self._about.weighting._replace(scale=scale)
+            # The shares of two categories were weighed for the joint test.
+            weighed = paired and scale == "proportion"
+            batches = [self._rows if weighed else weighted(part, model, weighting) for part in parts]
             found[scale] = pair_tests(batches, self._groups, np.full(len(others), base), others)
         return found
 
@@ -177,7 +181,6 @@ def _on_log_odds(columns: dict[str, Array], tested: Tested, confidence_level: fl
     shape = columns.pop("pvalue").shape
     del columns["log_pvalue"]
     if of_two:
-        folds = folds_of(tested, confidence_level)
-        columns |= mirrored(folds) if shape[-1] == 2 else folds
+        columns |= mirrored(folds_of(tested, confidence_level), shape[-1])
     log_pvalue = np.broadcast_to(tested.test.log_pvalue, shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}

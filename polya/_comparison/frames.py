@@ -9,6 +9,7 @@ from polya._diagnostics.false_discovery import qvalues
 from polya._diagnostics.test_result import TestResult
 from polya._estimation.arguments import fixed_theta
 from polya._estimation.scales import rho_of
+from polya._inference.estimates import differences
 from polya._inference.evidence import TEST_STATUSES
 from polya._inference.many_sites.moderation import Rho, known
 from polya._inference.many_sites.site_tests import SiteTests, Tested
@@ -21,7 +22,7 @@ SIMES = "Simes's rule"
 
 
 def checked_rho(rho: Any, cluster: Any) -> Rho:
-    """For many sites."""
+    """The argument `rho=` of a test at many sites."""
     if rho is None or isinstance(rho, str):
         if rho not in (None, "moderated", "own"):
             raise ValueError(f"rho must be 'moderated', 'own', or one number from 0 to 1; got {rho!r}.")
@@ -74,11 +75,10 @@ def frame_of(tested: Tested, rho: Array) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def site_frame(tests: SiteTests, by_site: bool, clustered: bool) -> pd.DataFrame:
+def site_frame(tests: SiteTests, by_site: bool) -> pd.DataFrame:
     """A row for each site or, if they have more than two, for each category."""
     tested = tests.sites if by_site else Tested(tests.shares.evidence, tests.categories.test)
-    # With clusters the dispersion holds their design effect too, so it gives no rho.
-    frame = frame_of(tested, tested.evidence.rho if clustered else tests.rhos(by_site))
+    frame = frame_of(tested, tests.rhos(by_site))
     has_test = tested.has_test
     if by_site and tests.is_joined:
         frame.loc[has_test, "method"] = SIMES
@@ -91,24 +91,24 @@ def site_frame(tests: SiteTests, by_site: bool, clustered: bool) -> pd.DataFrame
 
 
 def effects_of(tested: Tested, of_groups: bool, confidence_level: float) -> dict[str, Array]:
-    """The change in the first of two proportions. One that is `of_groups` cannot pass 1."""
-    effect = tested.evidence.effect
-    low, high = tested.estimate.interval(confidence_level, tested.test)
-    if of_groups:
-        low = low.clip(np.minimum(effect, -1))
-        high = high.clip(None, np.maximum(effect, 1))
-    return {"effect": effect, "conf_low": low, "conf_high": high}
+    """The change in the first of two proportions, from its test."""
+    return differences(tested.estimate, confidence_level, tested.test, of_groups=of_groups)
 
 
 def folds_of(tested: Tested, confidence_level: float) -> dict[str, Array]:
-    """From a test of log odds. A category that never occurs has no fold change."""
+    """Fold changes in base 2, from a test of log odds. A category that never occurs has no fold change."""
     fold = np.where(tested.evidence.dimension > 0, tested.evidence.effect, np.nan)
     ends = tested.estimate.interval(confidence_level, tested.test)
     return dict(zip(FOLDS, np.array([fold, *ends]) / np.log(2), strict=True))
 
 
-def mirrored(columns: dict[str, Array]) -> dict[str, Array]:
-    """From effects and their intervals for the first of two categories, to those for each in turn on the last axis."""
+def mirrored(columns: dict[str, Array], count: int = 0) -> dict[str, Array]:
+    """Effects and their intervals for each of `count` categories, along the last axis.
+
+    Two categories share one test. Where the columns hold only the first's effect, the second gets its negative.
+    """
+    if all(values.shape[-1] == count for values in columns.values()):
+        return columns
     names = list(columns)
     mirrors = np.reshape(names, (-1, 3))[:, [0, 2, 1]].ravel()
     return {
@@ -118,7 +118,7 @@ def mirrored(columns: dict[str, Array]) -> dict[str, Array]:
 
 
 def qvalues_of(effects: pd.DataFrame) -> Array:
-    """Over the rows of a frame of effects, but for categories that occur on neither side.
+    """The q-values of the rows of a frame of effects, but for categories that occur on neither side.
 
     Each test of two categories stands twice, which changes no q-value.
     """
@@ -127,6 +127,6 @@ def qvalues_of(effects: pd.DataFrame) -> Array:
 
 
 def result_of(test: FTest, df: int) -> TestResult:
-    """Of one test."""
+    """The public result of a batch that holds one test."""
     statistic, numerator, denominator, log_pvalue, _ = np.ravel(test).tolist()
     return TestResult(statistic, float(np.exp(log_pvalue)), log_pvalue, test.method.item(), df, numerator, denominator)

@@ -62,9 +62,8 @@ class GroupedRows(NamedTuple):
         sites, rows = self.rows.take(batch)
         return sites, Partition(self.groups.codes[rows], len(self.groups.keys))
 
-    def tests(self, weighting: Weighting, rho: Rho, whole: Evidence) -> SiteTests:
+    def tests(self, hypothesis: Hypothesis, weighting: Weighting, rho: Rho, whole: Evidence) -> SiteTests:
         """`whole` is the evidence of each site's shares, which the caller has found with its weights."""
-        hypothesis = self.hypothesis(weighting, rho)
         width = self.rows.block.n_categories
 
         def find(by_category: bool, scale: Scale) -> Evidence:
@@ -73,7 +72,8 @@ class GroupedRows(NamedTuple):
             work = partial(evidence_of, hypothesis, weighting._replace(scale=scale), by_category, None)
             return Evidence._make(self.rows.collect(work, by_category, 1))
 
-        return SiteTests(find, None if width == 2 else np.arange(len(self.sites)).repeat(width), rho, weighting.scale)
+        site = None if width == 2 else np.arange(len(self.sites)).repeat(width)
+        return SiteTests(find, site, rho, weighting.scale, clustered=self.rows.cluster is not None)
 
     def hypothesis(self, weighting: Weighting, rho: Rho) -> Hypothesis:
         """Where an effect is wanted with the test, two groups are one column, which is 0 in the reference."""

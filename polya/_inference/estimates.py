@@ -8,7 +8,7 @@ from polya._inference.mean_test import FTest
 from polya._numerics.f_law import t_quantile, t_statistic
 from polya._numerics.types import Array
 
-_EFFECTS = ["effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high"]
+_RATIOS = ["ratio", "ratio_low", "ratio_high"]
 # Below this p-value the inverse of Student's law is not reliable.
 _LEAST_INVERTED = 1e-30
 
@@ -52,14 +52,24 @@ class Estimate(NamedTuple):
         return np.where(self.value < 0, -far, near), np.where(self.value < 0, -near, far)
 
 
+def differences(
+    difference: Estimate, confidence_level: float, test: FTest, pairs: float = 1, of_groups: bool = True
+) -> dict[str, Array]:
+    """The columns of a change in a proportion. That between two groups cannot pass 1, but a slope can."""
+    low, high = difference.interval(confidence_level, test, pairs)
+    if of_groups:
+        low = low.clip(np.minimum(difference.value, -1))
+        high = high.clip(None, np.maximum(difference.value, 1))
+    return {"effect": difference.value, "conf_low": low, "conf_high": high}
+
+
 def effects(
     difference: Estimate, log_ratio: Estimate, confidence_level: float, test: FTest, pairs: float = 1
 ) -> dict[str, Array]:
     """The columns of a frame, for two mean proportions. One test serves both scales, since they have one null."""
-    ends = np.clip(difference.interval(confidence_level, test, pairs), -1, 1)
     with np.errstate(over="ignore"):
         ratios = np.exp([log_ratio.value, *log_ratio.interval(confidence_level, test, pairs)])
-    columns = dict(zip(_EFFECTS, (difference.value, *ends, *ratios), strict=True))
+    columns = differences(difference, confidence_level, test, pairs) | dict(zip(_RATIOS, ratios, strict=True))
     log_pvalue = np.broadcast_to(test.log_pvalue, difference.value.shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
 

@@ -178,8 +178,9 @@ def groups_in(columns: Array) -> Partition | None:
     return Partition(codes[None, None], len(keys)) if len(keys) > 1 else None
 
 
-def are_indicators(columns: Array) -> Array:
-    return _holds_only(columns, 0)
+def are_indicators(columns: Array, n_levels: int = 0) -> Array:
+    """Whether each column holds only 0 and 1. The levels of an absorbed factor, which follow them, all do."""
+    return np.append(_holds_only(columns, 0), np.ones(n_levels, bool))
 
 
 def _holds_only(columns: Array, least: int) -> Array:

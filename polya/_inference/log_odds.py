@@ -42,7 +42,8 @@ def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
     variance *= np.maximum(explained / (weighted_mean(weights, frequency) + TINY), _LEAST_EXPLAINED)
     # Where a category never occurs they explain nothing, and the prior alone would set the variance.
     shares = sites.counts[:, :1] / totals
-    variance = np.where(occurring(shares, frequency)[..., None], variance, trigamma(bounded).sum(axis=1, keepdims=True))
+    lacking = ~occurring(shares, frequency)[:, 0]
+    variance[lacking] = trigamma(bounded[lacking]).sum(axis=1, keepdims=True)
 
     root = np.sqrt(frequency)
     cautious = _difference(digamma(bounded))

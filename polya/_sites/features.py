@@ -1,6 +1,7 @@
 """A table of features by samples, matched to the samples by label and checked. Its counts may be estimates."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -117,7 +118,7 @@ def _read(
 
 
 def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) -> Array:
-    """(features, samples or 1). It may be missing where there are no trials."""
+    """The argument `expected=`, as (features, samples or 1)."""
     if isinstance(given, pd.Series):
         shares = given.reindex(features).to_numpy(float, na_value=np.nan)[:, None]
     elif np.ndim(given) == 2:
@@ -126,9 +127,14 @@ def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) ->
         shares = np.full((len(features), 1), float(given))
     else:
         raise CountsError("expected= takes a number, a Series by feature, or a table like counts.")
+    return checked_expected(shares, trials, lambda place: _name(place, features, samples))
+
+
+def checked_expected(shares: Array, trials: Any, name: Callable[[tuple[int, int]], str]) -> Array:
+    """Two axes of expected shares, with a half for any that is missing where there are no trials."""
     valid = (shares > 0) & (shares < 1)
     if not valid.all() and (place := _first(~valid & (dense(trials) > 0), np.asarray)):
-        raise CountsError(f"{_name(place, features, samples)} needs an expected share that is above 0 and below 1.")
+        raise CountsError(f"{name(place)} needs an expected share that is above 0 and below 1. Check expected=.")
     return np.where(valid, shares, 0.5)
 
 

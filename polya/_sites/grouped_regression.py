@@ -14,7 +14,10 @@ from polya import plot
 from polya._comparison.frames import effects_of, folds_of, mirrored, site_frame
 from polya._data.tables import as_frame
 from polya._diagnostics.false_discovery import qvalues
+from polya._inference.evidence import TEST_STATUSES
+from polya._inference.many_sites.moderation import bulk_rho
 from polya._inference.many_sites.site_tests import SiteTests
+from polya._inference.weights import Weighting
 from polya._information.intervals import tail_probability
 from polya._numerics.types import Array
 from polya._regression.estimates import direction_of
@@ -53,7 +56,14 @@ class GroupedRegression(Summarised):
 
     @classmethod
     def of(cls, study: Study) -> GroupedRegression:
-        fits = cls(study.with_bulk_rho())
+        fits = cls(study)
+        if study.may_need_bulk:
+            with study.threads():
+                evidence = fits._tests([0]).whole
+            # Where most sites are one row, only their bulk can say what rho is.
+            if np.count_nonzero(evidence.nobs == 1) > np.count_nonzero(evidence.nobs > 1):
+                rho = bulk_rho(evidence)
+                fits = cls(study._replace(rho=rho, weighting=Weighting(rho=rho), from_bulk=True))
         # Each test is made on first use, but a caller who asks for a bar expects the work to start.
         if study.progress:
             fits.to_frame()
@@ -74,10 +84,16 @@ class GroupedRegression(Summarised):
         study = self._study
         tests = self._tests([place for own in study.design.formula.term_places.values() for place in own] or [0])
         with study.threads():
-            evidence = tests.sites.evidence
-            frame = site_frame(tests, True, study.is_clustered).set_axis(study.sites.view())
-        frame = frame.assign(depth=evidence.draws.copy(), mean=evidence.mean.copy(), own_rho=evidence.rho.copy())
-        return frame[["status", "nobs", "depth", "mean", "own_rho", "rho"]]
+            evidence = tests.whole
+            columns = {
+                "status": pd.Index(TEST_STATUSES).take(evidence.status).array,
+                "nobs": evidence.nobs,
+                "depth": evidence.draws,
+                "mean": evidence.mean,
+                "own_rho": evidence.rho,
+                "rho": tests.rhos(by_site=True),
+            }
+        return pd.DataFrame(columns, study.sites.view())
 
     def test(self, term: str, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """Test at each site that a term has no effect, with q-values over the sites.
@@ -107,12 +123,11 @@ class GroupedRegression(Summarised):
         places = study.design.formula.places_of(term)
         tests = self._tests(places)
         with study.threads():
-            frame = site_frame(tests, False, study.is_clustered)
+            frame = site_frame(tests, False)
             effects = _effects(tests, study.of_groups[places[0]], confidence_level) if len(places) == 1 else {}
         if study.cells.paired:
             frame = frame.take(study.cells.site)
-            effects = mirrored(effects)
-        return frame.assign(**effects).set_axis(study.index_of(np.arange(len(frame))))
+        return frame.assign(**mirrored(effects, len(frame))).set_axis(study.index_of(np.arange(len(frame))))
 
     def contrast(
         self,
@@ -182,7 +197,7 @@ class GroupedRegression(Summarised):
             if design.x.codes is None or (place < len(design.x.dense) and name != "Intercept"):
                 tests = self._tests([place])
                 with study.threads():
-                    frame = site_frame(tests, False, study.is_clustered)[["pvalue", "log_pvalue", "qvalue"]]
+                    frame = site_frame(tests, False)[["pvalue", "log_pvalue", "qvalue"]]
                 estimate = tests.categories.estimate
                 low, high = estimate.interval(confidence_level, tests.categories.test)
                 columns = {"term": name, "estimate": estimate.value, "std_error": estimate.error, "conf_low": low}
@@ -227,7 +242,7 @@ class GroupedRegression(Summarised):
         tail_probability(confidence_level)
         study = self._study
         with study.threads():
-            frame = site_frame(tests, True, study.is_clustered)
+            frame = site_frame(tests, True)
             if of_groups is not None and study.cells.paired:
                 frame = frame.assign(**_effects(tests, of_groups, confidence_level))
         return frame.set_axis(study.sites.view())

@@ -29,7 +29,7 @@ from polya._numerics.types import Array
 from polya._regression.design_terms import DesignTerms
 from polya._regression.formula import Formula, scope_of
 from polya._report import amount, shown
-from polya._sites.features import category_labels, read_features, sample_labels
+from polya._sites.features import category_labels, checked_expected, read_features, sample_labels
 from polya._sites.grouped_regression import GroupedRegression
 from polya._sites.reference import reference_of
 from polya._sites.study import Cells, Study
@@ -249,7 +249,6 @@ def _expected(table: RawTable, given: Any, rows: Array | slice, width: int) -> A
         raise ValueError("expected= is the share of the first of two categories. Name two, as successes= does.")
     column = np.full(len(table.index), given) if isinstance(given, float | np.floating) else given
     shares = to_numpy(numbers_per_row(table, column, "expected")[1]).astype(float)[rows]
-    if not (valid := (shares > 0) & (shares < 1)).all():
-        row = shown(table.index[rows][valid.argmin()])
-        raise ValueError(f"expected= must be above 0 and below 1; got {shares[valid.argmin()]:g} in row {row}.")
-    return shares
+    return checked_expected(shares[:, None], np.ones(1), lambda place: f"Row {shown(table.index[rows][place[0]])}")[
+        :, 0
+    ]

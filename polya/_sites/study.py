@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from polya._blocks import threads
@@ -12,7 +11,7 @@ from polya._extras import progress_bar
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis, are_indicators
 from polya._inference.many_sites.batches import InMemory
-from polya._inference.many_sites.moderation import Rho, bulk_rho
+from polya._inference.many_sites.moderation import Rho
 from polya._inference.many_sites.site_tests import SiteTests, evidence_of
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.types import Array
@@ -53,13 +52,13 @@ class Study(NamedTuple):
     @property
     def of_groups(self) -> Array:
         """Whether each column of the design holds only 0 and 1."""
-        return np.append(are_indicators(self.design.x.dense), np.ones(self.design.x.n_levels, bool))
+        return are_indicators(self.design.x.dense, self.design.x.n_levels)
 
     def threads(self) -> AbstractContextManager[None]:
         return threads(self.workers)
 
     def tests(self, hypothesis: Hypothesis, size: float = 1.0) -> SiteTests:
-        """An effect is that of so many units of the tested column."""
+        """The tests at every site. Their effects are those of `size` units of the tested column."""
         if hypothesis.full.columns.shape[1] > len(self.design.x.dense) + MOST_TESTED_LEVELS:
             raise ValueError(
                 f"{self.design.formula.absorbed} has over {MOST_TESTED_LEVELS} levels, so at many sites it is tested "
@@ -67,22 +66,16 @@ class Study(NamedTuple):
             )
         site = None if self.cells.paired else self.cells.site
         find = partial(self._evidence, hypothesis, size)
-        return SiteTests(find, site, self.rho, self.weighting.scale, hypothesis.tests_level)
+        return SiteTests(find, site, self.rho, self.weighting.scale, self.is_clustered, hypothesis.tests_level)
 
-    def with_bulk_rho(self) -> "Study":
-        """Where most sites are one row, to be set against an expected share, only their bulk can say what rho is."""
+    @property
+    def may_need_bulk(self) -> bool:
+        """Whether it only sets two categories against an expected share, which needs no replicates if rho is known."""
         plain = self.rho == "moderated" and self.weighting == Weighting() and self.cells.paired
-        if not plain or self.is_clustered or self.design.formula.names != ["Intercept"]:
-            return self
-        with self.threads():
-            evidence = self._evidence(self.design.dropping([0]), 1.0, False, "proportion")
-        if np.count_nonzero(evidence.nobs > 1) >= np.count_nonzero(evidence.nobs == 1):
-            return self
-        rho = bulk_rho(evidence)
-        return self._replace(rho=rho, weighting=Weighting(rho=rho), from_bulk=True)
+        return plain and not self.is_clustered and self.design.formula.names == ["Intercept"]
 
     def index_of(self, positions: Array) -> pd.MultiIndex:
-        """Of these cells."""
+        """The labels of the cells at these positions."""
         parts = self.sites[self.cells.site[positions]], self.cells.labels[self.cells.label[positions]]
         names = [*parts[0].names, *(["category"] if parts[1].names == [None] else parts[1].names)]
         levels = [part.get_level_values(k) for part in parts for k in range(part.nlevels)]

@@ -51,16 +51,22 @@ class SiteTests:
     site: Array | None  # of each category; None if every site has two
     rho: Rho
     scale: Scale
+    clustered: bool
     tests_level: bool = False  # as in `Hypothesis`
+
+    @cached_property
+    def whole(self) -> Evidence:
+        """Of each site's shares, with all its categories together."""
+        return self.find(False, "proportion")
 
     @property
     def shares(self) -> Tested:
-        """By category, on the scale of proportions."""
+        """The test of each category against the rest, on the scale of proportions."""
         return self._of_shares[0]
 
     @cached_property
     def categories(self) -> Tested:
-        """By category, on the scale that is tested."""
+        """The test of each category against the rest, on the scale that was asked for."""
         if self.scale == "proportion":
             return self.shares
         evidence = self.find(self.site is not None, self.scale)
@@ -75,32 +81,34 @@ class SiteTests:
 
     @cached_property
     def sites(self) -> Tested:
-        """The evidence is that of the shares, so that a site has one status on either scale."""
+        """Each site's test. Its evidence is that of the shares, so that it has one status on either scale."""
         if self.site is None:
-            return Tested(self.shares.evidence, self.categories.test)
-        evidence = self.find(False, "proportion")
-        test = mean_test(evidence, known(self.rho))
+            return Tested(self.whole, self.categories.test)
+        test = mean_test(self.whole, known(self.rho))
         if self.is_joined:
             test = joined(test, self.categories.test, self.site, self.categories.has_test)
-        return Tested(evidence, test)
+        return Tested(self.whole, test)
 
     @property
     def is_joined(self) -> bool:
-        """Only the shares of a site alone have a joint statistic."""
+        """Whether a site's test joins those of its categories. Only unmoderated shares have a joint statistic."""
         return self.site is not None and (self.rho == "moderated" or self.scale == "log odds")
 
     def rhos(self, by_site: bool) -> Array:
-        """Moderated where that was asked for. A site of several categories has the mean of theirs."""
+        """The rho of each site or category. Once moderated, that of a site is the mean of its categories'."""
+        # With clusters the dispersion holds their design effect too, so it gives no rho.
+        if self.clustered or self.rho != "moderated":
+            return (self.whole if by_site else self.shares.evidence).rho
         found = self._of_shares[1]
         if not by_site or self.site is None:
             return found
-        own = self.sites.evidence.rho
-        counts = np.bincount(self.site, ~np.isnan(found)) * (self.rho == "moderated")
-        return np.divide(np.bincount(self.site, np.nan_to_num(found)), counts, out=own.copy(), where=counts > 0)
+        counts = np.bincount(self.site, ~np.isnan(found))
+        sums = np.bincount(self.site, np.nan_to_num(found))
+        return np.divide(sums, counts, out=self.whole.rho.copy(), where=counts > 0)
 
     @cached_property
     def _of_shares(self) -> tuple[Tested, Array]:
-        evidence = self.find(self.site is not None, "proportion")
+        evidence = self.whole if self.site is None else self.find(True, "proportion")
         test, rho = moderated(evidence, self.rho, self.tests_level)
         return Tested(evidence, test), rho
 
