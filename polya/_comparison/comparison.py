@@ -138,8 +138,7 @@ class Comparison(Summarised):
 
     def summary(self) -> Summary:
         """The test, and the categories that differ most clearly."""
-        law = self.df, self.df_numerator, self.df_denominator
-        test = TestResult(self.statistic, self.pvalue, self.log_pvalue, self.method, *law)
+        test = TestResult(**{name: getattr(self, name) for name in TestResult.__annotations__})
         return summarise(self._about, test, self.status, self.rho, self._rows, self._groups, self._categories)
 
     def _effects(self, confidence_level: float) -> pd.DataFrame:

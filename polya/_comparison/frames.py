@@ -129,4 +129,12 @@ def qvalues_of(effects: pd.DataFrame) -> Array:
 def result_of(test: FTest, df: int) -> TestResult:
     """The public result of a batch that holds one test."""
     statistic, numerator, denominator, log_pvalue, _ = np.ravel(test).tolist()
-    return TestResult(statistic, float(np.exp(log_pvalue)), log_pvalue, test.method.item(), df, numerator, denominator)
+    return TestResult(
+        statistic=statistic,
+        pvalue=float(np.exp(log_pvalue)),
+        log_pvalue=log_pvalue,
+        method=test.method.item(),
+        df=df,
+        df_numerator=numerator,
+        df_denominator=denominator,
+    )

@@ -43,7 +43,14 @@ class GroupMeans(NamedTuple):
         scores = products(leverage * (shares - groups.of_rows(means)))
         least = rows.least_variance * working * means * (1 - means)
         least += (means * (1 - means) == 0) * error_at_limit(groups.sums(rows.draws * frequency)) ** 2
-        return cls(means + 0 * working, working, least, scores, products(leverage), rows.known)
+        return cls(
+            means=means + 0 * working,
+            working=working,
+            least_variance=least,
+            scores=scores,
+            leverages=products(leverage),
+            known=rows.known,
+        )
 
     def pair(self, base: Array, other: Array) -> tuple[Estimate, Estimate]:
         """The difference and the log ratio, from the (sites, K) groups `base` to the groups `other`."""

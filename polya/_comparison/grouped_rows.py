@@ -55,8 +55,17 @@ class GroupedRows(NamedTuple):
             raise ValueError(
                 f"reference={shown(reference)} is no group with counts. The groups are {listed(groups.keys)}."
             ) from None
-        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters, n_groups=len(groups.keys))
-        return cls(site_rows, sites, groups, position, counts.selection.without_rows())
+        site_rows = SiteRows(
+            block=block,
+            weights=weights,
+            site=site[rows],
+            n_sites=len(sites),
+            cluster=clusters,
+            n_groups=len(groups.keys),
+        )
+        return cls(
+            rows=site_rows, sites=sites, groups=groups, reference=position, selection=counts.selection.without_rows()
+        )
 
     def take(self, batch: Array) -> tuple[Sites, Partition]:
         sites, rows = self.rows.take(batch)
@@ -89,7 +98,8 @@ class GroupedRows(NamedTuple):
         """Put each site's permutation p-value in place of the formula's."""
         if weighting.scale == "log odds":
             raise ValueError("Permutations are for scale='proportion'. Drop n_resamples= or scale=.")
-        pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
+        pvalues = tests["pvalue"].to_numpy(copy=True)
+        methods = tests["method"].to_numpy(object, copy=True)
 
         def relabelled(rows: Array, labels: Array) -> Hypothesis:
             return Hypothesis.of_groups(Partition(labels[:, None], len(self.groups.keys)))
@@ -99,7 +109,9 @@ class GroupedRows(NamedTuple):
                 site, groups = self.take(np.array([k]))
                 pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, weighting, count, rng)
             advance(1)
-        tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
+        tests["pvalue"] = pvalues
+        tests["log_pvalue"] = np.log(pvalues)
+        tests["method"] = methods
         tests["qvalue"] = qvalues(pvalues)
 
     @property
@@ -109,7 +121,8 @@ class GroupedRows(NamedTuple):
         return max((count - 1) * (count / 2 if self.reference is None else 1), 1)
 
     def describe(self) -> dict[str, str]:
-        (codes, keys), cluster = self.groups, self.rows.cluster
+        codes, keys = self.groups
+        cluster = self.rows.cluster
 
         def by_group(sizes: Array) -> str:
             return labels((f"{label(key)} ({amount(size)})" for key, size in zip(keys, sizes, strict=True)), len(keys))

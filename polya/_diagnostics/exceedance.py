@@ -27,7 +27,8 @@ def least_counts(edges: Array, totals: Array) -> Array:
 
 def exceedance(edges: Array, totals: Array, p: float, q: float, concentration: float) -> Array:
     """(edges, totals), for distinct totals in rising order. Each method does what it can, and leaves NaN elsewhere."""
-    k, law = least_counts(edges, totals), Laws.flat(0, p, q, concentration)
+    k = least_counts(edges, totals)
+    law = Laws.flat(0, p, q, concentration)
     chance = np.full(k.shape, np.nan)
     inner = np.flatnonzero((edges > 0) & (edges < 1 - 1e-9))
     if len(totals) > 1 and len(inner) and min(p, q, concentration) > 0:
@@ -43,10 +44,13 @@ def exceedance(edges: Array, totals: Array, p: float, q: float, concentration: f
 
 def _by_walk(edges: Array, totals: Array, law: Laws) -> Array:
     """Follow the urn a draw at a time. Only the mass at the highest count below an edge can cross it."""
-    (a, b, step), n = law.urn(), np.arange(totals.max(initial=0), dtype=float)
+    a, b, step = law.urn()
+    n = np.arange(totals.max(initial=0), dtype=float)
     below = least_counts(edges, np.arange(len(n) + 1.0)) - 1
-    rises, m = below[:, 1:] > below[:, :-1], below[:, :-1]
-    hit, miss = (a + m * step) / (a + b + n * step), (b + (n - m) * step) / (a + b + n * step)
+    rises = below[:, 1:] > below[:, :-1]
+    m = below[:, :-1]
+    hit = (a + m * step) / (a + b + n * step)
+    miss = (b + (n - m) * step) / (a + b + n * step)
     with np.errstate(under="ignore"):
         after = np.cumprod((n + 1) * np.where(rises, hit / (m + 1), miss / (n + 1 - m)), axis=1)
         before = np.hstack([np.ones((len(edges), 1)), after[:, :-1]])
@@ -69,16 +73,22 @@ def _by_series(edges: Array, k: Array, n: Array, law: Laws) -> Array:
     So it is the mean over U of the Taylor series of the beta law's survival function. Pearson's equation gives both
     the coefficients and the moments of U by recurrences. Both are in units of edge × (1 − edge).
     """
-    a, b, unit, tilt = law.p * law.concentration, law.q * law.concentration, edges * (1 - edges), 1 - 2 * edges
+    a = law.p * law.concentration
+    b = law.q * law.concentration
+    unit = edges * (1 - edges)
+    tilt = 1 - 2 * edges
     slope = (a - 1) * (1 - edges) - (b - 1) * edges
     narrow = (1 + np.abs(slope) / 4 + np.sqrt(law.concentration * unit) / 4) ** 2 < _NARROW**2 * n * unit
-    offset, chance = k - (n + 1) * edges, np.ones(k.shape) - betainc(a, b, edges)
+    offset = k - (n + 1) * edges
+    chance = np.ones(k.shape) - betainc(a, b, edges)
     with np.errstate(all="ignore"):
         coefficients = 0 * edges, np.exp(a * np.log(edges) + b * np.log1p(-edges) - betaln(a, b))
-        moments, term = (np.zeros(k.shape), np.ones(k.shape)), np.zeros(k.shape)
+        moments = np.zeros(k.shape), np.ones(k.shape)
+        term = np.zeros(k.shape)
         for j in range(_TERMS):
             moments = moments[1], ((offset + j * tilt) * moments[1] + j * moments[0]) / (unit * (n + 1 + j))
-            last, term = term, coefficients[1] * moments[1] / (j + 1)
+            last = term
+            term = coefficients[1] * moments[1] / (j + 1)
             chance -= term
             ahead = (slope - j * tilt) * coefficients[1] - (a + b - 1 - j) * unit * coefficients[0]
             coefficients = coefficients[1], ahead / (j + 1)

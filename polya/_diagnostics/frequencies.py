@@ -23,8 +23,10 @@ class RowTotals(NamedTuple):
 def bins_of(counts: Array, totals: Array, edges: Array) -> Array:
     """Bin i holds shares above edge i − 1, up to edge i. `totals` broadcasts with `counts`."""
     # Whole numbers in the narrowest type compare several times as fast.
-    kind, (distinct_totals, total) = np.min_scalar_type(int(totals.max()) + 1), distinct(totals)
-    bins, counts = np.zeros(counts.shape, np.min_scalar_type(len(edges))), counts.astype(kind, order="C")
+    kind = np.min_scalar_type(int(totals.max()) + 1)
+    distinct_totals, total = distinct(totals)
+    bins = np.zeros(counts.shape, np.min_scalar_type(len(edges)))
+    counts = counts.astype(kind, order="C")
     for least in least_counts(edges, distinct_totals).clip(0, totals.max() + 1).astype(kind):
         bins += counts >= least[total]
     return bins

@@ -33,14 +33,16 @@ from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, n
 from polya._tallies.tallies import Tallies, tally
 
 # Cochran's rule: every cell expects a row, and four cells in five expect 5. Fewer rows than 5 are not tested at all.
-_FEWEST_ROWS, _COCHRAN_SHARE = 5, 0.8
+_FEWEST_ROWS = 5
+_COCHRAN_SHARE = 0.8
 # Estimates from the rows, not from the pooled cells, push the statistic above chi-square (Chernoff and Lehmann 1954).
 # The excess is at most a degree of freedom a parameter, so we accept it only beside this many.
 _FEWEST_POOLED_DF = 8
 # Only the largest categories are tested: each costs a pass over every simulated table, and rare ones fill few cells.
 _MOST_TESTED = 10
 # N rows get 2 N^0.4 cells, the usual rule for equally likely cells, within these. More would thin out a smooth misfit.
-_FEWEST_BINS, _MOST_BINS = 3, 20
+_FEWEST_BINS = 3
+_MOST_BINS = 20
 # Up to this common total each count has its own cell, if there are about `_FEWEST_ROWS` rows for each.
 _EVERY_COUNT_UP_TO = 60
 # The statistic's law settles as rows grow, and rare categories barely touch it, so the bootstrap's tables are bounded.
@@ -126,10 +128,13 @@ class _Margin(NamedTuple):
     expected: Array
 
     def merged(self, floor: float) -> "_Margin":
-        """With neighbours joined until each cell expects `floor` rows or more."""
-        cuts, gathered, left = [], 0.0, self.expected.sum()
+        """The same margin, with neighbours joined until each cell expects `floor` rows or more."""
+        cuts = []
+        gathered = 0.0
+        left = self.expected.sum()
         for cut, cell in enumerate(self.expected[:-1]):
-            gathered, left = gathered + cell, left - cell
+            gathered += cell
+            left -= cell
             if gathered >= floor and left >= floor:
                 cuts.append(cut)
                 gathered = 0.0
@@ -140,9 +145,11 @@ class _Margin(NamedTuple):
 def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | None, rng: Seed) -> GoodnessOfFit:
     fitted.require("A test of fit", "multinomial", "all-or-none")
     fitted.require_weights(counts)
-    n_resamples, (block, weights, _) = resamples(n_resamples), counts.filled()
+    n_resamples = resamples(n_resamples)
+    block, weights, _ = counts.filled()
     tallies = tally(block, weights if weights is None else whole_rows(weights).astype(float))
-    rows, estimated = RowTotals(*tallies.entries(block.n_categories)), _are_same(tallies, fitted.tallies)
+    rows = RowTotals(*tallies.entries(block.n_categories))
+    estimated = _are_same(tallies, fitted.tallies)
     largest = np.argsort(-fitted.proportions, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(fitted.proportions))]
     tested = [0] if block.n_categories == 2 else largest.tolist()
 
@@ -156,12 +163,16 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
             case = "rows other than the fitted ones" if source == "other rows" else "this table"
             raise ValueError(f"Chi-square does not hold for {case}, so the test needs n_resamples above 0.")
         # Each cell must expect a row in a simulated table too, and those may be smaller.
-        floor, df = max(1.0, rows.weights.sum() / _MOST_SIMULATED_ROWS), None
+        floor = max(1.0, rows.weights.sum() / _MOST_SIMULATED_ROWS)
+        df = None
         margins = [margin.merged(floor) for margin in unmerged]
     observed = [observed_rows(block.column(m.category), block.totals, weights, m.edges) for m in margins]
     statistic = sum(float(((o - m.expected) ** 2 / m.expected).sum()) for o, m in zip(observed, margins, strict=True))
     if (tallies.sums[0, :-1][fitted.proportions == 0] > 0).any() or (fitted.rho == 1 and tallies.excess[0]):
-        statistic, pvalue, log_pvalue, method = np.inf, 0.0, -np.inf, "some rows are impossible under the fit"
+        statistic = np.inf
+        pvalue = 0.0
+        log_pvalue = -np.inf
+        method = "some rows are impossible under the fit"
     elif rows.weights.sum() < _FEWEST_ROWS or all(len(margin.expected) == 1 for margin in margins):
         raise ValueError(
             f"There are no frequencies to test: that takes {_FEWEST_ROWS} rows or more, in which some category's share "
@@ -169,13 +180,22 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
         )
     elif df is not None:
         log_pvalue = log_chi_square_tail(statistic, df)
-        pvalue, method = math.exp(log_pvalue), f"chi-square, {df} degrees of freedom"
+        pvalue = math.exp(log_pvalue)
+        method = f"chi-square, {df} degrees of freedom"
     else:
         count = n_resamples or DEFAULT_RESAMPLES
         resampled = _bootstrap(fitted, rows, margins, source, count, np.random.default_rng(rng))
-        pvalue, method = resampled_pvalue(statistic, resampled), f"parametric bootstrap, {count:,} tables"
+        pvalue = resampled_pvalue(statistic, resampled)
+        method = f"parametric bootstrap, {count:,} tables"
         log_pvalue = math.log(pvalue)
-    return GoodnessOfFit(statistic, pvalue, log_pvalue, df, method, _table(fitted, rows, margins, observed))
+    return GoodnessOfFit(
+        statistic=statistic,
+        pvalue=pvalue,
+        log_pvalue=log_pvalue,
+        df=df,
+        method=method,
+        _frequencies=_table(fitted, rows, margins, observed),
+    )
 
 
 def _are_same(tallies: Tallies, other: Tallies) -> bool:
@@ -222,12 +242,15 @@ def _bootstrap(
     is read off a quadratic regression of the simulated frequencies on the estimates. New rows are not expected
     to follow the fit exactly, so each table of them has parameters of its own, drawn from the fit's posterior.
     """
-    totals, truth = _thinned(rows, _MOST_SIMULATED_ROWS), _leading_proportions(fitted.proportions, margins)
-    thinned, tables = RowTotals(*np.unique(totals, return_counts=True)), max(count, _FEWEST_SIMULATED)
+    totals = _thinned(rows, _MOST_SIMULATED_ROWS)
+    truth = _leading_proportions(fitted.proportions, margins)
+    thinned = RowTotals(*np.unique(totals, return_counts=True))
+    tables = max(count, _FEWEST_SIMULATED)
     shifts, *frequencies = _simulate(fitted, truth, totals, margins, source == "these rows", tables, rng)
     if source == "other rows":
         shifts = _posterior_shifts(fitted, margins, tables, rng)
-    statistic, scale = np.zeros(tables), rows.weights.sum() / len(totals)
+    statistic = np.zeros(tables)
+    scale = rows.weights.sum() / len(totals)
     for place, (margin, observed) in enumerate(zip(margins, frequencies, strict=True)):
         law = truth[place], sum_of_others(truth)[place], fitted.concentration
         expected = margin.expected if scale == 1 else expected_rows(thinned, margin.edges, *law)
@@ -253,7 +276,8 @@ def _bootstrap(
 def _posterior_shifts(fitted: TableEstimate, margins: list[_Margin], tables: int, rng: np.random.Generator) -> Array:
     """(tables, margins + 1): draws of the tested proportions and of rho, less the fit's."""
     prior = predictive_prior(fitted.tallies, fitted.estimator.proportions, fitted.estimator.held_theta)
-    grid, tested = integrate(fitted.tallies, prior), [margin.category for margin in margins]
+    grid = integrate(fitted.tallies, prior)
+    tested = [margin.category for margin in margins]
     point = rng.choice(len(grid.log_theta), tables, p=grid.weights(prior.spread.log_density(grid.log_theta))[:, 0])
     spacing = np.ptp(grid.log_theta) / max(len(grid.log_theta) - 1, 1)
     rho = expit(grid.log_theta[point, 0] + spacing * rng.uniform(-0.5, 0.5, tables))
@@ -308,7 +332,8 @@ def _simulate(
     pool = draw(rng, depth) if (depth := _POOLED_ROWS // len(totals)) < count else None
 
     def batch(job: tuple[slice, np.random.Generator]) -> list[Array]:
-        tables, stream = job[0].stop - job[0].start, job[1]
+        tables = job[0].stop - job[0].start
+        stream = job[1]
         if pool is None:
             x = draw(stream, tables)
         else:
@@ -334,11 +359,13 @@ def _simulate(
 def _table(fitted: TableEstimate, rows: RowTotals, margins: list[_Margin], observed: list[Array]) -> pd.DataFrame:
     parts = []
     for margin, seen in zip(margins, observed, strict=True):
-        low, high = np.append(0, margin.edges), np.append(margin.edges, 1)
+        low = np.append(0, margin.edges)
+        high = np.append(margin.edges, 1)
         # Show the shares that can occur, not the edges between them.
         n = rows.totals[-1]
         if len(rows.totals) == 1:
-            low, high = np.ceil(low * n) / n, np.floor(high * n) / n
+            low = np.ceil(low * n) / n
+            high = np.floor(high * n) / n
         low = np.where(low > 1 - 1 / n, 1, np.where(low > 0, np.maximum(low, 1 / n), 0))
         high = np.where(high < 1 / n, 0, high)
         columns = {"low": low, "high": high, "observed": seen.astype(np.int64), "expected": margin.expected}

@@ -27,7 +27,7 @@ _MOST_TESTED = 20
 
 
 def findings(uncertainty: Uncertainty) -> Findings | None:
-    """None for a group without counts, and for one of a loaded `GroupedFit`."""
+    """What the summary says of the rows. None for a group without counts, or of a loaded `GroupedFit`."""
     fitted = uncertainty.fitted
     if (sample := fitted.sample) is None:
         return fitted.findings
@@ -51,11 +51,13 @@ def _unequal_spread(uncertainty: Uncertainty, sample: RowSample) -> list[tuple[i
         return []
     tested = np.argsort(-counts, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(counts))]
     margins = against_the_rest(sample.block, sample.weights, tested)
-    own, common = estimate(margins, Estimator()), estimate(margins, Estimator(theta=theta))
+    own = estimate(margins, Estimator())
+    common = estimate(margins, Estimator(theta=theta))
     with np.errstate(invalid="ignore"):
         ratio = 2 * (log_likelihood(margins, *own[:2]) - log_likelihood(margins, *common[:2]))
     # Cox and Reid's adjustment. Without it a rho of 0 wins whenever the category's mean can fit one deep row.
-    rho, (totals, rows) = rho_of(np.append(own.theta, theta)), fitted.totals
+    rho = rho_of(np.append(own.theta, theta))
+    totals, rows = fitted.totals
     information = np.log([rows @ effective_draws(totals, value) for value in rho])
     ratio = ratio / _sampling_effect(sample) - (information[:-1] - information[-1])
     cut = chdtri(1, LEVEL / len(tested))
@@ -64,13 +66,14 @@ def _unequal_spread(uncertainty: Uncertainty, sample: RowSample) -> list[tuple[i
 
 def _common_theta(uncertainty: Uncertainty) -> float:
     """The adjusted estimate with nothing held fixed: a poor fixed value is no fault of the categories."""
-    tallies, estimator = uncertainty.fitted.tallies, uncertainty.fitted.estimator
+    tallies = uncertainty.fitted.tallies
+    estimator = uncertainty.fitted.estimator
     if estimator.maximises_likelihood and estimator.theta is None and estimator.proportions is None:
         return uncertainty.adjusted_theta
     return Profile(tallies).maximum()[0] if has_profile(tallies, None)[0] else np.nan
 
 
 def _sampling_effect(sample: RowSample) -> float:
-    """A sampled row is the evidence of one row, however many it stands for."""
+    """How far the weights overstate the evidence: a sampled row is one row, however many it stands for."""
     weights = sample.weights
     return 1.0 if sample.whole[0] else max(float(weights @ weights / weights.sum()), 1.0)

@@ -17,7 +17,9 @@ def outliers(fitted: TableEstimate, counts: Counts, alternative: str) -> pd.Data
     fitted.require("A p-value", "multinomial", "all-or-none", "unidentified")
     counts.require_dense(_MOST_CELLS)
     block, weights = counts.whole()
-    x, n, p = block.dense(), block.totals, fitted.proportions[:, None]
+    x = block.dense()
+    n = block.totals
+    p = fitted.proportions[:, None]
     log_pvalue, share = predictive_tails(fitted, block, weights, alternative)
     distinct = len(log_pvalue)
     pvalue = np.exp(log_pvalue)

@@ -29,7 +29,8 @@ _CANCELS = 1e-8
 
 
 def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: Seed) -> TestResult:
-    tallies, estimator = fitted.tallies, Estimator(proportions=fitted.estimator.proportions)
+    tallies = fitted.tallies
+    estimator = Estimator(proportions=fitted.estimator.proportions)
     if not informative(tallies, fitted.proportions[None])[0]:
         raise ValueError("There is nothing to test: that takes a total above 1, and two categories that occur.")
     statistic, null = _likelihood_ratio(tallies, estimator)
@@ -48,18 +49,17 @@ def test_overdispersion(fitted: TableEstimate, n_resamples: int | None, rng: See
 
 
 def _likelihood_ratio(tallies: Tallies, estimator: Estimator) -> tuple[Array, Array]:
-    """Against rho = 0, with the proportions there."""
-    free, null = (
-        estimate(tallies, estimator),
-        estimate(tallies, Estimator(proportions=estimator.proportions, theta=0.0)),
-    )
+    """The likelihood ratio against rho = 0, and the proportions there."""
+    free = estimate(tallies, estimator)
+    null = estimate(tallies, Estimator(proportions=estimator.proportions, theta=0.0))
     ratio = 2 * (log_likelihood(tallies, *free[:2]) - log_likelihood(tallies, *null[:2]))
     return np.where(free.theta > 0, np.maximum(ratio, 0), 0.0), null.proportions
 
 
 def _profile_ratio(profile: Profile) -> float:
     """Twice the rise from rho = 0 to the highest peak. With very many rows, only the score keeps a small rise."""
-    null, ratio = profile.loglik(0.0), 0.0
+    null = profile.loglik(0.0)
+    ratio = 0.0
     for v, loglik in profile.peaks():
         rise = loglik - null
         if v > 0 and abs(rise) < _CANCELS * abs(null):

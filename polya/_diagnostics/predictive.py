@@ -34,7 +34,10 @@ def predictive_tails(
     fitted: TableEstimate, block: Block, weights: Array | None, alternative: str
 ) -> tuple[Array, Array]:
     """(K, rows) log p-values, and the K shares that are expected. Two categories have one row of two-sided ones."""
-    x, n, given, theta = block.dense(), block.totals, fitted.estimator.proportions, fitted.estimator.held_theta
+    x = block.dense()
+    n = block.totals
+    given = fitted.estimator.proportions
+    theta = fitted.estimator.held_theta
     if len(x) > 2:
         if given is None or theta is None:
             margins = against_the_rest(*_fitted_rows(fitted, block, weights), np.arange(len(x)))
@@ -44,20 +47,24 @@ def predictive_tails(
             return _judged(TAILS[alternative], margins, prior, x, n), share
         nodes = Hyperposterior.known(_pairs(given), theta)
         return _by_category(TAILS[alternative], nodes, x, n), fitted.proportions
-    margins, prior = fitted.tallies, predictive_prior(fitted.tallies, given, theta)
+    margins = fitted.tallies
+    prior = predictive_prior(fitted.tallies, given, theta)
     # An outcome of one category is as likely as the matching outcome of the other.
     sides = {"two-sided": ["two-sided"], "greater": ["greater", "less"], "less": ["less", "greater"]}[alternative]
     return np.vstack([_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]), fitted.proportions
 
 
 def predictive_prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> Prior:
-    """The weak prior favours a small rho as two more rows would, which is enough to spoil a far tail."""
+    """The weak prior, but flat in the log of a row's variance.
+
+    The weak prior itself favours a small rho as two more rows would, which is enough to spoil a far tail.
+    """
     weak = weak_prior(tallies, proportions, theta)
     return weak._replace(spread=FlatInLogVariance(weak.spread.location))
 
 
 def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> Array:
-    """Each category of (K, rows) counts is one group of `margins`."""
+    """The log p-values of (K, rows) counts, each judged without its row. A category is a group of `margins`."""
     nodes = hyperposterior(margins, prior)
     log_pvalue = _by_category(tail, nodes, x, n)
     if prior.proportions is not None and prior.theta is not None:
@@ -68,7 +75,8 @@ def _judged(tail: Tail, margins: Tallies, prior: Prior, x: Array, n: Array) -> A
     values = np.array(np.broadcast_arrays(x[:, rows], n[rows] - x[:, rows], n[rows]))
     cells = 3 * np.arange(len(x))[:, None] + np.arange(3)[:, None, None]
     seen = ((margins.find(cells, values) >= 0) | (values == 0)).all(axis=(0, 1))[row]
-    category, row = category[seen], rows[row[seen]]
+    category = category[seen]
+    row = rows[row[seen]]
     cases, case = np.unique([category, x[category, row], n[row]], axis=1, return_inverse=True)
     found = np.empty(cases.shape[1])
 
@@ -90,8 +98,9 @@ def _by_category(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array
 
 
 def _log_tail(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
-    """(G, rows): the mean over the nodes."""
-    p, q = nodes.proportions[:, 0, :, None], nodes.proportions[:, 1, :, None]
+    """(G, rows): the log of the mean tail over the nodes."""
+    p = nodes.proportions[:, 0, :, None]
+    q = nodes.proportions[:, 1, :, None]
     logs = tail(x, n, p, q, concentration_of(nodes.predictive_theta)[..., None])
     if len(logs) == 1:
         return logs[0] + 0.0
@@ -100,16 +109,18 @@ def _log_tail(tail: Tail, nodes: Hyperposterior, x: Array, n: Array) -> Array:
 
 def _leverage(margins: Tallies, nodes: Hyperposterior, n: Array) -> Array:
     """(G, rows): a row's share of the information, on the proportion or on rho, whichever is larger."""
-    rho, (totals, rows) = (nodes.weight * rho_of(nodes.theta)).sum(axis=0)[:, None], margins.entries(2)
+    rho = (nodes.weight * rho_of(nodes.theta)).sum(axis=0)[:, None]
+    totals, rows = margins.entries(2)
     on_mean = effective_draws(np.maximum(n, 1), rho) / (effective_draws(totals, rho) @ rows)[:, None]
     # Only the rows that hold the rarer side tell much of its spread.
     return np.maximum(on_mean, 1 / (margins.occurrences.min(axis=1, keepdims=True) + TINY))
 
 
 def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
-    """With one row taken from each group, or as much of one as its weight allows."""
+    """The tallies with one row taken from each group, or as much of one as its weight allows."""
     entries = margins.find(np.arange(3 * len(count)).reshape(-1, 3), np.column_stack([count, total - count, total]))
-    weight, held = margins.weight.copy(), entries >= 0
+    weight = margins.weight.copy()
+    held = entries >= 0
     share = np.where(held, weight[entries], 1).min(axis=1, initial=1, keepdims=True)
     weight[entries[held]] -= np.broadcast_to(share, held.shape)[held]
     kept = weight > 0
@@ -118,7 +129,8 @@ def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
 
 def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> tuple[Block, Array | None]:
     """The fitted table or a sample of it, with its weights."""
-    sample, mine = fitted.sample, fitted.tallies
+    sample = fitted.sample
+    mine = fitted.tallies
     if not (sample and sample.whole[0]):
         own = tally(block, weights)
         if (

@@ -10,7 +10,8 @@ from polya._numerics.types import Array
 from polya._report import Summarised, Summary, number, p_value
 
 # With the data themselves that makes 1,000 draws, so a test at 5% or 1% has just that level.
-DEFAULT_RESAMPLES, MOST_RESAMPLES = 999, 10**7
+DEFAULT_RESAMPLES = 999
+MOST_RESAMPLES = 10**7
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +61,8 @@ def describe_test(test: TestResult) -> dict[str, str]:
     """The lines of a summary that give the statistic and the p-value."""
     if math.isnan(test.statistic):
         return {"p-value": "none"}
-    numerator, denominator = test.df_numerator, test.df_denominator
+    numerator = test.df_numerator
+    denominator = test.df_denominator
     if numerator is None or denominator is None:
         statistic = number(test.statistic) + ("" if test.df is None else f" on {test.df:,} degrees of freedom")
     elif math.isinf(denominator):
@@ -71,7 +73,7 @@ def describe_test(test: TestResult) -> dict[str, str]:
 
 
 def resamples(n_resamples: int | None) -> int | None:
-    """None leaves the choice to the test, and 0 asks for its formula."""
+    """Check `n_resamples=`. None leaves the choice to the test, and 0 asks for its formula."""
     count = None if n_resamples is None else checks.one_whole("n_resamples", n_resamples)
     if count and count > MOST_RESAMPLES:
         raise ValueError(f"n_resamples is limited to {MOST_RESAMPLES:,}; got {count:,}.")
@@ -85,7 +87,7 @@ def whole_rows(weights: Array) -> Array:
 
 
 def are_as_large(statistic: float, resampled: Array) -> Array:
-    """Ties count, also those that rounding has broken: within 1e-9, statistics are taken as equal."""
+    """Which are as large as the statistic. Those within 1e-9 tie with it, since rounding can break a tie."""
     return resampled >= statistic * (1 - 1e-9) - 1e-9
 
 

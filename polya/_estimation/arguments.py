@@ -57,7 +57,14 @@ class FitArguments:
             )
         start = None if self.start is None else self._start(tallied)
         max_iter = None if self.max_iter is None else int(self.max_iter)
-        return Estimator(self.method, proportions, theta, start, self.accelerate, max_iter)
+        return Estimator(
+            method=self.method,
+            proportions=proportions,
+            theta=theta,
+            start=start,
+            accelerate=self.accelerate,
+            max_iter=max_iter,
+        )
 
     def _proportions(self, tallied: TalliedTable) -> Array:
         categories = tallied.selection.categories

@@ -86,7 +86,7 @@ class Profile:
         return float(self._score_on_proportions(np.array([v]))[0][0] - np.interp(v, self._grid, self._flow))
 
     def _score_on_proportions(self, v: Array) -> tuple[Array, Array]:
-        """With the adjustment on the scale of the proportions. Also gives the best of those, as (points, G, K)."""
+        """The score, adjusted on the plain scale of the proportions; and the (points, G, K) best proportions."""
         likelihood, proportions, theta = self._best_at(v)
         profile = likelihood.derivatives(proportions, theta)
         score = profile.score
@@ -100,7 +100,8 @@ class Profile:
 
     def peaks(self) -> list[tuple[float, float]]:
         """Every local maximum, as (v, loglik), in order."""
-        grid, scores = self._grid, self._scores
+        grid = self._grid
+        scores = self._scores
         places = [0.0] if scores[0] <= 0 else []
         for (left, before), (right, after) in pairwise(zip(grid, scores, strict=True)):
             if before > 0 >= after:
@@ -132,7 +133,9 @@ class Profile:
             there = self.loglik(ahead) - level
             if there < 0:
                 return self.theta_of(_root(lambda point: self.loglik(point) - level, v, ahead, above, there))
-            v, above, stride = ahead, there, 2 * stride
+            v = ahead
+            above = there
+            stride = 2 * stride
         return self.theta_of(limit)
 
     def _best_at(self, v: Array) -> tuple[Likelihood, Array, Array]:
@@ -148,7 +151,7 @@ class Profile:
 
 
 def _root(function: Callable[[float], float], left: float, right: float, at_left: float, at_right: float) -> float:
-    """The ends are not evaluated again: a new rounding error could change their sign."""
+    """A root between two ends, which are not evaluated again: a new rounding error could change their sign."""
     from scipy.optimize import brentq
 
     known = {left: at_left, right: at_right}

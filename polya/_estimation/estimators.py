@@ -59,9 +59,11 @@ class Estimates(NamedTuple):
 
 
 def status_codes(theta: Array, nobs: Array) -> Array:
-    """Positions in STATUSES. Every fit asks, and `np.select` has a far larger overhead than these assignments."""
+    """Each group's position in STATUSES."""
+    # Every fit comes here, and these assignments are far quicker than `np.select`.
     codes = np.where(theta == 0, _MULTINOMIAL, _INTERIOR)
-    codes[np.isinf(theta)], codes[np.isnan(theta)] = _ALL_OR_NONE, _UNIDENTIFIED
+    codes[np.isinf(theta)] = _ALL_OR_NONE
+    codes[np.isnan(theta)] = _UNIDENTIFIED
     return np.where(nobs > 0, codes, _EMPTY)
 
 
@@ -70,7 +72,12 @@ def estimate(tallies: Tallies, estimator: Estimator, advance: Callable[[int], ob
     count = tallies.n_groups
     if count == 1 and advance is None:
         return _estimate_block(tallies, estimator)
-    result = Estimates(np.empty((count, tallies.n_categories)), *(np.empty(count, kind) for kind in (float, int, bool)))
+    result = Estimates(
+        proportions=np.empty((count, tallies.n_categories)),
+        theta=np.empty(count),
+        n_iter=np.empty(count, int),
+        converged=np.empty(count, bool),
+    )
     for groups, found in by_block(tallies, lambda groups: _estimate_block(tallies.take(groups), estimator)):
         for whole, part in zip(result, found, strict=True):
             whole[groups] = part
@@ -108,19 +115,23 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
     """Decide the boundary cases, and pass the other groups to the chosen method."""
     if estimator.method == "map":
         prior = weak_prior(tallies, estimator.proportions, estimator.held_theta)
-        mode, empty = posterior_mode(tallies, prior, estimator.max_iter or newton.MAX_ITER), tallies.sums[:, -1] == 0
+        mode = posterior_mode(tallies, prior, estimator.max_iter or newton.MAX_ITER)
+        empty = tallies.sums[:, -1] == 0
         mode.proportions[empty] = mode.theta[empty] = np.nan
         return mode
-    count, fixed = tallies.n_groups, estimator.proportions
+    count = tallies.n_groups
+    fixed = estimator.proportions
     proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (count, 1))
     empty = tallies.sums[:, -1] == 0
     if estimator.theta is None:
         identified = informative(tallies, proportions)
-        inside, theta = identified & (tallies.excess != 0), np.where(identified, np.inf, np.nan)
+        inside = identified & (tallies.excess != 0)
+        theta = np.where(identified, np.inf, np.nan)
     else:
         theta = np.where(empty, np.nan, estimator.theta)
         inside = (theta > 0) & (theta < np.inf) & (fixed is None)
-    n_iter, converged = np.zeros(count, int), np.ones(count, bool)
+    n_iter = np.zeros(count, int)
+    converged = np.ones(count, bool)
 
     if fixed is None:
         single_draws = np.isinf(theta) & ~inside
@@ -134,9 +145,12 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
 
 def posterior_mode(tallies: Tallies, prior: Prior, max_iter: int = newton.MAX_ITER) -> Estimates:
     """Newton's method from the highest point of a grid. There are no boundary cases."""
-    grid, likelihood, groups = integrate(tallies, prior), prior.likelihood(tallies), np.arange(tallies.n_groups)
+    grid = integrate(tallies, prior)
+    likelihood = prior.likelihood(tallies)
+    groups = np.arange(tallies.n_groups)
     top = (grid.log_peak + prior.spread.log_density(grid.log_theta)).argmax(axis=0)
-    near, theta = categories_first(grid.proportions[top, :, groups]), np.exp(grid.log_theta[top, groups])
+    near = categories_first(grid.proportions[top, :, groups])
+    theta = np.exp(grid.log_theta[top, groups])
     if prior.theta is None:
         found = climb(likelihood, prior.spread, near, theta, max_iter)
     else:
@@ -156,7 +170,8 @@ def _solve(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estima
 
 def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) -> LocalMaximum:
     """Run the solver from near each local maximum, and from the caller's start, and keep the highest result."""
-    likelihood, solver = Likelihood.of(tallies, free=estimator.proportions is None), _solver(estimator)
+    likelihood = Likelihood.of(tallies, free=estimator.proportions is None)
+    solver = _solver(estimator)
     given = pooled = categories_first(proportions)
     if estimator.start is not None and estimator.proportions is None:
         given = newton.moved(estimator.start[:, None] * (pooled > 0), np.zeros(1))
@@ -166,13 +181,19 @@ def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) 
     group, near, theta, at_zero = find_starts(likelihood, pooled)
     if estimator.start is not None:
         # Where the scan found one maximum, the caller's start leads to it; if that is at rho = 0, it never arrives.
-        rivals, started = at_zero[group] | (np.bincount(group)[group] > 1), np.unique(group)
+        rivals = at_zero[group] | (np.bincount(group)[group] > 1)
+        started = np.unique(group)
         group = np.concatenate([started, group[rivals]])
         near = np.concatenate([given[:, started], near[:, rivals]], axis=1)
         theta = np.concatenate([np.full(len(started), 1 / estimator.start.sum()), theta[rivals]])
 
     zero = np.flatnonzero(at_zero)
-    found = LocalMaximum(pooled[:, zero], np.zeros(len(zero)), np.zeros(len(zero), int), np.ones(len(zero), bool))
+    found = LocalMaximum(
+        proportions=pooled[:, zero],
+        theta=np.zeros(len(zero)),
+        n_iter=np.zeros(len(zero), int),
+        converged=np.ones(len(zero), bool),
+    )
     if len(group):
         interior = solver(likelihood.take(group), near, theta)
         found = LocalMaximum(*(np.concatenate(pair, axis=-1) for pair in zip(found, interior, strict=True)))
@@ -182,10 +203,12 @@ def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) 
 
 def _highest(tallies: Tallies, group: Array, found: LocalMaximum) -> Array:
     """The position of each group's highest local maximum; of equals, the first."""
-    loglik, top = np.zeros(len(group)), np.full(tallies.n_groups, -np.inf)
+    loglik = np.zeros(len(group))
+    top = np.full(tallies.n_groups, -np.inf)
     rivals = np.flatnonzero(np.bincount(group)[group] > 1)
     if len(rivals):
-        proportions, theta = found.proportions[:, rivals].T, found.theta[rivals]
+        proportions = found.proportions[:, rivals].T
+        theta = found.theta[rivals]
         loglik[rivals] = log_likelihood(tallies.take(group[rivals]), proportions, theta)
     np.maximum.at(top, group, loglik)
     tied = np.flatnonzero(loglik >= top[group] - _TIE * np.abs(loglik))

@@ -133,7 +133,7 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
 
 
 def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> ThetaGrid:
-    """Small groups take many points at once. Large ones take them in turn, each started from the last."""
+    """The grid at these points. Small groups take many at once, and large ones start each from the last."""
     points, groups = log_theta.shape
     parts: list[tuple[Array, Array, Array, Array]] = []
     size = _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands)
@@ -147,10 +147,13 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
         else:
             peak = log_likelihood(tallies.take(copies), p.T, theta)
             peak += (prior.pseudocounts.take(copies, 1) * np.log(p)).sum(axis=0) if prior.proportions is None else 0
-        marginal, uncertainty = peak, np.zeros(len(theta))
+        marginal = peak
+        uncertainty = np.zeros(len(theta))
         if prior.proportions is None:
-            peak, p = peak + (information * (step / p) ** 2).sum(axis=0) / 2, moved(p, step)
-            marginal, variance = peak + log_volume(p, information), p**2 / information
+            peak = peak + (information * (step / p) ** 2).sum(axis=0) / 2
+            p = moved(p, step)
+            marginal = peak + log_volume(p, information)
+            variance = p**2 / information
             # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
             own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
             uncertainty = own / (1 + own)
@@ -159,7 +162,13 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
     peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     shape = log_theta.shape
     p = p.reshape(-1, *shape).swapaxes(0, 1)
-    return ThetaGrid(log_theta, peak.reshape(shape), marginal.reshape(shape), p, uncertainty.reshape(shape))
+    return ThetaGrid(
+        log_theta=log_theta,
+        log_peak=peak.reshape(shape),
+        log_marginal=marginal.reshape(shape),
+        proportions=p,
+        uncertainty=uncertainty.reshape(shape),
+    )
 
 
 def spread_of(values: Array, axis: int = 0) -> Array:

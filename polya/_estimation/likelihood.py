@@ -28,7 +28,8 @@ _BAND_CELLS = 2**14
 _BAND_LIMITS = np.array([4, 16, 40, *(16**power for power in range(2, 14))])
 _FEW_CATEGORIES = 64
 # Up to this count and this theta, the plain sums of the score lose few digits.
-_DEEP, _LARGE_THETA = 256, 4
+_DEEP = 256
+_LARGE_THETA = 4
 
 # On small arrays the method ndarray.sum takes half as long again.
 _sum = np.add.reduce
@@ -74,8 +75,9 @@ class Likelihood(NamedTuple):
         return Likelihood(bands, self.padding.take(groups, 1), self.movable.take(groups, 1), self.largest)
 
     def with_pseudocounts(self, pseudocounts: Array) -> "Likelihood":
-        """Times Π p^a, for (K, G) pseudocounts a. That is what a rows with a single count would add, at the node 0."""
-        added, bands = np.vstack([pseudocounts, _sum(pseudocounts)]), []
+        """The likelihood times Π p^a, for (K, G) pseudocounts a, as if so many rows held a single count."""
+        added = np.vstack([pseudocounts, _sum(pseudocounts)])
+        bands = []
         for band in self.bands:
             bands.append(band._replace(weights=band.weights.copy()))
             bands[-1].weights[..., 0] += added[band.categories]
@@ -85,8 +87,10 @@ class Likelihood(NamedTuple):
 
     def value(self, proportions: Array, theta: Array) -> Array:
         """The log-likelihood less a constant, with a rounding error of about 1e-15 for each draw."""
-        lines, cells = np.empty((*self.padding.shape, 2)), np.empty(self.padding.shape)
-        lines[..., 0], lines[..., 1] = self.padding, theta
+        lines = np.empty((*self.padding.shape, 2))
+        cells = np.empty(self.padding.shape)
+        lines[..., 0] = self.padding
+        lines[..., 1] = theta
         lines[:-1, :, 0] += proportions
         for band in self.bands:
             terms = thin_product(lines[band.categories].reshape(-1, 2), band.powers[:2]).reshape(band.weights.shape)
@@ -98,7 +102,9 @@ class Likelihood(NamedTuple):
         p = self.padding.copy()
         p[:-1] += proportions
         square = np.empty((3, *p.shape))
-        square[0], square[1], square[2] = p * p, p * (theta + theta), theta * theta
+        square[0] = p * p
+        square[1] = p * (theta + theta)
+        square[2] = theta * theta
         sums = np.empty(square.shape)
         for band in self.bands:
             sums[:, band.categories] = _band_sums(band, square[:, band.categories], cubed)
@@ -121,7 +127,9 @@ class Likelihood(NamedTuple):
         p, sums = self.sums(proportions, theta)
         # Σ 1 / (p + t·theta) and Σ t / (p + t·theta)
         once = p * sums[:2] + theta * sums[1:]
-        gradient, theta_score, theta_information = once[0], once[1], sums[2]
+        gradient = once[0]
+        theta_score = once[1]
+        theta_information = sums[2]
         if self.largest > _DEEP or theta[theta.argmax()] > _LARGE_THETA:
             # Where counts far exceed A those sums cancel between cells. Their complements to the counts do not.
             far = theta * theta_score[-1] > gradient[-1]
@@ -130,7 +138,8 @@ class Likelihood(NamedTuple):
             theta_information = np.where(far, -(concentration**2) * p * (gradient + theta * sums[1]), theta_information)
 
         # Minus the Hessian's diagonal in p, and its entries for p with theta.
-        diagonal, cross = sums[0, :-1], sums[1, :-1]
+        diagonal = sums[0, :-1]
+        cross = sums[1, :-1]
         inverse_information = self.movable / (diagonal + TINY)
         step = _step(gradient[:-1], inverse_information)
         pull = _sum(inverse_information * cross) / _sum(inverse_information, initial=TINY) - cross
@@ -138,10 +147,18 @@ class Likelihood(NamedTuple):
         terms = np.array(
             [theta_score[:-1] + pull * step, pull * dp_dtheta - theta_information[:-1], diagonal * step * step]
         )
-        net, size = _sum(terms, axis=1), theta_score[-1]
+        net = _sum(terms, axis=1)
+        size = theta_score[-1]
         score = net[0] - size
         score *= np.abs(score) > _ROUNDING * np.abs(size)
-        return ProfileDerivatives(score, net[1] + theta_information[-1], step, net[2], dp_dtheta, inverse_information)
+        return ProfileDerivatives(
+            score=score,
+            curvature=net[1] + theta_information[-1],
+            step=step,
+            gain=net[2],
+            dp_dtheta=dp_dtheta,
+            inverse_information=inverse_information,
+        )
 
 
 def categories_first(values: Array) -> Array:
@@ -171,8 +188,9 @@ def _band_sums(band: Band, square: Array, cubed: bool) -> Array:
 
 
 def _bands(tallies: Tallies, largest: int) -> Iterator[Band]:
-    """With many categories most are rare, and those need few nodes."""
-    width, groups = tallies.n_categories + 1, tallies.n_groups
+    """The cells, in bands by their largest count. Of many categories most are rare, and those need few nodes."""
+    width = tallies.n_categories + 1
+    groups = tallies.n_groups
 
     def band(categories: slice | Array, count: int, place: Array, entry: slice | Array, top: int) -> Band:
         weights = step_weights(place, tallies.value[entry], tallies.weight[entry], count * groups, top)

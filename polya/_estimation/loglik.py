@@ -42,13 +42,15 @@ def _between_limits(tallies: Tallies, proportions: Array, theta: Array) -> Array
     remainders = stirling_remainder(np.where(parameters > 0, parameters, 1))
     large, small = np.empty((2, len(tallies.cell)))
     for part in slices(len(large), _BLOCK):
-        a, x = parameters[tallies.cell[part]], tallies.value[part].astype(float)
+        a = parameters[tallies.cell[part]]
+        x = tallies.value[part].astype(float)
         growth = np.log1p(x / a)
         large[part] = a * growth + x * np.log1p(a / x)
         small[part] = stirling_remainder(a + x) - stirling_remainder(x) - remainders[tallies.cell[part]]
         small[part] -= (growth + np.log(x)) / 2 + HALF_LOG_TWO_PI
     sign = np.append(np.ones(tallies.n_categories), -1)
-    large, small = tallies.by_cell(tallies.weight * large), tallies.by_cell(tallies.weight * small) @ sign
+    large = tallies.by_cell(tallies.weight * large)
+    small = tallies.by_cell(tallies.weight * small) @ sign
     loglik = large @ sign + small
     rough = np.flatnonzero(large[:, -1] > _CANCELLATION * np.abs(loglik))
     if len(rough):

@@ -23,14 +23,15 @@ _ALPHA_SPACING = 0.2
 def typical_totals(tallies: Tallies) -> tuple[Array, Array]:
     """The mean total in each octave, and the rows there."""
     is_total = tallies.cell % (tallies.n_categories + 1) == tallies.n_categories
-    totals, weight = tallies.value[is_total], tallies.weight[is_total]
+    totals = tallies.value[is_total]
+    weight = tallies.weight[is_total]
     octave = np.frexp(totals)[1]
     rows = np.bincount(octave, weight)
     return np.bincount(octave, weight * totals)[rows > 0] / rows[rows > 0], rows[rows > 0]
 
 
 def divergence(proportions: Array, theta: float, totals: Array, rows: Array) -> float:
-    """Summed over the groups of (groups, K) proportions."""
+    """The divergence of the flow, summed over the groups of (groups, K) proportions."""
     if theta == 0:
         return 0.0
     present = proportions > 0
@@ -48,7 +49,9 @@ def _shape(alpha: Array, theta: float, totals: Array, rows: Array) -> tuple[Arra
     z = np.exp(np.arange(-12, 3.1, 0.6))
     weight = z * np.exp(-z) / (z * np.exp(-z)).sum()
     exponent = (-z / alpha[:, None])[..., None]
-    t, gap, r = np.exp(exponent), -np.expm1(exponent), np.maximum(totals - 1, 0.5) * theta
+    t = np.exp(exponent)
+    gap = -np.expm1(exponent)
+    r = np.maximum(totals - 1, 0.5) * theta
     values = (np.log1p(r * gap / (1 + r * t)) / gap) @ rows
     level = values @ weight
     return level, (values - level[:, None]) @ (weight * (1 - z)) / level

@@ -86,7 +86,7 @@ class Prior(NamedTuple):
         return Prior(self.pseudocounts.take(groups, 1), self.spread.take(groups), fixed, self.theta)
 
     def log_density(self, proportions: Array, theta: Array) -> Array:
-        """(G,), with nothing held fixed."""
+        """(G,): the log density of a prior that holds nothing fixed."""
         a = self.pseudocounts
         dirichlet = gammaln(a.sum(axis=0)) + (a * np.log(proportions + TINY) - gammaln(a)).sum(axis=0)
         return dirichlet + self.spread.log_density(np.log(theta + TINY))
@@ -106,7 +106,7 @@ class Prior(NamedTuple):
 
 
 def weak_prior(tallies: Tallies, proportions: Array | None = None, theta: float | None = None) -> Prior:
-    """Each group's, from its own tallies. Fixed `proportions` are (K,) or (K, G)."""
+    """Each group's weak prior, from its own tallies. Fixed `proportions` are (K,) or (K, G)."""
     shape = tallies.n_categories, tallies.n_groups
     log_typical = tallies.by_cell(tallies.weight * np.log(tallies.value))[:, -1] / (tallies.occurrences[:, -1] + TINY)
     fixed = None if proportions is None else np.broadcast_to(proportions.reshape(shape[0], -1), shape)
@@ -118,12 +118,15 @@ def weak_prior(tallies: Tallies, proportions: Array | None = None, theta: float 
 def _pseudocount(occurrences: Array) -> Array:
     """(G,), from 1 / K to Jeffreys's 1/2: the symmetric Dirichlet under which the (G, K) occurrences are likeliest."""
     groups, width = occurrences.shape
-    low, high, total = np.full(groups, 1 / width), np.full(groups, _JEFFREYS), occurrences.sum(axis=1)
+    low = np.full(groups, 1 / width)
+    high = np.full(groups, _JEFFREYS)
+    total = occurrences.sum(axis=1)
     for _ in range(_BISECTIONS * (width > 2)):
         a = np.sqrt(low * high)
         gain = digamma(occurrences + a[:, None]).sum(axis=1) / width - digamma(a)
         rising = gain >= digamma(total + width * a) - digamma(width * a) - 1e-12
-        low, high = np.where(rising, a, low), np.where(rising, high, a)
+        low = np.where(rising, a, low)
+        high = np.where(rising, high, a)
     return high
 
 
@@ -137,8 +140,10 @@ def climb(
     """Newton's method to the nearest posterior mode. The `likelihood` must hold the prior's pseudocounts."""
 
     def derivatives(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
-        profile, (first, second) = likelihood.derivatives(proportions, theta), spread.slopes(np.log(theta))
-        score, curvature = profile.score + first / theta, profile.curvature + (second - first) / theta**2
+        profile = likelihood.derivatives(proportions, theta)
+        first, second = spread.slopes(np.log(theta))
+        score = profile.score + first / theta
+        curvature = profile.curvature + (second - first) / theta**2
         # A step down is taken on theta times the score, which has the same root and cannot carry theta to 0.
         curvature = np.where(score < 0, np.minimum(curvature, 0) + 1.01 * score / theta, curvature)
         return profile._replace(score=score, curvature=curvature)

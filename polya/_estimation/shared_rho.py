@@ -61,14 +61,24 @@ class _Anova(NamedTuple):
         traces = _traces(tallies)
         # Only weights below 1 can fail the second condition: they leave too little of a row to compare with the rest.
         groups = np.flatnonzero(useful & (traces[1] > traces[0]))
-        traces, sums, squares = traces[:, groups], tallies.sums[groups], tallies.squares[groups]
-        counts, proportions = sums[:, :-1], pooled_proportions(sums)
+        traces = traces[:, groups]
+        sums = tallies.sums[groups]
+        squares = tallies.squares[groups]
+        counts = sums[:, :-1]
+        proportions = pooled_proportions(sums)
         df_within = sums[:, -1] - tallies.occurrences[groups, -1]
         within = np.maximum(counts - squares, 0) * ((tallies.excess[groups] > 0) / df_within)[:, None]
         surplus = squares - counts * proportions - traces[0, :, None] * within
         surplus[np.abs(surplus) <= _ROUNDING * counts] = 0
         largest = float(tallies.largest[groups, -1].max(initial=1))
-        return cls(surplus / traces[1, :, None], within, proportions, df_within, traces, largest)
+        return cls(
+            between=surplus / traces[1, :, None],
+            within=within,
+            proportions=proportions,
+            df_within=df_within,
+            traces=traces,
+            largest=largest,
+        )
 
     def estimate(self) -> tuple[float, float]:
         """theta and its standard error."""
@@ -80,7 +90,7 @@ class _Anova(NamedTuple):
         return theta, self._std_error(theta, between, within)
 
     def _largest_root(self) -> float:
-        """Near rho = 0 the deepest group has all the weight, and by chance it can make a false root there."""
+        """The largest rho that solves the equation. Near 0 the deepest group rules, and can make a false root."""
         from scipy.optimize import brentq
 
         def equation(rho: float) -> float:
@@ -97,7 +107,7 @@ class _Anova(NamedTuple):
         return 0.0
 
     def _weights(self, rho: float) -> tuple[Array, Array]:
-        """Of the groups and of the categories: each is its term's slope in rho over its variance.
+        """The weights of the groups and of the categories. Each is its term's slope in rho over its variance.
 
         A weight that followed a group's own proportions would be correlated with its term, and bring back the bias.
         So a group's depends only on its totals, and a category's on all groups together.
@@ -116,17 +126,21 @@ class _Anova(NamedTuple):
         return of_groups * (self.between @ of_categories), of_groups * (self.within @ of_categories)
 
     def _std_error(self, theta: float, between: Array, within: Array) -> float:
-        """Of theta: the sandwich over groups, steadied by the model's variance where they are few."""
-        leverage, residual = (between + within) / (between + within).sum(), between - theta * within
+        """The error of theta: the sandwich over groups, steadied by the model's variance where they are few."""
+        leverage = (between + within) / (between + within).sum()
+        residual = between - theta * within
         sandwich = (residual**2 / np.maximum(1 - leverage, _ROUNDING)).sum()
         df = max(1 / (leverage @ leverage) - 1, 0)
         variance = (df * sandwich + _MODEL_GROUPS * self._model_variance(theta / (1 + theta))) / (df + _MODEL_GROUPS)
         return float(np.sqrt(variance) / within.sum())
 
     def _model_variance(self, rho: float) -> float:
-        """Of the weighted sum of between − theta·within: normal theory, and the kurtosis of rare categories."""
-        (of_groups, of_categories), p, df = self._weights(rho), self.proportions, self.traces[0, :, None]
-        spread, squares = p * (1 - p), p**2 * of_categories
+        """The variance of Σ (between − theta·within), by normal theory and the kurtosis of rare categories."""
+        of_groups, of_categories = self._weights(rho)
+        p = self.proportions
+        df = self.traces[0, :, None]
+        spread = p * (1 - p)
+        squares = p**2 * of_categories
         # The variance of m rows has a relative variance of 2 / (m − 1) + kurtosis / m.
         variances = (spread**2 + _KURTOSIS * rho * df / (df + 1) * spread * (1 - 2 * p) ** 2) @ of_categories**2
         covariances = (squares * (squares.sum(axis=1, keepdims=True) - squares)).sum(axis=1)
@@ -138,7 +152,7 @@ def _traces(tallies: Tallies) -> Array:
     group = tallies.cell // (tallies.n_categories + 1)
 
     def total(terms: Array) -> Array:
-        """Over each group's row totals."""
+        """The sum over each group's row totals."""
         return tallies.by_cell(tallies.weight * terms)[:, -1]
 
     n = tallies.value.astype(float)

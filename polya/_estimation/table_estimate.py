@@ -48,7 +48,7 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupEstimates:
-    """Of any number of groups: what a `Fit` and a `GroupedFit` have in common."""
+    """The estimates of any number of groups: what a `Fit` and a `GroupedFit` have in common."""
 
     tallies: Tallies
     selection: Selection
@@ -76,7 +76,7 @@ class GroupEstimates:
 
 @dataclass(frozen=True, eq=False)
 class TableEstimate(GroupEstimates):
-    """Of one group."""
+    """The estimates of a single table, which is one group."""
 
     rows: int | None = None  # all that were read, with counts or without
     findings: Findings | None = None  # from a file
@@ -166,7 +166,12 @@ def estimate_table(tallied: TalliedTable, arguments: FitArguments) -> TableEstim
     estimator = arguments.estimator(tallied)
     found = estimate(tallied.tallies, estimator)
     fitted = TableEstimate(
-        tallied.tallies, tallied.selection, estimator, found, tallied.sample, rows=tallied.footer.rows
+        tallies=tallied.tallies,
+        selection=tallied.selection,
+        estimator=estimator,
+        found=found,
+        held=tallied.sample,
+        rows=tallied.footer.rows,
     )
     if not fitted.converged:
         warn_unconverged(f"The fit stopped at iteration {fitted.n_iter:,}, short of the maximum. {arguments.remedy}")

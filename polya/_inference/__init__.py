@@ -12,6 +12,8 @@ Read them in this order. docs/inference.md has the same steps in words.
     dimensions  the effective numbers of categories and of contrasts
     mean_test   the F statistic and its p-value
     estimates   the interval of an estimate, from its error and that test
-    group_means that error, for groups; a regression's is in `_regression/inference/bands.py`
-    site_tests  those stages for many sites, with `moderation`
+    permutation a p-value from relabelling the rows
+    many_sites  those stages for many sites, with their dispersions moderated
+
+An estimate's error is found in `_comparison/group_means.py` for groups, and in `_regression/inference/bands.py`.
 """

@@ -33,7 +33,10 @@ def contrast_products(units: Units) -> tuple[Array, Array]:
 
 
 def effective_categories(residuals: Array, sites: Sites, weights: Array, hypothesis: Hypothesis) -> Array:
-    """From (sites, K, rows) residuals under the null, so that under random labels the law follows the table at hand."""
+    """Each site's effective number of categories, from its (sites, K, rows) residuals under the null.
+
+    With those residuals, the F law follows the table at hand under random labels.
+    """
     null, full = hypothesis.projections(np.sqrt(weights))
     share = full.leverage() - null.leverage()
     if sites.clusters is None:
@@ -79,6 +82,6 @@ def _inverse_dimension(scores: Array, copies: Array, present: Array, freedom: Ar
 
 
 def _imbalance(share: Array, copies: Array) -> Array:
-    """Where some units count for more than others, it matters which of them hold the extreme rows."""
+    """How unequal the units' shares are. The more they are, the more it matters which hold the extreme rows."""
     contrasts = np.maximum(dot(copies, share), 1)
     return np.maximum(dot(copies, share**2) - contrasts**2 / (copies.sum(axis=1) + TINY), 0) / contrasts

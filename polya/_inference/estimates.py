@@ -14,7 +14,7 @@ _LEAST_INVERTED = 1e-30
 
 
 class Estimate(NamedTuple):
-    """Arrays that broadcast."""
+    """An estimate and its two standard errors, as arrays that broadcast."""
 
     value: Array
     error: Array  # the sandwich's; NaN where the rows or clusters are too few to give one
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
         return np.maximum(robust, t_quantile(np.inf, confidence_level) * self.least_error)
 
     def wald_test(self) -> FTest:
-        """That the true value is 0. It rejects exactly when the margin is less than the value."""
+        """Tests that the true value is 0. It rejects exactly when the margin is less than the value."""
         squares = self.value**2
         robust = FTest.of(squares, np.maximum(self.error, 1e-15 * self.least_error) ** 2, 1.0, self.df)
         return robust.or_weaker(FTest.of(squares, self.least_error**2, 1.0, np.inf))

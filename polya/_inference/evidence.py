@@ -28,7 +28,7 @@ _NEGLIGIBLE = 1e-9
 
 
 class Evidence(NamedTuple):
-    """One value a site. The variances are what `explained` is expected to be under the null."""
+    """The sums behind each site's test. The variances are what `explained` is expected to be under the null."""
 
     explained: Array  # Q: the sum of squares of the tested contrasts
     sandwich: Array  # T: the variance that the residuals give
@@ -55,7 +55,7 @@ class Evidence(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Over a site's categories, in units of the variance that the weights imply."""
+    """Sums over a site's categories, in units of the variance that the weights imply."""
 
     explained: Array
     sandwich: Array
@@ -152,8 +152,9 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
 
 
 def lone_rows(rows: WeightedSites, groups: Partition) -> Array:
-    """Those of a group of one row or one cluster. Nothing shows how much such a group varies."""
-    frequency, clusters = rows.sites.frequency, rows.sites.clusters
+    """Marks the rows of any group that is one row or one cluster. Nothing shows how much such a group varies."""
+    frequency = rows.sites.frequency
+    clusters = rows.sites.clusters
     if clusters is None or rows.known:
         return rows.lone
     # A group is one cluster if the codes of its rows' clusters do not vary.
@@ -172,8 +173,9 @@ def _without_replicates(rows: WeightedSites, groups: Partition | None) -> tuple[
 
 
 def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites, hypothesis: Hypothesis) -> _Sums:
-    """For some categories."""
-    frequency, clusters = rows.sites.frequency, rows.sites.clusters
+    """Sum the evidence of the categories in `shares`, each weighted by its `importance`."""
+    frequency = rows.sites.frequency
+    clusters = rows.sites.clusters
     full = fit.full
     tested = full.basis[:, :, fit.null.basis.shape[2] :]
     level = np.broadcast_to(fit.level, fit.change.shape)

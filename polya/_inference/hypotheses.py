@@ -33,7 +33,7 @@ class MeanModel(NamedTuple):
     def of(
         cls, columns: Array, levels: Partition | None = None, offset: Array | None = None, linear: bool = False
     ) -> "MeanModel":
-        """For (columns, rows). If they span the constant, they are centred, so that no covariate needs scaling."""
+        """From a (columns, rows) design. One that spans the constant is centred, so no covariate needs scaling."""
         if levels is not None or _spans(columns, None, np.ones(columns.shape[1])):
             varying = columns[np.ptp(columns, axis=1) > 1e-13 * np.abs(columns[:, 0])]
             constant = np.ones((int(levels is None), columns.shape[1]))
@@ -41,7 +41,13 @@ class MeanModel(NamedTuple):
         # Only a saturated model can fit an arbitrary function of its own terms.
         mixture = np.sqrt(np.arange(2, len(columns) + 2)) @ (columns / (np.abs(columns).max(axis=1)[:, None] + TINY))
         arbitrary = np.cos(100 * mixture + (0 if levels is None else levels.codes.ravel()))
-        return cls(columns[None], levels, offset, offset is None and _spans(columns, levels, arbitrary), linear)
+        return cls(
+            columns=columns[None],
+            levels=levels,
+            offset=offset,
+            saturated=offset is None and _spans(columns, levels, arbitrary),
+            linear=linear,
+        )
 
     @property
     def is_constant(self) -> bool:
@@ -49,7 +55,7 @@ class MeanModel(NamedTuple):
         return self.saturated and self.levels is None and self.offset is None and self.columns.shape[1] == 1
 
     def take(self, rows: Array) -> "MeanModel":
-        """For sites made of these (sites or 1, 1, rows) rows of one design."""
+        """The model for sites that are made of these (sites or 1, 1, rows) rows of its design."""
         columns = np.ascontiguousarray(self.columns[0][:, rows[:, 0]].swapaxes(0, 1))
         offset = None if self.offset is None else self.offset[0][:, rows[:, 0]].swapaxes(0, 1)
         return self._replace(columns=columns, levels=self.levels and self.levels.at_sites(rows), offset=offset)
@@ -72,7 +78,7 @@ class MeanModel(NamedTuple):
         return (offset + self.least_squares(shares - offset, weights)).clip(_LEAST_MEAN, 1 - _LEAST_MEAN)
 
     def _fit_logit(self, shares: Array, weights: Array) -> Array:
-        """By Fisher scoring.
+        """The means under the logit link, by Fisher scoring.
 
         Of two categories, `shares` holds only the first. With more, each takes a step of its own as a log-linear
         model, and the rows are then scaled to sum to 1.
@@ -119,13 +125,13 @@ class Hypothesis(NamedTuple):
 
     @classmethod
     def of_groups(cls, groups: Partition) -> "Hypothesis":
-        """All groups have one mean."""
+        """The hypothesis that all groups have one mean."""
         ones = np.ones((1, 1, groups.codes.shape[2]))
         return cls(MeanModel(ones, saturated=True), MeanModel(ones[:, :0], groups, saturated=True), groups)
 
     @classmethod
     def of_columns(cls, kept: Array, tested: Array, like: MeanModel, groups: Partition | None) -> "Hypothesis":
-        """The `tested` columns add nothing to those `kept`. Together they span the model that this is `like`."""
+        """The hypothesis that the `tested` columns add nothing to those `kept`. Together they span the model `like`."""
         ones = np.ones((1, tested.shape[1]))
         # Without an intercept, a factor's columns hold the constant, and it must outlive them.
         if len(tested) > 1 and _spans(np.vstack([kept, tested]), None, ones[0]):
@@ -151,7 +157,7 @@ class Hypothesis(NamedTuple):
         return self._replace(null=self.null._replace(offset=offset), full=self.full._replace(offset=offset))
 
     def with_columns(self) -> "Hypothesis":
-        """With a tested factor as indicator columns, which clusters and permutations need."""
+        """The same hypothesis with its tested factor as indicator columns, which clusters and permutations need."""
         if self.tests_columns:
             return self
         assert self.full.levels is not None
@@ -163,7 +169,7 @@ class Hypothesis(NamedTuple):
         return self._replace(full=self.full._replace(columns=np.concatenate([kept, indicators], axis=1), levels=None))
 
     def projections(self, root: Array) -> tuple[Projection, Projection]:
-        """Of the null and the full model."""
+        """The projections on the null and the full model, for rows with this `root` of their weight."""
         full = self.full.projection(root)
         if self.tests_columns:
             return full._replace(basis=full.basis[:, :, : self.null.columns.shape[1]]), full

@@ -25,7 +25,7 @@ _LEAST_EXPLAINED = 1e-3
 
 
 def log_odds(sites: Sites, model: MeanModel) -> WeightedSites:
-    """For sites of two categories."""
+    """The response and the weight of each row, at sites of two categories."""
     totals = sites.totals
     frequency = sites.frequency * sites.counts.any(axis=1, keepdims=True)
     prior = _prior(sites.counts, frequency)

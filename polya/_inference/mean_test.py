@@ -18,7 +18,7 @@ from polya._numerics.types import TINY, Array
 
 
 class FTest(NamedTuple):
-    """Each has one value a test, and NaN where there is none. An infinite `df_denominator` makes it a chi-square."""
+    """A batch of F tests, with NaN where there is none. An infinite `df_denominator` makes one a chi-square."""
 
     statistic: Array
     df_numerator: Array
@@ -32,7 +32,13 @@ class FTest(NamedTuple):
         statistic, numerator, denominator, variance = np.broadcast_arrays(
             statistic, df_numerator, df_denominator, variance
         )
-        return cls(statistic, numerator, denominator, log_f_tail(statistic, numerator, denominator), variance)
+        return cls(
+            statistic=statistic,
+            df_numerator=numerator,
+            df_denominator=denominator,
+            log_pvalue=log_f_tail(statistic, numerator, denominator),
+            variance=variance,
+        )
 
     def or_weaker(self, other: "FTest") -> "FTest":
         """Whichever has the larger p-value. If this one has none, there is none."""
@@ -65,7 +71,7 @@ def weighted(sites: Sites, model: MeanModel, weighting: Weighting) -> WeightedSi
 
 
 def gather(sites: Sites, hypothesis: Hypothesis, weighting: Weighting) -> Evidence:
-    """Both steps, where the weights are wanted for one hypothesis only."""
+    """Weigh the rows and examine the hypothesis, where no other hypothesis needs those weights."""
     return examine(weighted(sites, hypothesis.full, weighting), hypothesis)
 
 

@@ -33,7 +33,8 @@ def permutation_test(
     Clusters with one label each are relabelled whole, and otherwise rows are shuffled within them. The statistic is the
     test's own p-value, which allows for unequal spread (Janssen 1997). Every relabelling is tried if `count` allows.
     """
-    times, counts = whole_rows(site.frequency[0, 0]), site.counts[0]
+    times = whole_rows(site.frequency[0, 0])
+    counts = site.counts[0]
     counts = counts[:2] if len(counts) == 2 else counts[counts.any(axis=1)]
     require_room_to_permute(float(times.sum()), len(counts))
     # In an order of their own, so that a seed gives one answer however the table is sorted.
@@ -56,7 +57,8 @@ def permutation_test(
         weighting = Weighting(rho=1 / (1 + float(counts.sum(axis=0).mean())))
     labellings, exhaustive = _labellings(labels[rows], unit, count, rng)
     step = max(_CELLS_AT_ONCE // (len(rows) * len(counts) * max(groups.full.columns.shape[1], 1)), 1)
-    seen, batches = strength(labels[None, rows])[0], iter(lambda: list(islice(labellings, step)), [])
+    seen = strength(labels[None, rows])[0]
+    batches = iter(lambda: list(islice(labellings, step)), [])
     others = np.concatenate(list(each(strength, map(np.array, batches))))
     if exhaustive:
         return float(are_as_large(seen, others).mean()), f"all {len(others):,} permutations"
@@ -69,7 +71,7 @@ def require_room_to_permute(rows: float, categories: int) -> None:
 
 
 def _labellings(labels: Array, unit: Array, count: int, rng: np.random.Generator) -> tuple[Iterator[Array], bool]:
-    """`unit` is sorted. Also says whether these are all the labellings."""
+    """Other labellings of the rows, whose `unit` is sorted; and whether these are all that there are."""
     _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
     if (labels != labels[first][unit]).any():
         return (labels[np.argsort(unit + rng.random(len(unit)))] for _ in range(count)), False

@@ -39,11 +39,19 @@ class Regressed(NamedTuple):
         share = full.leverage() - null.leverage()
         share *= share > NEGLIGIBLE_SHARE
         change = fitted - null.fit(response)
-        return cls(root, null, full, change, response - fitted, share, share.sum(axis=2).max(axis=1))
+        return cls(
+            root=root,
+            null=null,
+            full=full,
+            change=change,
+            residual=response - fitted,
+            share=share,
+            contrasts=share.sum(axis=2).max(axis=1),
+        )
 
 
 def of_shares(shares: Array, pooled: Array, rows: WeightedSites, hypothesis: Hypothesis) -> Regressed:
-    """A linear model. Groups alone need no other, since the link then makes no difference."""
+    """A linear model of the shares. It serves for groups too, where the link makes no difference."""
     root = np.sqrt(rows.weights * rows.sites.frequency)
     unit = np.sqrt(_variance(pooled))
     offset = pooled if hypothesis.null.offset is None else hypothesis.null.offset

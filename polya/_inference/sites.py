@@ -23,7 +23,7 @@ class Sites(NamedTuple):
 
 
 def weighted_mean(values: Array, weights: Array) -> Array:
-    """Over the rows, whose axis is kept with a length of 1."""
+    """The mean over the rows, whose axis is kept with a length of 1."""
     return (dot(values, weights) / (weights.sum(axis=-1) + TINY))[..., None]
 
 

@@ -44,7 +44,15 @@ class Units(NamedTuple):
         def sandwich_squares() -> Array:
             return full.pair_sum(full, squares) - 2 * full.pair_sum(null, squares) + null.pair_sum(null, squares)
 
-        return cls(frequency, share, freedom, squares, 1.0, links, sandwich_squares)
+        return cls(
+            copies=frequency,
+            share=share,
+            freedom=freedom,
+            squares=squares,
+            rank=1.0,
+            links=links,
+            sandwich_squares=sandwich_squares,
+        )
 
     @classmethod
     def of_clusters(
@@ -69,7 +77,15 @@ class Units(NamedTuple):
         loadings = loadings.reshape(*loadings.shape[:3], loadings.shape[3] * loadings.shape[4])
         links = np.maximum(gram_squares(loadings, loadings) - dot(each, each / rank), 0)
         squares = column_squares(scores) / (share + TINY)
-        return cls(bearing * 1.0, share, freedom, squares, rank, links, lambda: gram_squares(scores, scores))
+        return cls(
+            copies=bearing * 1.0,
+            share=share,
+            freedom=freedom,
+            squares=squares,
+            rank=rank,
+            links=links,
+            sandwich_squares=lambda: gram_squares(scores, scores),
+        )
 
     @property
     def contrasts(self) -> Array:
@@ -80,7 +96,7 @@ class Units(NamedTuple):
         return dot(self.copies * self.share, self.squares)
 
     def degrees_of_freedom(self) -> Array:
-        """Satterthwaite's, of the sandwich, if the weights are right."""
+        """Satterthwaite's degrees of freedom of the sandwich, which take the weights to be right."""
         own = dot(self.copies * self.share, self.share / self.rank)
         most = dot(self.copies * self.rank, self.freedom)
         return np.maximum(np.minimum(self.contrasts**2 / (own + self.links + TINY), most), 1)

@@ -61,7 +61,7 @@ class WeightedSites(NamedTuple):
 
 
 class _Residuals(NamedTuple):
-    """About a first fit, whose weights are those of a rho that doubles the variance of a typical row."""
+    """The residuals of a first fit, whose weights take the rho that doubles a typical row's variance."""
 
     values: Array  # (sites, k, rows)
     variance: Array  # (sites, k, rows): p (1 − p) at the fitted means
@@ -74,7 +74,10 @@ class _Residuals(NamedTuple):
 def weigh(
     sites: Sites, model: MeanModel, weighting: Weighting, fit: Callable[[Array, Array], Array] | None = None
 ) -> WeightedSites:
-    """`fit` gives the means for some shares and weights, if the caller has a quicker way than the `model`'s own."""
+    """Find rho and each row's weight.
+
+    `fit` gives the means for some shares and weights, if the caller has a quicker way than the `model`'s own.
+    """
     totals = sites.totals
     frequency = sites.frequency
     shares = sites.counts[:, : 1 if sites.counts.shape[1] == 2 else None] / totals
@@ -83,7 +86,17 @@ def weigh(
         weights = effective_draws(totals, weighting.rho)
         rho = np.full(len(totals), weighting.rho)
         lone = np.zeros(totals.shape, bool)
-        return WeightedSites(sites, totals, shares, weights, weights, lone, rho, per, sites.clusters is None)
+        return WeightedSites(
+            sites=sites,
+            totals=totals,
+            shares=shares,
+            weights=weights,
+            draws=weights,
+            lone=lone,
+            rho=rho,
+            per=per,
+            known=sites.clusters is None,
+        )
 
     # Estimated counts can sum to less than one draw.
     n = np.maximum(totals, 1)
@@ -101,7 +114,17 @@ def weigh(
         per[_depends_on_totals(n, frequency, sites.clusters, residuals)] = PERS.index("row")
     weights = totals if weighting.per == "draw" else np.where(per[:, None, None] == PERS.index("row"), 1.0, draws)
     lone = fitted_exactly(residuals.leverage, frequency)
-    return WeightedSites(sites, totals, shares, weights, draws, lone, rho, per, False)
+    return WeightedSites(
+        sites=sites,
+        totals=totals,
+        shares=shares,
+        weights=weights,
+        draws=draws,
+        lone=lone,
+        rho=rho,
+        per=per,
+        known=False,
+    )
 
 
 def fitted_exactly(leverage: Array, frequency: Array) -> Array:
@@ -137,7 +160,10 @@ def _discounted(draws: Array, rho: Array, df: Array, typical: Array) -> Array:
 
 
 def _cluster_discount(clusters: Partition, frequency: Array, residuals: _Residuals, inflation: Array) -> Array:
-    """The same step again, with a cluster's rows as its draws. Each row has the `inflation` of its own draws."""
+    """The factor by which a row's weight falls because the rows of its cluster are correlated.
+
+    It is Williams's weight again, with a cluster's rows as its draws. Each row has the `inflation` of its own draws.
+    """
     weights = residuals.weights
     sums = clusters.sums(weights) + TINY
     # Kish's effective number, for rows of unequal weight.

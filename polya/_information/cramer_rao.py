@@ -36,7 +36,8 @@ class Truth(NamedTuple):
         if (alpha is not None, proportions is not None, rho is not None) not in ((1, 0, 0), (0, 1, 1)):
             raise TypeError("Give either alpha, or both proportions= and rho=.")
         law = DirichletMultinomial(1, alpha, proportions=proportions, rho=rho)
-        p, concentration = np.asarray(law.proportions), np.asarray(law.concentration)
+        p = np.asarray(law.proportions)
+        concentration = np.asarray(law.concentration)
         if p.ndim != 1 or concentration.ndim:
             raise ValueError("Give one set of parameters: a value for each category, and one rho.")
         if concentration == 0:
@@ -216,7 +217,7 @@ def required_nobs(
 
 
 def variances(covariance: InverseFisher) -> dict[str, Array]:
-    """Of the first group's parameters, by their names in `tidy()`."""
+    """The variances of the first group's parameters, by their names in `tidy()`."""
     with np.errstate(divide="ignore"):
         of_concentration = covariance.of_theta / covariance.theta**4
     return {

@@ -81,7 +81,8 @@ def efficiency_study(
     >>> rho["efficiency"].between(0.7, 1.3).tolist()
     [True, True]
     """
-    truth, rng = Truth.of(alpha, proportions, rho), np.random.default_rng(rng)
+    truth = Truth.of(alpha, proportions, rho)
+    rng = np.random.default_rng(rng)
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
     if not methods or not set(methods) <= set(METHODS):
         raise ValueError(f"methods must be some of {', '.join(map(repr, METHODS))}; got {methods}.")
@@ -124,7 +125,15 @@ def _sums(estimates: Estimates, truth: Array) -> list[Array]:
         error = parameter_values(estimates.proportions, estimates.theta) - truth
     theta = np.broadcast_to(estimates.theta[:, None], error.shape)
     inside = (theta > 0) & (theta < np.inf)
-    terms = ~np.isnan(error), error, error**2, (error**2) ** 2, np.where(inside, error**2, 0), inside, np.isnan(theta)
+    terms = [
+        ~np.isnan(error),
+        error,
+        error**2,
+        (error**2) ** 2,
+        np.where(inside, error**2, 0),
+        inside,
+        np.isnan(theta),
+    ]
     return [np.nansum(term, axis=0) for term in terms]
 
 

@@ -42,30 +42,41 @@ def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> Fi
         gap *= rows @ (totals * (totals - 1.0)) / 2
     elif several.any():
         gap[present] = _gaps(proportions[present] / theta, *_fewer(totals[several], rows[several])) / theta**3
-    diagonal, surplus = (
-        present * (of_total * share + theta**2 * gap) / np.where(present, proportions, 1)
-        for share in (1, sum_of_others(proportions))
+    divisor = np.where(present, proportions, 1)
+    diagonal = present * (of_total + theta**2 * gap) / divisor
+    surplus = present * (of_total * sum_of_others(proportions) + theta**2 * gap) / divisor
+    return FisherMatrix(
+        proportions=proportions[None],
+        theta=np.array([theta]),
+        diagonal=diagonal[None],
+        cross=-theta * gap[None],
+        of_theta=np.array([proportions @ gap]),
+        of_total=np.array([of_total]),
+        surplus=surplus[None],
     )
-    fields = proportions, theta, diagonal, -theta * gap, proportions @ gap, of_total, surplus
-    return FisherMatrix(*(np.asarray(field)[None] for field in fields))
 
 
 def _gaps(alpha: Array, totals: Array, rows: Array) -> Array:
-    concentration, longest = alpha.sum(), totals.max()
+    concentration = alpha.sum()
+    longest = totals.max()
     last = min(_LOG_DECAY + np.log(longest), np.log(np.expm1(min(_LOG_DECAY / alpha.min(), 100))))
     logit = np.arange(_LOG_START - np.log(max(concentration, 1)), last + _SPACING, _SPACING)
     first = _LOG_START - np.log(max(concentration, longest))
     w = np.exp(np.arange(first, np.log(_LOG_DECAY / concentration) + _SPACING, _SPACING))
-    t, complement, u = expit(-logit)[:, None], expit(logit)[:, None], -np.expm1(-w)
+    t = expit(-logit)[:, None]
+    complement = expit(logit)[:, None]
+    u = -np.expm1(-w)
 
     log_b = np.log1p(-np.minimum(t * u, 1 - 2**-53))
     log_ratio = -np.minimum(np.log1p(complement * np.expm1(np.minimum(w, 200))), 40)
-    single, inner = _exp_remainder(log_ratio), np.zeros(log_b.shape)
+    single = _exp_remainder(log_ratio)
+    inner = np.zeros(log_b.shape)
     for n, weight in zip(totals, rows, strict=True):
         inner += weight * np.exp(n * log_b) * (_exp_remainder(n * log_ratio) - n * single)
     kernel = inner @ (w * np.exp(-concentration * w) / u) * (t / complement)[:, 0] * _SPACING**2
 
-    y, others = np.logaddexp(0, logit), sum_of_others(alpha)
+    y = np.logaddexp(0, logit)
+    others = sum_of_others(alpha)
     parts = slices(len(alpha), _CATEGORIES_AT_ONCE)
     return np.concatenate(
         [(np.exp(-alpha[part, None] * y) * -np.expm1(-others[part, None] * y)) @ kernel for part in parts]

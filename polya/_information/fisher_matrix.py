@@ -36,7 +36,11 @@ class FisherMatrix:
         profile = self.of_theta - (inverse * centred * centred).sum(axis=1)
         variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
         return InverseFisher(
-            self.proportions, self.theta, inverse, inverse * centred, np.where(free_theta, variance, 0)
+            proportions=self.proportions,
+            theta=self.theta,
+            inverse_information=inverse,
+            dp_dtheta=inverse * centred,
+            of_theta=np.where(free_theta, variance, 0),
         )
 
     def in_alpha(self) -> Array:
@@ -47,7 +51,9 @@ class FisherMatrix:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        diagonal, cross, dtheta_drho = self.diagonal[0], self.cross[0], (1 + self.theta[0]) ** 2
+        diagonal = self.diagonal[0]
+        cross = self.cross[0]
+        dtheta_drho = (1 + self.theta[0]) ** 2
         corner = self.of_theta * dtheta_drho**2 - 2 * self.score * dtheta_drho**1.5
         return _bordered(np.diag(diagonal[:-1]) + diagonal[-1], (cross[:-1] - cross[-1]) * dtheta_drho, corner[0])
 
@@ -90,7 +96,8 @@ class InverseFisher:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        dp_dtheta, variance = self.dp_dtheta[0, :-1], self.of_theta[0]
+        dp_dtheta = self.dp_dtheta[0, :-1]
+        variance = self.of_theta[0]
         inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(dp_dtheta, dp_dtheta), variance)
         return _bordered(inner, _times(dp_dtheta, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
 
@@ -122,7 +129,8 @@ def as_matrix(source: FisherMatrix | InverseFisher, parametrization: str) -> Arr
 
 def information_matrix(information: FisherMatrix, parametrization: str) -> Array:
     """A proportion of 0 is known exactly. Its information is infinite, and what it shares with others is undefined."""
-    matrix, absent = as_matrix(information, parametrization), information.proportions[0] == 0
+    matrix = as_matrix(information, parametrization)
+    absent = information.proportions[0] == 0
     places = np.flatnonzero(absent if parametrization == "alpha" else absent[:-1] | absent[-1])
     if parametrization == "rho":
         matrix[places, -1] = matrix[-1, places] = np.nan

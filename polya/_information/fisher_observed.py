@@ -17,13 +17,26 @@ def observed(tallies: Tallies, proportions: Array, theta: Array) -> FisherMatrix
     for groups in blocks(tallies):
         likelihood = Likelihood.of(tallies.take(groups), free=False)
         point = categories_first(proportions[groups]), theta[groups]
-        sums, slope = likelihood.sums(*point)[1], likelihood.derivatives(*point)
-        diagonal[groups], cross[groups] = sums[0].T, sums[1].T
-        score[groups], curvature[groups] = slope.score, slope.curvature
+        sums = likelihood.sums(*point)[1]
+        slope = likelihood.derivatives(*point)
+        diagonal[groups] = sums[0].T
+        cross[groups] = sums[1].T
+        score[groups] = slope.score
+        curvature[groups] = slope.curvature
     of_theta = -curvature * informative(tallies, proportions)
-    of_categories, of_total = diagonal[:, :-1], diagonal[:, -1]
+    of_categories = diagonal[:, :-1]
+    of_total = diagonal[:, -1]
     surplus = of_categories - of_total[:, None]
-    return FisherMatrix(proportions, theta, of_categories, cross[:, :-1], of_theta, of_total, surplus, score)
+    return FisherMatrix(
+        proportions=proportions,
+        theta=theta,
+        diagonal=of_categories,
+        cross=cross[:, :-1],
+        of_theta=of_theta,
+        of_total=of_total,
+        surplus=surplus,
+        score=score,
+    )
 
 
 def observed_covariance(fitted: GroupEstimates) -> InverseFisher:

@@ -34,14 +34,19 @@ class Hyperposterior(NamedTuple):
         """From (K, G) proportions, and one theta or G of them. Either G may be 1."""
         (groups,) = shape = np.broadcast_shapes(proportions.shape[1:], np.shape(theta))
         proportions = np.broadcast_to(proportions, (len(proportions), groups))
-        return cls(np.ones((1, groups)), np.broadcast_to(theta, shape)[None], proportions[None], np.zeros((1, groups)))
+        return cls(
+            weight=np.ones((1, groups)),
+            theta=np.broadcast_to(theta, shape)[None],
+            proportions=proportions[None],
+            uncertainty=np.zeros((1, groups)),
+        )
 
     def take(self, groups: Array | slice) -> "Hyperposterior":
         return Hyperposterior(*(part[..., groups] for part in self))
 
     @property
     def predictive_theta(self) -> Array:
-        """(J, G): of the Dirichlet with the variance of a new row's proportions, at each node."""
+        """(J, G): the theta of the Dirichlet with the variance of a new row's proportions, at each node."""
         return (self.theta + self.uncertainty) / (1 - self.uncertainty)
 
     @property
@@ -52,12 +57,13 @@ class Hyperposterior(NamedTuple):
     def predictive(self) -> tuple[Array, Array]:
         """The (K, G) proportions and (G,) theta of the one Dirichlet that is nearest to a new row's law."""
         theta = self.predictive_theta
-        rho, rest = (self.weight * theta / (1 + theta)).sum(axis=0), (self.weight / (1 + theta)).sum(axis=0)
+        rho = (self.weight * theta / (1 + theta)).sum(axis=0)
+        rest = (self.weight / (1 + theta)).sum(axis=0)
         return (self.weight[:, None] * self.proportions).sum(axis=0), rho / rest
 
 
 def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hyperposterior:
-    """Of each group. A grid of no more `points` than `MOST_NODES` serves as the nodes itself."""
+    """Each group's nodes. A grid of no more `points` than `MOST_NODES` serves as the nodes itself."""
     if prior.proportions is not None and prior.theta is not None:
         return Hyperposterior.known(prior.proportions, prior.theta)
     parts = list(by_block(tallies, lambda groups: _of_block(tallies.take(groups), prior.take(groups), points)))
@@ -67,7 +73,8 @@ def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hype
     for groups, part in parts:
         # A block with fewer nodes repeats its last, with no weight.
         for whole, values in zip(result, part, strict=True):
-            whole[: len(values), ..., groups], whole[len(values) :, ..., groups] = values, values[-1:]
+            whole[: len(values), ..., groups] = values
+            whole[len(values) :, ..., groups] = values[-1:]
         result.weight[len(part.weight) :, groups] = 0
     return result
 
@@ -97,7 +104,8 @@ def gauss_rule(values: Array, weights: Array) -> tuple[Array, Array]:
 def _at(grid: ThetaGrid, log_theta: Array, weights: Array) -> Hyperposterior:
     """Interpolate between the grid's points."""
     place = (log_theta - grid.log_theta[0]) / (grid.log_theta[1] - grid.log_theta[0] + TINY)
-    below, groups = np.minimum(place.astype(np.intp), len(grid.log_theta) - 2), np.arange(place.shape[1])
+    below = np.minimum(place.astype(np.intp), len(grid.log_theta) - 2)
+    groups = np.arange(place.shape[1])
     part = np.clip(place - below, 0, 1)
     sides = grid.proportions[below, :, groups], grid.proportions[below + 1, :, groups]
     proportions = (sides[0] + (sides[1] - sides[0]) * part[..., None]).swapaxes(1, 2)

@@ -43,7 +43,7 @@ def normal_quantile(confidence_level: float) -> float:
 
 
 def standard_errors(fitted: GroupEstimates) -> StandardErrors:
-    """From the observed information. They describe the maximum of the likelihood, so other methods get none."""
+    """The errors from the observed information. They describe the maximum, so other methods get none."""
     proportions, theta = fitted.point
     estimator = fitted.estimator
     alpha, of_p = np.full((2, *proportions.shape), np.nan)
@@ -69,7 +69,8 @@ def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
 
 def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     fitted = uncertainty.fitted
-    z, estimator = normal_quantile(confidence_level), fitted.estimator
+    z = normal_quantile(confidence_level)
+    estimator = fitted.estimator
     if estimator.shared_error is not None and 0 < fitted.theta < np.inf:
         factor = math.exp(min(z * estimator.shared_error / fitted.theta, 700))
         return fitted.theta / factor, fitted.theta * factor
@@ -129,16 +130,18 @@ def tidy_estimates(
 
 
 def _robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> StandardErrors:
-    """NaN wherever the observed information's `errors` are."""
+    """The robust errors, which are NaN wherever the observed information's `errors` are."""
     inflation = math.sqrt(uncertainty.theta_ratio)
     alpha, proportions = np.where(np.isnan(errors[:2]), np.nan, np.sqrt(uncertainty.robust[:2]))
     return StandardErrors(alpha, proportions, errors.concentration * inflation, errors.rho * inflation)
 
 
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:
-    """(2, K) each, on the scales of log alpha and logit p, so that they stay in range. NaN where `errors` are."""
-    fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
-    alpha, p = fitted.alpha, fitted.proportions
+    """The (2, K) ends for alpha and for p, found in log alpha and logit p to stay in range. NaN with `errors`."""
+    fitted = uncertainty.fitted
+    sides = np.array([[-1], [1]])
+    alpha = fitted.alpha
+    p = fitted.proportions
     of_alpha, of_p = np.where(np.isnan(errors[:2]), np.nan, uncertainty.margins(confidence_level))
     alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
     p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))

@@ -36,7 +36,7 @@ class Leverage(NamedTuple):
         return bool(self.of(self.totals[-1:])[0] < FULL_LEVERAGE)
 
     def degrees_of_freedom(self) -> float:
-        """Of the sandwich, by Bell and McCaffrey (2002). For equal totals it is the rows less one."""
+        """The sandwich's degrees of freedom (Bell and McCaffrey 2002). For equal totals, the rows less one."""
         if not self.leaves_residuals:
             return 1.0
         leverage = self.of(self.totals)
@@ -106,7 +106,7 @@ class Uncertainty:
 
     @property
     def robust(self) -> Variances:
-        """The larger of the two."""
+        """The larger of the model's variance and the sandwich's."""
         alpha, proportions, theta = map(np.maximum, self.model[:3], self.sandwich[:3])
         return Variances(alpha, proportions, theta)
 
@@ -153,7 +153,8 @@ class Uncertainty:
 
     def _quantiles(self, confidence_level: float) -> tuple[float, float]:
         """Critical values for the model's standard error, and for the sandwich's."""
-        fitted, normal = self.fitted, float(t_quantile(np.inf, confidence_level))
+        fitted = self.fitted
+        normal = float(t_quantile(np.inf, confidence_level))
         df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
         if self._leverage.leaves_residuals:
             return normal, float(t_quantile(df, confidence_level))

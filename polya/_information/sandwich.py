@@ -35,7 +35,7 @@ _DENSE_CELLS = 2**20
 
 
 class Influences(NamedTuple):
-    """Of the rows of one sparse block."""
+    """The parts of the influence of each row of one sparse block."""
 
     row: Array  # (entries,)
     cell: Array  # (entries,)
@@ -47,14 +47,14 @@ class Influences(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """A `slope` is the derivative in theta of the K estimates in question."""
+    """The sandwich of a sample of rows. A `slope` is the derivative in theta of the K estimates in question."""
 
     sample: RowSample
     tallies: Tallies
     covariance: InverseFisher
 
     def variances(self) -> Variances:
-        """Zeros for a group in which one row decides the estimate, and for alpha and theta at a boundary."""
+        """The variances. They are 0 where one row decides the estimate, and for alpha and theta at a boundary."""
         covariance = self.covariance
         s = covariance.inverse_information
         inside = covariance.interior[:, None]

@@ -21,13 +21,14 @@ from polya._report import listed, shown
 from polya._sites.sources import Features, Partitions, dense
 
 # Fractional samples whose sums agree this well were scaled to one total. A filter may since have cut a tenth from TPM.
-_SAME_SUM, _FILTERED = 1e-3, 0.9
+_SAME_SUM = 1e-3
+_FILTERED = 0.9
 _FEWEST_ADDED = 3
 MOST_CELLS = 10**9
 
 
 class Margins(NamedTuple):
-    """What the checks of the whole table need of it. Partitions' margins add."""
+    """The labels and sums that the checks of a whole table need. Those of partitions can be added."""
 
     names: pd.DataFrame  # the index, and the columns of text that could label the features
     sites: pd.Index | None  # with `by`
@@ -114,7 +115,7 @@ def _read(
         largest=stored.max(initial=0),
         fractional=bool((stored != np.floor(stored)).any()),
     )
-    return Features(own, trials, key, clusters, expected), margins
+    return Features(counts=own, trials=trials, key=key, clusters=clusters, expected=expected), margins
 
 
 def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) -> Array:
@@ -178,7 +179,8 @@ def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> An
     if not table.labelled:
         if len(table.columns) != len(samples):
             raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
-        frame, positions = table.data, list(range(len(samples)))
+        frame = table.data
+        positions = list(range(len(samples)))
     else:
         frame = table.data.iloc[:, positions := _match(table, samples, name, by)]
     if not isinstance(frame, pd.DataFrame):

@@ -42,7 +42,7 @@ class Typical(NamedTuple):
 
     @classmethod
     def of(cls, counts: Array, totals: Array, model: MeanModel) -> "Typical":
-        """From the (features, samples) counts of the commonest."""
+        """From the (features, samples) counts of the commonest features."""
         sites = Sites(np.stack(np.broadcast_arrays(counts, totals), axis=1), np.ones((len(counts), 1, len(totals))))
         features = log_odds(sites, model)
         assert features.log_odds is not None
@@ -54,7 +54,7 @@ class Typical(NamedTuple):
         return cls(totals, features, weights, sizes)
 
     def counts(self, hypothesis: Hypothesis) -> Array:
-        """(samples,)."""
+        """(samples,): the count that each feature is set against, under this hypothesis."""
         logs = self.sizes
         if not hypothesis.tests_level:
             fit = of_log_odds(self.features, hypothesis.with_offset(self.sizes))
@@ -63,14 +63,14 @@ class Typical(NamedTuple):
 
     @property
     def inflation(self) -> float:
-        """Of an effect's variance, by that of the median effect."""
+        """The factor by which the error of the median effect raises an effect's variance."""
         return 1 + np.pi / 2 * float(self.weights @ self.weights)
 
 
 def reference_of(
     against: Any, source: Features | Partitions, margins: Margins, samples: pd.Index, model: MeanModel
 ) -> tuple[Named | Typical | None, str]:
-    """None for the rest of the sample. Also gives its name."""
+    """The reference that `against=` names, which is None for the rest of the sample; and its description."""
     if isinstance(against, str) and against == "rest":
         return None, "the rest of its sample"
     if isinstance(against, str) and against == "typical":
@@ -93,7 +93,7 @@ def reference_of(
 
 
 def _median(values: Array, weights: Array) -> Array:
-    """Over the features, and linear between the two in the middle."""
+    """The weighted median over the features, interpolated between the two in the middle."""
     order = values[:, 0].argsort(axis=0)
     ranks = weights[order].cumsum(axis=0) - weights[order] / 2
     columns = zip(ranks.T, np.take_along_axis(values[:, 0], order, 0).T, strict=True)

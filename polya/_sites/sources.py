@@ -33,10 +33,12 @@ class Features(InMemory):
         for sites, cells, counts in self._pairs(depth) if self.key is None else self._by_key(self.key, depth):
             frequency = (np.einsum("skn->sn", counts) > 0)[:, None].astype(float)
             expected = None if self.expected is None else self.expected[sites, None]
-            yield Batch(Sites(counts, frequency, self.clusters), rows, sites, cells, expected)
+            yield Batch(
+                data=Sites(counts, frequency, self.clusters), rows=rows, sites=sites, cells=cells, expected=expected
+            )
 
     def rows(self, features: Array) -> Array:
-        """The counts of those that a mask marks."""
+        """The counts of the features that a mask marks."""
         return dense(self.counts[np.flatnonzero(features)])
 
     def _pairs(self, depth: int) -> Iterator[tuple[Array, Array, Array]]:
@@ -47,7 +49,8 @@ class Features(InMemory):
 
     def _by_key(self, key: Array, depth: int) -> Iterator[tuple[Array, Array, Array]]:
         """Sites of one width at a time, so that each costs what it holds."""
-        order, widths = np.argsort(key, kind="stable"), np.bincount(key)
+        order = np.argsort(key, kind="stable")
+        widths = np.bincount(key)
         starts = widths.cumsum() - widths
         for width in np.unique(widths):
             for sites in self._split(np.flatnonzero(widths == width), width * depth):
@@ -71,7 +74,8 @@ class Partitions:
         return np.vstack(dask.compute(*map(dask.delayed(Features.rows), self.parts, np.split(features, self.starts))))
 
     def collect(self, work: Work, by_cell: bool, depth: int, advance: Advance = int) -> list[Array]:
-        dask, results = require("dask", "dask"), []
+        dask = require("dask", "dask")
+        results = []
         task = dask.delayed(work, traverse=False)
         for waiting in dask.persist(
             *(dask.delayed(Features.collect)(part, task, by_cell, depth) for part in self.parts)

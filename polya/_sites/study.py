@@ -66,7 +66,14 @@ class Study(NamedTuple):
             )
         site = None if self.cells.paired else self.cells.site
         find = partial(self._evidence, hypothesis, size)
-        return SiteTests(find, site, self.rho, self.weighting.scale, self.is_clustered, hypothesis.tests_level)
+        return SiteTests(
+            find=find,
+            site=site,
+            rho=self.rho,
+            scale=self.weighting.scale,
+            clustered=self.is_clustered,
+            tests_level=hypothesis.tests_level,
+        )
 
     @property
     def may_need_bulk(self) -> bool:

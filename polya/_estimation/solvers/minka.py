@@ -68,7 +68,8 @@ def plain(
 
     def run(likelihood: Likelihood, state: State, iteration: int) -> tuple[State, Array, int]:
         # Test less often as the run grows long.
-        (proportions, theta), steps = state, min(1 + iteration // 1000, max_iter - iteration)
+        proportions, theta = state
+        steps = min(1 + iteration // 1000, max_iter - iteration)
         for _ in range(steps):
             proportions, ahead = update(likelihood, proportions, theta)
             theta = theta if hold_theta else ahead

@@ -16,7 +16,9 @@ _ROUNDING = 1e-15
 def moment_theta(tallies: Tallies, proportions: Array) -> Array:
     """(G,) theta about (G, K) proportions, with rho clipped to [0, 1]. The tallies must hold `squares`."""
     assert tallies.squares is not None
-    draws, rows, df = tallies.sums[:, -1], tallies.occurrences[:, -1], (proportions > 0).sum(axis=1) - 1
+    draws = tallies.sums[:, -1]
+    rows = tallies.occurrences[:, -1]
+    df = (proportions > 0).sum(axis=1) - 1
     surplus = (tallies.squares / (proportions + TINY)).sum(axis=1) - draws - df * rows
     slope = df * tallies.by_cell(tallies.weight * (tallies.value - 1))[:, -1]
     rho = np.where(surplus > _ROUNDING * draws, surplus / slope, 0)

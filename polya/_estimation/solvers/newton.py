@@ -65,21 +65,27 @@ def iterate(
     update: Update, likelihood: Likelihood, state: State, max_iter: int, together: bool = False
 ) -> LocalMaximum:
     """Repeat `update` until every group has converged. Groups leave the batch as they do, unless `together`."""
-    active, iteration, result = np.arange(len(state[1])), 0, None
+    active = np.arange(len(state[1]))
+    iteration = 0
+    result = None
     while True:
         state, done, steps = update(likelihood, state, iteration)
-        iteration, finished = iteration + steps, np.count_nonzero(done)
+        iteration += steps
+        finished = np.count_nonzero(done)
         last = finished == len(done) or iteration >= max_iter
         if last or (finished and not together):
             if result is None:
                 result = LocalMaximum(state[0], state[1], np.full(len(done), iteration), done)
             else:
                 result.proportions[:, active], result.theta[active] = state[:2]
-                result.n_iter[active], result.converged[active] = iteration, done
+                result.n_iter[active] = iteration
+                result.converged[active] = done
             if last:
                 return result
             keep = (~done).nonzero()[0]
-            likelihood, active, state = likelihood.take(keep), active[keep], [part.take(keep, -1) for part in state]
+            likelihood = likelihood.take(keep)
+            active = active[keep]
+            state = [part.take(keep, -1) for part in state]
 
 
 def maximise(
@@ -95,14 +101,16 @@ def maximise(
 
     def update(likelihood: Likelihood, state: State, _: int) -> tuple[State, Array, int]:
         proportions, theta, v, move, inverse_radius = state
-        profile, dtheta_dv = derivatives(likelihood, proportions, theta), theta + 1 / scale
+        profile = derivatives(likelihood, proportions, theta)
+        dtheta_dv = theta + 1 / scale
         score, curvature = derivatives_in_v(profile, dtheta_dv)
         size = relative_size(profile.step, proportions)
         score *= is_reliable(profile, size, score, curvature)
         # Halving the trust radius whenever the direction reverses makes a bisection of the worst case.
         inverse_radius = np.ldexp(inverse_radius, score * move < 0.0)
         move = np.maximum(score / np.maximum(-curvature, np.abs(score) * inverse_radius + TINY), -v)
-        change, v = move * dtheta_dv, v + move
+        change = move * dtheta_dv
+        v = v + move
         done = (size <= TOLERANCE) & (np.abs(change) <= TOLERANCE * theta)
         proportions = moved(proportions, profile.step + profile.dp_dtheta * change)
         return (proportions, np.expm1(v) / scale, v, move, inverse_radius), done, 1

@@ -40,8 +40,9 @@ class _Profile(NamedTuple):
 
 
 def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
-    """`pooled` holds the best proportions at theta = 0."""
-    scale, groups = scale_of(likelihood), pooled.shape[1]
+    """Scan each group's profile. `pooled` holds the best proportions at theta = 0."""
+    scale = scale_of(likelihood)
+    groups = pooled.shape[1]
     top = math.log1p(_LAST_THETA * scale)
     points = math.ceil(top / _SPACING) + 1
     at_once = 2 * points * sum(band.weights.size for band in likelihood.bands) <= _BATCH_VALUES
@@ -67,7 +68,7 @@ def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
 
 
 def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
-    """Here and in `_in_turn` the last axis is points · G."""
+    """The profile at all the points in one batch. Here and in `_in_turn` the last axis is points · G."""
     groups = pooled.shape[1]
     copies = np.arange(len(theta) * groups) % groups
     theta = theta.repeat(groups)

@@ -34,7 +34,7 @@ Advance = Callable[[int], object]
 
 class InMemory:
     def batches(self, depth: int) -> Iterator[Batch]:
-        """The work on each count is `depth` times that under a narrow design."""
+        """The sites, some at a time. A wide design takes `depth` times the work, so its batches are smaller."""
         raise NotImplementedError
 
     @property
@@ -52,7 +52,7 @@ class InMemory:
 
 @dataclass(frozen=True, eq=False)
 class SiteRows(InMemory):
-    """Every row holds counts. `site` and `cluster` are codes, one a row."""
+    """The rows of a long table that hold counts. `site` and `cluster` have a code for each."""
 
     block: Block
     weights: Array | None
@@ -67,7 +67,7 @@ class SiteRows(InMemory):
         return self.block.counts.size
 
     def batches(self, depth: int) -> Iterator[Batch]:
-        """Of sites with about as many rows."""
+        """The sites of one batch have about equally many rows."""
         width = self.block.n_categories
         sizes = np.diff(self._starts)
         kind = (np.log(np.maximum(sizes, 1)) / np.log(_SIZE_RATIO)).astype(int)
@@ -76,11 +76,18 @@ class SiteRows(InMemory):
             for sites in np.array_split(members, min(cells // CELLS_AT_ONCE + 1, len(members))):
                 data, rows = self.take(sites)
                 expected = None if self.expected is None else self.expected[rows]
-                yield Batch(data, rows, sites, sites[:, None] * width + np.arange(width), expected)
+                yield Batch(
+                    data=data,
+                    rows=rows,
+                    sites=sites,
+                    cells=sites[:, None] * width + np.arange(width),
+                    expected=expected,
+                )
 
     def take(self, sites: Array) -> tuple[Sites, Array]:
-        """Also gives the (sites, 1, rows) positions of their rows."""
-        first, sizes = self._starts[sites, None, None], (self._starts[sites + 1] - self._starts[sites])[:, None, None]
+        """The counts of these sites, and the (sites, 1, rows) positions of their rows."""
+        first = self._starts[sites, None, None]
+        sizes = (self._starts[sites + 1] - self._starts[sites])[:, None, None]
         place = np.arange(max(sizes.max(), 1))
         rows = self._order.take(first + np.minimum(place, sizes - 1))
         counts = self.block.take(rows.ravel()).dense().reshape(-1, len(sites), len(place)).swapaxes(0, 1)
@@ -115,10 +122,12 @@ def in_order(parts: Iterable[tuple[Array, Sequence[Array]]]) -> list[Array]:
 
 def each_category(sites: Sites) -> Iterator[tuple[Array, Sites]]:
     """Some of the categories at a time, each against the rest as a site of its own, in order of site and category."""
-    counts, (count, width, rows) = sites.counts, sites.counts.shape
+    counts = sites.counts
+    count, width, rows = sites.counts.shape
     totals = counts.sum(axis=1, keepdims=True)
     for part in np.array_split(np.arange(width), min(2 * counts.size // CELLS_AT_ONCE + 1, width)):
-        own, clusters = counts[:, part], sites.clusters
+        own = counts[:, part]
+        clusters = sites.clusters
         if clusters is not None and len(clusters.codes) > 1:
             clusters = clusters._replace(codes=clusters.codes.repeat(len(part), axis=0))
         pairs = np.stack([own, totals - own], axis=2).reshape(count * len(part), 2, rows)

@@ -71,7 +71,7 @@ class _Prior(NamedTuple):
         return cls(scales, knots, weights)
 
     def posterior(self, dispersion: Array, df: Array, covariate: Array) -> Array:
-        """(components + 1, sites)."""
+        """(components + 1, sites): the posterior probability of each component, with the site's own test last."""
         joint = thin_product(self.weights, _nearness(covariate, self.knots)) * _likelihood(self.scales, dispersion, df)
         return joint / joint.sum(axis=0)
 
@@ -128,7 +128,10 @@ def known(rho: Rho) -> float | None:
 
 
 def _average(posterior: Array, scales: Array, sites: Evidence, own: FTest) -> FTest:
-    """`scales` are the components' variances. The degrees of freedom are those of the F law nearest to the mixture."""
+    """The F test, averaged over the posterior of the components, whose variances are the `scales`.
+
+    Its degrees of freedom are those of the F law nearest to the mixture.
+    """
     df = _COMPONENT_DF + sites.df_denominator
     precision = df / (_COMPONENT_DF * scales + sites.df_denominator * sites.sandwich)
     # As in the site's own test, none is more significant than sampling alone allows.
@@ -150,7 +153,13 @@ def _average(posterior: Array, scales: Array, sites: Evidence, own: FTest) -> FT
     mean = (posterior * precision).sum(axis=0)
     relative = precision / mean
     nearest = 2 / (posterior * ((relative - 1) ** 2 + 2 * relative**2 / df)).sum(axis=0)
-    return FTest(sites.explained * mean, sites.df_numerator, np.maximum(nearest, df[-1]), log_pvalue, 1 / mean)
+    return FTest(
+        statistic=sites.explained * mean,
+        df_numerator=sites.df_numerator,
+        df_denominator=np.maximum(nearest, df[-1]),
+        log_pvalue=log_pvalue,
+        variance=1 / mean,
+    )
 
 
 def _nearness(covariate: Array, knots: Array) -> Array:
@@ -158,7 +167,7 @@ def _nearness(covariate: Array, knots: Array) -> Array:
 
 
 def _likelihood(scales: Array, dispersion: Array, df: Array) -> Array:
-    """Up to a factor for each site. The own test has a flat prior on the log dispersion."""
+    """Each component's likelihood, up to a factor for each site. The own test's prior is flat in log dispersion."""
     logs = _COMPONENT_DF * np.log(scales) - (_COMPONENT_DF + df) * np.log(_COMPONENT_DF * scales + df * dispersion)
     likelihood = np.exp((logs - logs.max(axis=0)) / 2)
     return np.vstack([likelihood, likelihood.sum(axis=0) * _SPACING / _OWN_RANGE])

@@ -17,7 +17,7 @@ from polya._numerics.types import Array
 
 
 def pair_tests(batches: Sequence[WeightedSites], groups: Partition, base: Array, other: Array) -> Tested:
-    """(pairs, sites), for batches of sites that share their rows, and the groups at the two ends of each pair."""
+    """The (pairs, sites) tests of each `base` group against its `other`. All the sites share their rows."""
     order = np.argsort(groups.codes.ravel(), kind="stable")
     sizes = np.bincount(groups.codes.ravel(), minlength=groups.size)
     starts = sizes.cumsum() - sizes
@@ -49,9 +49,17 @@ def _test(batch: WeightedSites, rows: Array, is_other: Array) -> list[Array]:
 
     counts, frequency, clusters = batch.sites
     sites = Sites(taken(counts), taken(frequency), clusters and clusters._replace(codes=taken(clusters.codes)))
-    by_row = map(taken, (batch.totals, batch.shares, batch.weights, batch.draws, batch.lone))
-    rho = np.tile(batch.rho, len(rows))
-    log_odds = batch.log_odds and LogOdds._make(map(taken, batch.log_odds))
-    pairs = WeightedSites._make([sites, *by_row, rho, np.tile(batch.per, len(rows)), batch.known, log_odds])
+    pairs = WeightedSites(
+        sites=sites,
+        totals=taken(batch.totals),
+        shares=taken(batch.shares),
+        weights=taken(batch.weights),
+        draws=taken(batch.draws),
+        lone=taken(batch.lone),
+        rho=np.tile(batch.rho, len(rows)),
+        per=np.tile(batch.per, len(rows)),
+        known=batch.known,
+        log_odds=batch.log_odds and LogOdds._make(map(taken, batch.log_odds)),
+    )
     arms = Partition(is_other.repeat(count, axis=0)[:, None].astype(np.intp), 2)
     return [values.reshape(len(rows), count) for values in examine(pairs, Hypothesis.of_groups(arms).with_columns())]
