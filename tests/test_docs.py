@@ -16,7 +16,7 @@ from tests.tables import reference_folder, small
 plt = pytest.importorskip("matplotlib.pyplot")
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -84,7 +84,7 @@ def test_the_figures_scripts(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         file = page.parent / target if target else page
@@ -92,6 +92,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_front_page_leads_to_every_page():
+    text = (ROOT / "docs/README.md").read_text(encoding="utf-8")
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"]({page.name}" not in text] == ["README.md"]
 
 
 def test_the_reference_names_everything_public():
@@ -131,7 +136,7 @@ def test_every_source_is_in_the_references():
     root = Path(polya.__file__).parent
     manual = Path(__file__).parent.parent / "docs"
     entries = (manual / "references.md").read_text(encoding="utf-8").split("\n- ")
-    for file in [*root.rglob("*.py"), *manual.glob("*.md")]:
+    for file in [*root.rglob("*.py"), *manual.rglob("*.md")]:
         cited = re.findall(r"([A-Z][\w-]+)(?:'s| et al\.)?\s\(?((?:19|20)\d\d)[);]", file.read_text(encoding="utf-8"))
         for name, year in cited:
             assert any(name in entry and f"({year})" in entry for entry in entries), f"{name} {year} in {file.name}"

@@ -1,7 +1,7 @@
 """The chance that a row's share is above an edge, for many totals under one beta-binomial law.
 
 These are only ever added up, so each needs a small absolute error, and not the small relative one that `tails` pays
-for. The walk and the series are our own: see "Checks of a fit" in docs/mathematics.md.
+for. The walk and the series are our own: see "Goodness of fit" in docs/mathematics/checks.md.
 """
 
 import numpy as np

@@ -1,8 +1,8 @@
 """Does the fitted distribution describe the rows? Pearson's statistic on the frequencies of each category's share.
 
 The statistic is Pearson's (1900), and chi-square gives its p-value where the rule of Cochran (1954) is met. Elsewhere a
-parametric bootstrap does. The choice of cells and the bootstrap's regression are our own: see "Checks of a fit" in
-docs/mathematics.md.
+parametric bootstrap does. The choice of cells and the bootstrap's regression are our own: see "Goodness of fit" in
+docs/mathematics/checks.md.
 """
 
 import math

@@ -1,8 +1,8 @@
 """Do the rows vary more than multinomial counts would?
 
 The statistic is the likelihood ratio against rho = 0. Its p-value comes from a parametric bootstrap, or from the ratio
-adjusted as in Cox and Reid (1987). The reference distribution for that is our own: see "Checks of a fit" in
-docs/mathematics.md.
+adjusted as in Cox and Reid (1987). The reference distribution for that is our own: see "Overdispersion" in
+docs/mathematics/checks.md.
 """
 
 import math

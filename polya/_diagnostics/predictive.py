@@ -1,7 +1,7 @@
 """Tail probabilities of each count under the posterior predictive law of its own category.
 
 One category against the rest is beta-binomial, with a proportion and a rho of its own. A fitted row is judged by the
-other rows. The method is our own: see "Outliers" in docs/mathematics.md.
+other rows. The method is our own: see "Outliers" in docs/mathematics/checks.md.
 """
 
 from collections.abc import Callable

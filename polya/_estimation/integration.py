@@ -1,7 +1,7 @@
 """The posterior of theta on a grid, with the proportions integrated out at each point.
 
 The proportions go by Laplace's method (Tierney and Kadane 1986), with a correction of our own that makes it exact at
-rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics.md.
+rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics/posteriors.md.
 """
 
 from collections.abc import Callable

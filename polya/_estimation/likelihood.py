@@ -5,7 +5,7 @@ through the multinomial at theta = 0.
 
 Shapes: G groups of rows are fitted separately and at once. Proportions are (K, G) and theta is (G,). A *cell* is
 one category of a group, or its row totals. The sums over j are taken on quadrature nodes t, which is our own
-method: see "The likelihood on nodes" in docs/mathematics.md.
+method: see "The likelihood on nodes" in docs/mathematics/fitting.md.
 """
 
 from collections.abc import Iterator

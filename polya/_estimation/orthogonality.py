@@ -8,7 +8,7 @@ Only the shape of s in alpha matters, so a count's law is taken as negative bino
 then the mean of T(exp(−Z / alpha)) over an exponential Z, where T(t) = log((1 + r) / (1 + r·t)) / (1 − t) and
 r = (n − 1)·theta. That is exact for huge totals, and to second order in theta for any.
 
-This construction is our own: see "The adjusted profile" in docs/mathematics.md.
+This construction is our own: see "The adjusted profile" in docs/mathematics/intervals.md.
 """
 
 import numpy as np

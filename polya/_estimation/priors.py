@@ -2,7 +2,7 @@
 
 The weak prior is uniform in the shrinkage factor of a typical row, as in Daniels (1999), "A prior for the variance in
 hierarchical models", Canadian Journal of Statistics 27. Its law for the proportions is our own: see "The weak prior"
-in docs/mathematics.md. Densities are those of log theta and of the log ratios of the proportions.
+in docs/mathematics/posteriors.md. Densities are those of log theta and of the log ratios of the proportions.
 """
 
 import math

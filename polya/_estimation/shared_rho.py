@@ -5,7 +5,8 @@ analysis of variance has none. In a group's category with proportion p, the vari
 rows have means rho·p(1 − p) and (1 − rho)·p(1 − p), so (1 − rho)·between − rho·within has mean 0 whatever p is.
 
 The components are those of Weir and Cockerham (1984), "Estimating F-statistics for the analysis of population
-structure", Evolution 38, for haploid data. The weights and the standard error are our own: see docs/mathematics.md.
+structure", Evolution 38, for haploid data. The weights and the standard error are our own: see
+docs/mathematics/shared-rho.md.
 """
 
 from typing import NamedTuple

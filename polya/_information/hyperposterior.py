@@ -1,7 +1,7 @@
 """What the data leave uncertain about the proportions and theta, as a few weighted nodes for each group.
 
 The nodes are the Gauss rule (Golub and Welsch 1969) of the posterior of log theta. The more rows, the fewer nodes,
-down to one. See "The prior's own uncertainty" in docs/mathematics.md.
+down to one. See "The prior's own uncertainty" in docs/mathematics/posteriors.md.
 """
 
 import math

@@ -1,7 +1,7 @@
 """What a fit's intervals rest on: the model's variances, corrected for few rows, and the sandwich's.
 
 Each interval is the wider of the two that these give. Putting them together so is our own rule, which
-docs/mathematics.md sets out under "Robust intervals".
+docs/mathematics/intervals.md sets out under "Robust intervals".
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """A mixture's evidence by Laplace's approximation, after Holmes, Harris and Quince (2012).
 
 The approximation is about the posterior mode in log alpha. It takes the Hessian with the responsibilities held fixed,
-which leaves one block for each component. See `em` for the reference, and "Mixtures" in docs/mathematics.md.
+which leaves one block for each component. See `em` for the reference, and docs/mathematics/mixtures.md.
 """
 
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """Quasi-Newton steps on a mixture's likelihood, for where EM creeps because the components overlap.
 
 The gradient is the expected score of the complete data, so it costs one E-step. The parameters are logs, each scaled by
-the root of its information in the complete data. See "Mixtures" in docs/mathematics.md.
+the root of its information in the complete data. See docs/mathematics/mixtures.md.
 """
 
 import numpy as np

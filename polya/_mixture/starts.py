@@ -1,6 +1,6 @@
 """The search for a mixture's global maximum: starts from k-means, then split-and-merge moves on the best.
 
-The schedule of the search is our own: see "Mixtures" in docs/mathematics.md. Its constants trade time against the
+The schedule of the search is our own: see docs/mathematics/mixtures.md. Its constants trade time against the
 chance of missing the highest maximum.
 """
 

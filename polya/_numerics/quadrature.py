@@ -5,7 +5,7 @@ analytic in log j whatever a is. So one set of nodes t, with weights that depend
 Σ f(j) = Σ weight · f(t) to rounding error for every a.
 
 The first 16 steps are their own nodes. Each later panel spans a factor of 16 and has 24 nodes. The rule is our
-own: see "The likelihood on nodes" in docs/mathematics.md.
+own: see "The likelihood on nodes" in docs/mathematics/fitting.md.
 """
 
 from functools import cache

@@ -1,6 +1,6 @@
 """A prior that many groups share, learned from them all, so that small groups borrow from the others.
 
-The method is our own: see "Groups that borrow" in docs/mathematics.md.
+The method is our own: see "Groups that borrow" in docs/mathematics/posteriors.md.
 """
 
 import math

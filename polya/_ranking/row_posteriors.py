@@ -1,6 +1,6 @@
 """The posterior of each row's proportions, as a mixture of Dirichlets: one for each node of the prior.
 
-See "A row's posterior" in docs/mathematics.md.
+See "A row's posterior" in docs/mathematics/posteriors.md.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """The method of moments: match Pearson's statistic X² to (K − 1) Σ [1 + (n − 1) rho], summed over rows.
 
 That is the mean of X² at known proportions. No degree of freedom is taken off for estimating them. See "The method
-of moments" in docs/mathematics.md.
+of moments" in docs/mathematics/fitting.md.
 """
 
 import numpy as np

@@ -2,7 +2,8 @@
 
 theta moves on the scale v = log(1 + theta · s), with s of the order of the largest total. That is linear at the
 multinomial and logarithmic beyond it, and no feature of the profile likelihood is much narrower than 1 in it. Steps
-in v stay within a trust radius. The scale and the safeguards are our own: see "The maximum" in docs/mathematics.md.
+in v stay within a trust radius. The scale and the safeguards are our own: see "The maximum" in
+docs/mathematics/fitting.md.
 """
 
 from collections.abc import Callable, Sequence

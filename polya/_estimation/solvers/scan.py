@@ -1,6 +1,7 @@
 """Starting values near every local maximum of the profile likelihood of theta. There can be several.
 
-The score is taken on a grid in the v of `newton`. The method is our own: see "The maximum" in docs/mathematics.md.
+The score is taken on a grid in the v of `newton`. The method is our own: see "The maximum" in
+docs/mathematics/fitting.md.
 """
 
 import math

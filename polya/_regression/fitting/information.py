@@ -1,7 +1,7 @@
 """A regression's information matrix and its inverse, in forms that grow linearly with the categories or the levels.
 
 Both are block diagonal, plus a term of low rank. There is a block for each absorbed level, or for each category of a
-wide table, or there is none and the matrix is dense. "Regression" in docs/mathematics.md derives the reduction.
+wide table, or there is none and the matrix is dense. docs/mathematics/regression.md derives the reduction.
 """
 
 from typing import NamedTuple

@@ -4,7 +4,7 @@ Along a direction with no finite maximum, each step gains a constant fraction of
 dies away with it. Those directions are read from the information at the end.
 
 Steps are shortened by backtracking until they meet Armijo's condition. The starts and the test for flat directions
-are our own: see "Regression" in docs/mathematics.md.
+are our own: see docs/mathematics/regression.md.
 """
 
 from functools import cache

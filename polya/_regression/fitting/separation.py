@@ -1,7 +1,7 @@
 """Separation: the limits of a regression's predictors when its likelihood has a supremum and no maximum.
 
 For logistic regression see Albert and Anderson (1984), "On the existence of maximum likelihood estimates in logistic
-regression models", Biometrika 71, 1–10. The rule here is our own: see "Regression" in docs/mathematics.md.
+regression models", Biometrika 71, 1–10. The rule here is our own: see docs/mathematics/regression.md.
 
 Some of the fitted rows' predictors must go to infinity, along directions in which the likelihood is flat. By
 Farkas's lemma, another linear function must do so too exactly if it is a positive combination of those.
