@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from polya._comparison.frames import folds_of, mirrored, qvalues_of
+from polya._comparison.group_means import GroupMeans
 from polya._comparison.grouped_rows import GroupedRows
 from polya._comparison.summary import About, summarise
 from polya._diagnostics.test_result import TestResult
-from polya._inference.batches import each_category
 from polya._inference.estimates import effects
 from polya._inference.evidence import lone_rows
-from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.many_sites.batches import each_category
+from polya._inference.many_sites.pairs import pair_tests
+from polya._inference.many_sites.site_tests import SiteTests, Tested
 from polya._inference.mean_test import weighted
-from polya._inference.pairs import pair_tests
-from polya._inference.site_tests import SiteTests, Tested
 from polya._inference.weights import Scale, WeightedSites, Weighting
 from polya._information.intervals import tail_probability
 from polya._numerics.least_squares import Partition
@@ -138,8 +138,7 @@ class Comparison(Summarised):
 
     def summary(self) -> Summary:
         """The test, and the categories that differ most clearly."""
-        law = self.df, self.df_numerator, self.df_denominator
-        test = TestResult(self.statistic, self.pvalue, self.log_pvalue, self.method, *law)
+        test = TestResult(**{name: getattr(self, name) for name in TestResult.__annotations__})
         return summarise(self._about, test, self.status, self.rho, self._rows, self._groups, self._categories)
 
     def _effects(self, confidence_level: float) -> pd.DataFrame:
@@ -159,15 +158,19 @@ class Comparison(Summarised):
 
     @cached_property
     def _pair_tests(self) -> dict[Scale, Tested]:
-        """(other groups, K), for the proportions and for the scale that is tested."""
+        """The (other groups, K) tests against the reference, for the proportions and for the scale that is tested."""
         base = self._about.reference or 0
         others = np.delete(np.arange(self._groups.size), base)
         model = Hypothesis.of_groups(self._groups).full
         sites = self._rows.sites
-        parts = [sites] if sites.counts.shape[1] == 2 else [part for _, part in each_category(sites)]
+        paired = sites.counts.shape[1] == 2
+        parts = [sites] if paired else [part for _, part in each_category(sites)]
         found = {}
         for scale in {"proportion", self._about.weighting.scale}:
-            batches = [weighted(part, model, self._about.weighting._replace(scale=scale)) for part in parts]
+            weighting = self._about.weighting._replace(scale=scale)
+            # The shares of two categories were weighed for the joint test.
+            weighed = paired and scale == "proportion"
+            batches = [self._rows if weighed else weighted(part, model, weighting) for part in parts]
             found[scale] = pair_tests(batches, self._groups, np.full(len(others), base), others)
         return found
 
@@ -177,7 +180,6 @@ def _on_log_odds(columns: dict[str, Array], tested: Tested, confidence_level: fl
     shape = columns.pop("pvalue").shape
     del columns["log_pvalue"]
     if of_two:
-        folds = folds_of(tested, confidence_level)
-        columns |= mirrored(folds) if shape[-1] == 2 else folds
+        columns |= mirrored(folds_of(tested, confidence_level), shape[-1])
     log_pvalue = np.broadcast_to(tested.test.log_pvalue, shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}

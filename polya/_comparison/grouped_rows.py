@@ -14,12 +14,12 @@ from polya._data.selection import Selection
 from polya._data.tables import as_table
 from polya._diagnostics.false_discovery import qvalues
 from polya._fit.summary import describe_counts
-from polya._inference.batches import SiteRows
 from polya._inference.evidence import Evidence
 from polya._inference.hypotheses import Hypothesis, require_room_for_clusters
-from polya._inference.moderation import Rho
+from polya._inference.many_sites.batches import SiteRows
+from polya._inference.many_sites.moderation import Rho
+from polya._inference.many_sites.site_tests import SiteTests, evidence_of
 from polya._inference.permutation import permutation_test
-from polya._inference.site_tests import SiteTests, evidence_of
 from polya._inference.sites import Sites
 from polya._inference.weights import Scale, Weighting
 from polya._numerics.least_squares import Partition
@@ -55,16 +55,24 @@ class GroupedRows(NamedTuple):
             raise ValueError(
                 f"reference={shown(reference)} is no group with counts. The groups are {listed(groups.keys)}."
             ) from None
-        site_rows = SiteRows(block, weights, site[rows], len(sites), clusters, n_groups=len(groups.keys))
-        return cls(site_rows, sites, groups, position, counts.selection.without_rows())
+        site_rows = SiteRows(
+            block=block,
+            weights=weights,
+            site=site[rows],
+            n_sites=len(sites),
+            cluster=clusters,
+            n_groups=len(groups.keys),
+        )
+        return cls(
+            rows=site_rows, sites=sites, groups=groups, reference=position, selection=counts.selection.without_rows()
+        )
 
     def take(self, batch: Array) -> tuple[Sites, Partition]:
         sites, rows = self.rows.take(batch)
         return sites, Partition(self.groups.codes[rows], len(self.groups.keys))
 
-    def tests(self, weighting: Weighting, rho: Rho, whole: Evidence) -> SiteTests:
+    def tests(self, hypothesis: Hypothesis, weighting: Weighting, rho: Rho, whole: Evidence) -> SiteTests:
         """`whole` is the evidence of each site's shares, which the caller has found with its weights."""
-        hypothesis = self.hypothesis(weighting, rho)
         width = self.rows.block.n_categories
 
         def find(by_category: bool, scale: Scale) -> Evidence:
@@ -73,7 +81,8 @@ class GroupedRows(NamedTuple):
             work = partial(evidence_of, hypothesis, weighting._replace(scale=scale), by_category, None)
             return Evidence._make(self.rows.collect(work, by_category, 1))
 
-        return SiteTests(find, None if width == 2 else np.arange(len(self.sites)).repeat(width), rho, weighting.scale)
+        site = None if width == 2 else np.arange(len(self.sites)).repeat(width)
+        return SiteTests(find, site, rho, weighting.scale, clustered=self.rows.cluster is not None)
 
     def hypothesis(self, weighting: Weighting, rho: Rho) -> Hypothesis:
         """Where an effect is wanted with the test, two groups are one column, which is 0 in the reference."""
@@ -89,7 +98,8 @@ class GroupedRows(NamedTuple):
         """Put each site's permutation p-value in place of the formula's."""
         if weighting.scale == "log odds":
             raise ValueError("Permutations are for scale='proportion'. Drop n_resamples= or scale=.")
-        pvalues, methods = tests["pvalue"].to_numpy(copy=True), tests["method"].to_numpy(object, copy=True)
+        pvalues = tests["pvalue"].to_numpy(copy=True)
+        methods = tests["method"].to_numpy(object, copy=True)
 
         def relabelled(rows: Array, labels: Array) -> Hypothesis:
             return Hypothesis.of_groups(Partition(labels[:, None], len(self.groups.keys)))
@@ -99,7 +109,9 @@ class GroupedRows(NamedTuple):
                 site, groups = self.take(np.array([k]))
                 pvalues[k], methods[k] = permutation_test(site, groups.codes[0, 0], relabelled, weighting, count, rng)
             advance(1)
-        tests["pvalue"], tests["log_pvalue"], tests["method"] = pvalues, np.log(pvalues), methods
+        tests["pvalue"] = pvalues
+        tests["log_pvalue"] = np.log(pvalues)
+        tests["method"] = methods
         tests["qvalue"] = qvalues(pvalues)
 
     @property
@@ -109,7 +121,8 @@ class GroupedRows(NamedTuple):
         return max((count - 1) * (count / 2 if self.reference is None else 1), 1)
 
     def describe(self) -> dict[str, str]:
-        (codes, keys), cluster = self.groups, self.rows.cluster
+        codes, keys = self.groups
+        cluster = self.rows.cluster
 
         def by_group(sizes: Array) -> str:
             return labels((f"{label(key)} ({amount(size)})" for key, size in zip(keys, sizes, strict=True)), len(keys))

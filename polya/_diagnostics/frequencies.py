@@ -13,7 +13,7 @@ from polya._tallies.block import distinct
 _TAILS_AT_ONCE = 2**17
 
 
-class Rows(NamedTuple):
+class RowTotals(NamedTuple):
     """The distinct totals of a table, and the rows with each."""
 
     totals: Array
@@ -23,8 +23,10 @@ class Rows(NamedTuple):
 def bins_of(counts: Array, totals: Array, edges: Array) -> Array:
     """Bin i holds shares above edge i − 1, up to edge i. `totals` broadcasts with `counts`."""
     # Whole numbers in the narrowest type compare several times as fast.
-    kind, (distinct_totals, total) = np.min_scalar_type(int(totals.max()) + 1), distinct(totals)
-    bins, counts = np.zeros(counts.shape, np.min_scalar_type(len(edges))), counts.astype(kind, order="C")
+    kind = np.min_scalar_type(int(totals.max()) + 1)
+    distinct_totals, total = distinct(totals)
+    bins = np.zeros(counts.shape, np.min_scalar_type(len(edges)))
+    counts = counts.astype(kind, order="C")
     for least in least_counts(edges, distinct_totals).clip(0, totals.max() + 1).astype(kind):
         bins += counts >= least[total]
     return bins
@@ -34,7 +36,7 @@ def observed_rows(counts: Array, totals: Array, weights: Array | None, edges: Ar
     return np.bincount(bins_of(counts, totals, edges), weights, len(edges) + 1)
 
 
-def expected_rows(rows: Rows, edges: Array, p: float, q: float, concentration: float) -> Array:
+def expected_rows(rows: RowTotals, edges: Array, p: float, q: float, concentration: float) -> Array:
     above = np.zeros(len(edges))
     for some in slices(len(edges), _TAILS_AT_ONCE // len(rows.totals)):
         above[some] = dot(exceedance(edges[some], rows.totals, p, q, concentration), rows.weights)

@@ -1,7 +1,7 @@
 """The posterior of theta on a grid, with the proportions integrated out at each point.
 
 The proportions go by Laplace's method (Tierney and Kadane 1986), with a correction of our own that makes it exact at
-rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics.md.
+rho = 0 and at rho = 1. See "The prior's own uncertainty" in docs/mathematics/posteriors.md.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,8 @@ import numpy as np
 from polya._blocks import slices
 from polya._estimation.likelihood import Likelihood
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.newton import MAX_ITER, moved, relative_size
 from polya._estimation.priors import Prior
+from polya._estimation.solvers.newton import MAX_ITER, moved, relative_size
 from polya._numerics.special import HALF_LOG_TWO_PI, stirling_remainder, sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
@@ -32,7 +32,7 @@ _MOST_DRAWS = 1e11
 _BATCH_VALUES = 2**17
 
 
-class Grid(NamedTuple):
+class ThetaGrid(NamedTuple):
     """J equally spaced values of log theta for each of G groups. Log densities are up to a constant."""
 
     log_theta: Array  # (J, G)
@@ -45,14 +45,14 @@ class Grid(NamedTuple):
         return normalised(self.log_marginal + log_prior)
 
 
-def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> Grid:
+def integrate(tallies: Tallies, prior: Prior, points: int = POINTS) -> ThetaGrid:
     """Each group's grid starts over its prior, and is refined until it resolves the posterior."""
     likelihood = prior.likelihood(tallies)
     start = prior.start(tallies).copy()
     if prior.theta is not None:
         log_theta = np.clip(np.log(np.full((1, tallies.n_groups), prior.theta + TINY)), *_LOG_THETA_RANGE)
         return _evaluate(tallies, prior, likelihood, start, log_theta)
-    grids: list[Grid] = []
+    grids: list[ThetaGrid] = []
 
     def log_posterior(log_theta: Array, groups: Array) -> Array:
         own = prior.take(groups)
@@ -132,8 +132,8 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
     return terms[:-1].sum(axis=0) - terms[-1]
 
 
-def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> Grid:
-    """Small groups take many points at once. Large ones take them in turn, each started from the last."""
+def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> ThetaGrid:
+    """The grid at these points. Small groups take many at once, and large ones start each from the last."""
     points, groups = log_theta.shape
     parts: list[tuple[Array, Array, Array, Array]] = []
     size = _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands)
@@ -147,10 +147,13 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
         else:
             peak = log_likelihood(tallies.take(copies), p.T, theta)
             peak += (prior.pseudocounts.take(copies, 1) * np.log(p)).sum(axis=0) if prior.proportions is None else 0
-        marginal, uncertainty = peak, np.zeros(len(theta))
+        marginal = peak
+        uncertainty = np.zeros(len(theta))
         if prior.proportions is None:
-            peak, p = peak + (information * (step / p) ** 2).sum(axis=0) / 2, moved(p, step)
-            marginal, variance = peak + log_volume(p, information), p**2 / information
+            peak = peak + (information * (step / p) ** 2).sum(axis=0) / 2
+            p = moved(p, step)
+            marginal = peak + log_volume(p, information)
+            variance = p**2 / information
             # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
             own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
             uncertainty = own / (1 + own)
@@ -159,7 +162,13 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
     peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
     shape = log_theta.shape
     p = p.reshape(-1, *shape).swapaxes(0, 1)
-    return Grid(log_theta, peak.reshape(shape), marginal.reshape(shape), p, uncertainty.reshape(shape))
+    return ThetaGrid(
+        log_theta=log_theta,
+        log_peak=peak.reshape(shape),
+        log_marginal=marginal.reshape(shape),
+        proportions=p,
+        uncertainty=uncertainty.reshape(shape),
+    )
 
 
 def spread_of(values: Array, axis: int = 0) -> Array:

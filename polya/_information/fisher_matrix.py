@@ -15,7 +15,7 @@ from polya._numerics.types import TINY, Array
 
 
 @dataclass(frozen=True, eq=False)
-class Information:
+class FisherMatrix:
     """For G groups. A category that cannot occur has a `diagonal` of 0 here, and no freedom to vary."""
 
     proportions: Array  # (G, K)
@@ -27,7 +27,7 @@ class Information:
     surplus: Array  # (G, K): `diagonal` less `of_total`, which would cancel for a dominant category
     score: Array | float = 0.0  # in theta; where it is not 0, the Hessian depends on theta's scale
 
-    def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "Covariance":
+    def inverse(self, free_proportions: bool = True, free_theta: Array | bool = True) -> "InverseFisher":
         inverse = np.divide(free_proportions, self.diagonal, out=np.zeros(self.diagonal.shape), where=self.diagonal > 0)
         # Centred on the least informed category, or the weighted mean would cancel against its own largest term.
         cross = self.cross - np.take_along_axis(self.cross, inverse.argmax(axis=1)[:, None], axis=1)
@@ -35,7 +35,13 @@ class Information:
         # The Schur complement: theta's information once the proportions are profiled out.
         profile = self.of_theta - (inverse * centred * centred).sum(axis=1)
         variance = np.divide(1, profile, out=np.full(len(profile), np.inf), where=profile > 0)
-        return Covariance(self.proportions, self.theta, inverse, inverse * centred, np.where(free_theta, variance, 0))
+        return InverseFisher(
+            proportions=self.proportions,
+            theta=self.theta,
+            inverse_information=inverse,
+            dp_dtheta=inverse * centred,
+            of_theta=np.where(free_theta, variance, 0),
+        )
 
     def in_alpha(self) -> Array:
         """(K, K), for the first group."""
@@ -45,18 +51,20 @@ class Information:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        diagonal, cross, dtheta_drho = self.diagonal[0], self.cross[0], (1 + self.theta[0]) ** 2
+        diagonal = self.diagonal[0]
+        cross = self.cross[0]
+        dtheta_drho = (1 + self.theta[0]) ** 2
         corner = self.of_theta * dtheta_drho**2 - 2 * self.score * dtheta_drho**1.5
         return _bordered(np.diag(diagonal[:-1]) + diagonal[-1], (cross[:-1] - cross[-1]) * dtheta_drho, corner[0])
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance:
+class InverseFisher:
     """The proportions vary as they would at a known theta, and move along `dp_dtheta` as theta varies."""
 
     proportions: Array
     theta: Array
-    inverse_information: Array  # (G, K): 1 / `Information.diagonal`
+    inverse_information: Array  # (G, K): 1 / `FisherMatrix.diagonal`
     dp_dtheta: Array  # (G, K)
     of_theta: Array  # (G,): inf where theta is unidentified
 
@@ -88,7 +96,8 @@ class Covariance:
 
     def in_rho(self) -> Array:
         """(K, K), for the first group, in the first K − 1 proportions and rho."""
-        dp_dtheta, variance = self.dp_dtheta[0, :-1], self.of_theta[0]
+        dp_dtheta = self.dp_dtheta[0, :-1]
+        variance = self.of_theta[0]
         inner = self._matrix_at_known_theta()[:-1, :-1] + _times(np.outer(dp_dtheta, dp_dtheta), variance)
         return _bordered(inner, _times(dp_dtheta, variance) / (1 + self.theta[0]) ** 2, self.of_rho()[0])
 
@@ -114,13 +123,14 @@ def check_matrix(width: int, parametrization: str) -> None:
     checks.require_matrix(width, "A fit's std_error and tidy() need no matrix.")
 
 
-def as_matrix(source: Information | Covariance, parametrization: str) -> Array:
+def as_matrix(source: FisherMatrix | InverseFisher, parametrization: str) -> Array:
     return source.in_alpha() if parametrization == "alpha" else source.in_rho()
 
 
-def information_matrix(information: Information, parametrization: str) -> Array:
+def information_matrix(information: FisherMatrix, parametrization: str) -> Array:
     """A proportion of 0 is known exactly. Its information is infinite, and what it shares with others is undefined."""
-    matrix, absent = as_matrix(information, parametrization), information.proportions[0] == 0
+    matrix = as_matrix(information, parametrization)
+    absent = information.proportions[0] == 0
     places = np.flatnonzero(absent if parametrization == "alpha" else absent[:-1] | absent[-1])
     if parametrization == "rho":
         matrix[places, -1] = matrix[-1, places] = np.nan

@@ -1,7 +1,7 @@
 """What a fit's intervals rest on: the model's variances, corrected for few rows, and the sandwich's.
 
 Each interval is the wider of the two that these give. Putting them together so is our own rule, which
-docs/mathematics.md sets out under "Robust intervals".
+docs/mathematics/intervals.md sets out under "Robust intervals".
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.scales import effective_draws, rho_of
 from polya._estimation.table_estimate import TableEstimate, Variances
-from polya._information.fisher_matrix import Covariance, as_matrix
+from polya._information.fisher_matrix import InverseFisher, as_matrix
 from polya._information.fisher_observed import observed_covariance
 from polya._information.sandwich import FULL_LEVERAGE, Sandwich
 from polya._numerics.f_law import t_quantile
@@ -36,7 +36,7 @@ class Leverage(NamedTuple):
         return bool(self.of(self.totals[-1:])[0] < FULL_LEVERAGE)
 
     def degrees_of_freedom(self) -> float:
-        """Of the sandwich, by Bell and McCaffrey (2002). For equal totals it is the rows less one."""
+        """The sandwich's degrees of freedom (Bell and McCaffrey 2002). For equal totals, the rows less one."""
         if not self.leaves_residuals:
             return 1.0
         leverage = self.of(self.totals)
@@ -88,7 +88,7 @@ class Uncertainty:
         return max(self.profile.theta_of(max(self.profile.peaks(), key=lambda peak: peak[1])[0]), self.fitted.theta)
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> InverseFisher:
         return observed_covariance(self.fitted)
 
     @cached_property
@@ -106,7 +106,7 @@ class Uncertainty:
 
     @property
     def robust(self) -> Variances:
-        """The larger of the two."""
+        """The larger of the model's variance and the sandwich's."""
         alpha, proportions, theta = map(np.maximum, self.model[:3], self.sandwich[:3])
         return Variances(alpha, proportions, theta)
 
@@ -153,7 +153,8 @@ class Uncertainty:
 
     def _quantiles(self, confidence_level: float) -> tuple[float, float]:
         """Critical values for the model's standard error, and for the sandwich's."""
-        fitted, normal = self.fitted, float(t_quantile(np.inf, confidence_level))
+        fitted = self.fitted
+        normal = float(t_quantile(np.inf, confidence_level))
         df = self._leverage._replace(rho=self._adjusted_rho).degrees_of_freedom()
         if self._leverage.leaves_residuals:
             return normal, float(t_quantile(df, confidence_level))

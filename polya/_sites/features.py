@@ -1,6 +1,7 @@
 """A table of features by samples, matched to the samples by label and checked. Its counts may be estimates."""
 
 import numbers
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,13 +21,14 @@ from polya._report import listed, shown
 from polya._sites.sources import Features, Partitions, dense
 
 # Fractional samples whose sums agree this well were scaled to one total. A filter may since have cut a tenth from TPM.
-_SAME_SUM, _FILTERED = 1e-3, 0.9
+_SAME_SUM = 1e-3
+_FILTERED = 0.9
 _FEWEST_ADDED = 3
 MOST_CELLS = 10**9
 
 
 class Margins(NamedTuple):
-    """What the checks of the whole table need of it. Partitions' margins add."""
+    """The labels and sums that the checks of a whole table need. Those of partitions can be added."""
 
     names: pd.DataFrame  # the index, and the columns of text that could label the features
     sites: pd.Index | None  # with `by`
@@ -113,11 +115,11 @@ def _read(
         largest=stored.max(initial=0),
         fractional=bool((stored != np.floor(stored)).any()),
     )
-    return Features(own, trials, key, clusters, expected), margins
+    return Features(counts=own, trials=trials, key=key, clusters=clusters, expected=expected), margins
 
 
 def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) -> Array:
-    """(features, samples or 1). It may be missing where there are no trials."""
+    """The argument `expected=`, as (features, samples or 1)."""
     if isinstance(given, pd.Series):
         shares = given.reindex(features).to_numpy(float, na_value=np.nan)[:, None]
     elif np.ndim(given) == 2:
@@ -126,9 +128,14 @@ def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) ->
         shares = np.full((len(features), 1), float(given))
     else:
         raise CountsError("expected= takes a number, a Series by feature, or a table like counts.")
+    return checked_expected(shares, trials, lambda place: _name(place, features, samples))
+
+
+def checked_expected(shares: Array, trials: Any, name: Callable[[tuple[int, int]], str]) -> Array:
+    """Two axes of expected shares, with a half for any that is missing where there are no trials."""
     valid = (shares > 0) & (shares < 1)
     if not valid.all() and (place := _first(~valid & (dense(trials) > 0), np.asarray)):
-        raise CountsError(f"{_name(place, features, samples)} needs an expected share that is above 0 and below 1.")
+        raise CountsError(f"{name(place)} needs an expected share that is above 0 and below 1. Check expected=.")
     return np.where(valid, shares, 0.5)
 
 
@@ -172,7 +179,8 @@ def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> An
     if not table.labelled:
         if len(table.columns) != len(samples):
             raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
-        frame, positions = table.data, list(range(len(samples)))
+        frame = table.data
+        positions = list(range(len(samples)))
     else:
         frame = table.data.iloc[:, positions := _match(table, samples, name, by)]
     if not isinstance(frame, pd.DataFrame):

@@ -1,6 +1,7 @@
 """Starting values near every local maximum of the profile likelihood of theta. There can be several.
 
-The score is taken on a grid in the v of `newton`. The method is our own: see "The maximum" in docs/mathematics.md.
+The score is taken on a grid in the v of `newton`. The method is our own: see "The maximum" in
+docs/mathematics/fitting.md.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.likelihood import Likelihood
-from polya._estimation.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
+from polya._estimation.solvers.newton import MAX_ITER, derivatives_in_v, is_reliable, moved, relative_size, scale_of
 from polya._numerics.products import thin_product
 from polya._numerics.types import Array
 
@@ -40,8 +41,9 @@ class _Profile(NamedTuple):
 
 
 def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
-    """`pooled` holds the best proportions at theta = 0."""
-    scale, groups = scale_of(likelihood), pooled.shape[1]
+    """Scan each group's profile. `pooled` holds the best proportions at theta = 0."""
+    scale = scale_of(likelihood)
+    groups = pooled.shape[1]
     top = math.log1p(_LAST_THETA * scale)
     points = math.ceil(top / _SPACING) + 1
     at_once = 2 * points * sum(band.weights.size for band in likelihood.bands) <= _BATCH_VALUES
@@ -67,7 +69,7 @@ def find_starts(likelihood: Likelihood, pooled: Array) -> StartingValues:
 
 
 def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
-    """Here and in `_in_turn` the last axis is points · G."""
+    """The profile at all the points in one batch. Here and in `_in_turn` the last axis is points · G."""
     groups = pooled.shape[1]
     copies = np.arange(len(theta) * groups) % groups
     theta = theta.repeat(groups)

@@ -9,7 +9,16 @@ at a fixed A, with SQUAREM extrapolation, and moves A by the secant method to wh
 import numpy as np
 
 from polya._estimation.likelihood import Likelihood, ProfileDerivatives
-from polya._estimation.newton import MAX_ITER, LocalMaximum, State, iterate, maximise, moved, relative_size, scale_of
+from polya._estimation.solvers.newton import (
+    MAX_ITER,
+    LocalMaximum,
+    State,
+    iterate,
+    maximise,
+    moved,
+    relative_size,
+    scale_of,
+)
 from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 
@@ -59,7 +68,8 @@ def plain(
 
     def run(likelihood: Likelihood, state: State, iteration: int) -> tuple[State, Array, int]:
         # Test less often as the run grows long.
-        (proportions, theta), steps = state, min(1 + iteration // 1000, max_iter - iteration)
+        proportions, theta = state
+        steps = min(1 + iteration // 1000, max_iter - iteration)
         for _ in range(steps):
             proportions, ahead = update(likelihood, proportions, theta)
             theta = theta if hold_theta else ahead
