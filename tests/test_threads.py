@@ -17,7 +17,6 @@ from scipy.special import logsumexp
 from scipy.stats import dirichlet_multinomial
 
 import polya
-from polya import _blocks
 from polya._blocks import each, slices, threads
 from polya._numerics.products import thin_product
 from tests.generators import table

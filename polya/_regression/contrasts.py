@@ -136,8 +136,7 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     test = tests.of(evidence)
     columns = {}
     if len(places) == 1 and estimates.method == "quasi" and not estimates.of_factors[places[0]]:
-        slopes = effects_of(Tested(evidence, test), False, confidence_level)
-        columns = mirrored(slopes) if count == 2 else slopes
+        columns = mirrored(effects_of(Tested(evidence, test), False, confidence_level), count)
     elif len(places) == 1:
         settings, step = _unit_change(training, places[0])
         found, test = contrast(estimates, training, settings, confidence_level)

@@ -196,7 +196,7 @@ def regress(
 
 
 def _of_factors(formula: Formula, terms: design.Columns) -> Array:
-    found = np.append(are_indicators(terms.dense), np.ones(terms.n_levels, bool))
+    found = are_indicators(terms.dense, terms.n_levels)
     for term, own in formula.terms.items():
         found[formula.places[own]] |= all(formula.levels.get(factor) for factor in term.split(":"))
     return found

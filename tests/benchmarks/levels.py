@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.harness import Race, best_time, duration, figure, peak_memory
-from tests.benchmarks.peers import reference_table, rscript_with, run_r
+from tests.benchmarks.harness import Race, best_time, duration, figure
+from tests.benchmarks.peers import rscript_with, run_r
+from tests.memory import peak_memory
 from tests.regression.hierarchies import COUNTS, crossed, litters, stores, with_counts
+from tests.tables import reference_table
 
 NESTED = "~ x + (1 | region/store)"
 
@@ -78,7 +80,9 @@ def of_stores(rng, **design):
         "new stores": predicted(model, table[new], "mean"),
         "their rows": holds(*model.posterior(table[new].assign(y=0, n=0)).interval("success"), table["own"][new]),
         "stores' effects": holds(effects["conf_low"], effects["conf_high"], old.groupby("store")["of_store"].first()),
-        "regions' effects": holds(regions["conf_low"], regions["conf_high"], old.groupby("region")["of_region"].first()),
+        "regions' effects": holds(
+            regions["conf_low"], regions["conf_high"], old.groupby("region")["of_region"].first()
+        ),
         "rows' posteriors": holds(*posterior, old["own"]),
     }
 
@@ -146,6 +150,8 @@ def rows():
     for each in (500, 5000):
         call = partial(fitted, stores(np.random.default_rng(0), each=each), NESTED)
         seconds = best_time(call)[0]
-        yield figure(f"{200 * each:,} rows of {20 * each:,} stores", f"{duration(seconds)}, {peak_memory(call):.0f} MiB")
+        yield figure(
+            f"{200 * each:,} rows of {20 * each:,} stores", f"{duration(seconds)}, {peak_memory(call):.0f} MiB"
+        )
     for name, study in (STUDIES | REAL_STUDIES if reference_table("cbpp") is not None else STUDIES).items():
         yield studied(name, *study)

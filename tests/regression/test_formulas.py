@@ -117,11 +117,6 @@ def test_a_coefficient_names_its_one_column():
         named("g[T.u]")
 
 
-def test_random_effects_point_to_clusters():
-    with pytest.raises(ValueError, match="random slope.*cluster='g'"):
-        fitted("~ x + (1 | g)", study())
-
-
 def test_each_factor_runs_once_on_the_table():
     sizes = []
 

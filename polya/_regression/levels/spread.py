@@ -53,7 +53,9 @@ class LevelSpread:
         for k, name in enumerate(names):
             if not self.design.is_constant:
                 test = None if name == "Intercept" or len(names) == 1 else self.test([k])[1]
-                table[:2, [k]] = Estimate(estimate[[k]], error[k], np.array(np.inf), error[k]).interval(confidence_level, test)
+                table[:2, [k]] = Estimate(estimate[[k]], error[k], np.array(np.inf), error[k]).interval(
+                    confidence_level, test
+                )
                 table[3, [k]] = np.nan if test is None else test.log_pvalue
             elif cutoff * error[k] < _QUADRATIC_WITHIN:
                 table[:2, k] = estimate[k] + np.array([-1, 1]) * cutoff * error[k]
