@@ -6,12 +6,12 @@ See "Choosing a law" in docs/trees.md.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
-from polya._blocks import each, slices
+from polya._blocks import each
 from polya._choice.trend import TreeTrend, fit_trend
 from polya._data.counts import Counts
 from polya._data.selection import Selection
@@ -23,7 +23,7 @@ from polya._mixture.starts import grown_mixture
 from polya._mixture.tree_mixture import TreeMixture
 from polya._numerics.types import Array
 from polya._tallies.block import Block
-from polya._tallies.tallies import Tallies, pool, tally
+from polya._tallies.tallies import Tallies, stack, tally
 from polya._tallies.tree import Tree
 from polya._trees.estimate import estimate_nodes, law_of, node_priors
 from polya._trees.law import TreeLaw
@@ -42,7 +42,6 @@ _MOST_COMPONENTS = 8
 _ROWS_A_PARAMETER = 10
 # EM takes time for each distinct count, so where totals are large it runs on a part of the sample.
 _MOST_DISTINCT_COUNTS = 8000
-_ROWS_AT_ONCE = 2**16
 
 
 class Candidate(NamedTuple):
@@ -60,11 +59,10 @@ class Choice(NamedTuple):
     best: NamedTree | TreeTrend | TreeMixture | None = None
 
 
-def choose(counts: Counts, richer: bool = True) -> Choice:
-    """`richer` is False to stop at the tree."""
+def choose(counts: Counts) -> Choice:
     selection = counts.selection.without_rows()
     width = len(selection.categories)
-    if width > MOST_CATEGORIES or (width == 2 and not richer):
+    if width > MOST_CATEGORIES:
         return Choice({})
     block, weights, _ = counts.filled()
     nobs = len(block.totals) if weights is None else weights.sum()
@@ -84,36 +82,29 @@ def choose(counts: Counts, richer: bool = True) -> Choice:
         least = tree.bic if gain > error else min(least, tree.bic)
         if gain > error:
             choice = Choice(candidates, "tree", named)
-    for name, model in _richer(sample, law, named, selection) if richer else ():
+    for name, model in _richer(sample, law, named, selection):
         candidates[name] = Candidate(model.loglik, model._n_parameters, model.bic)
         if model.bic < least:
             least = model.bic
             choice = Choice(candidates, name, model)
     if isinstance(choice.best, TreeTrend | TreeMixture) and sample.weights.sum() < nobs - 0.5:
         # A rare category's prior must come from all the rows, since the sample may lack it.
-        return choice._replace(best=_on_all_rows(choice.best, block, weights))
+        return choice._replace(best=_on_all_rows(choice.best, counts))
     return choice
 
 
-def _on_all_rows(model: TreeTrend | TreeMixture, block: Block, weights: Array | None) -> TreeTrend | TreeMixture:
+def _on_all_rows(model: TreeTrend | TreeMixture, counts: Counts) -> TreeTrend | TreeMixture:
     """The slopes, and each row's chances of the components, stay those of the sample's fit."""
     tree = model._named.tree
+    block, weights = counts.whole()
     if isinstance(model, TreeTrend):
-        priors = node_priors(tree, tree.by_node(tally(tree.summed(block), weights)))
+        priors = node_priors(tree, tree.tallies(block, weights))
         lines = [
             line if line.slope else line._replace(prior=own) for line, own in zip(model._lines, priors, strict=True)
         ]
         return replace(model, _lines=lines)
-
-    def tallies_of(rows: slice) -> Tallies:
-        own = block.take(np.arange(rows.start, rows.stop))
-        chances = softmax(model._log_joint(own), axis=0) * (1 if weights is None else weights[rows])
-        summed = tree.summed(own)
-        return pool([tally(summed, part) for part in chances], list(np.c_[: len(chances)]), len(chances))
-
-    parts = list(each(tallies_of, slices(len(block.totals), _ROWS_AT_ONCE)))
-    components = np.arange(len(model._weights))
-    return replace(model, _tallies=tree.by_node(pool(parts, [components] * len(parts), len(components))))
+    chances = model._chances(counts) * (1 if weights is None else weights)
+    return replace(model, _tallies=tree.by_node(stack(list(each(partial(tally, tree.summed(block)), chances)))))
 
 
 def simple_candidates(sample: Sample) -> dict[str, Candidate]:
@@ -133,20 +124,20 @@ def _richer(
     """The tree with a trend, and ever larger mixtures of it for as long as their BIC falls."""
     if trend := fit_trend(sample, law, selection):
         yield "tree with a trend", trend
-    each = 2 * len(law.weights) + 1
-    most = min(int(sample.weights.sum()) // (_ROWS_A_PARAMETER * each), _MOST_COMPONENTS)
+    n_parameters = 2 * len(law.weights)
+    most = min(int(sample.weights.sum()) // (_ROWS_A_PARAMETER * (n_parameters + 1)), _MOST_COMPONENTS)
     if most < 2 or sample.block.totals.max() < 2:
         return
     patterns, present = distinct_rows(sample.block, sample.weights)
     table = DistinctRows(selection, patterns, sample.order[present]).with_every_category(named).under_weak_prior()
-    before = _scored(law, each - 1, sample).bic
+    before = _scored(law, n_parameters, sample).bic
     rows = np.arange(0, len(patterns.weights), math.ceil(len(table.patterns.cell) / _MOST_DISTINCT_COUNTS))
     searched = table.patterns.take(rows, patterns.weights[rows])
     state = em.step(searched, np.ones((1, len(rows), 1)))
     rng = np.random.default_rng(0)
     for size in range(2, min(most, len(rows)) + 1):
-        state = grown_mixture(searched, state, rng)
-        mixture = table.result(em.e_step(table.patterns, *state[:3]), converged=True)
+        state, converged = grown_mixture(searched, state, rng)
+        mixture = table.result(em.e_step(table.patterns, *state[:3]), bool(converged.all()))
         yield f"mixture of {size} trees", mixture
         if mixture.bic >= before:
             return
@@ -178,12 +169,8 @@ def _star(width: int) -> Tree:
     return Tree(width, [list(range(width))])
 
 
-def _tallies(tree: Tree, sample: Sample) -> Tallies:
-    return tree.by_node(tally(tree.summed(sample.block), sample.weights))
-
-
 def _fitted(tree: Tree, sample: Sample) -> TreeLaw:
-    return law_of(tree, estimate_nodes(tree, _tallies(tree, sample), "map"), "map")
+    return law_of(tree, estimate_nodes(tree, tree.tallies(sample.block, sample.weights), "map"), "map")
 
 
 def _logpmf(law: TreeLaw, sample: Sample) -> Array:
@@ -192,5 +179,5 @@ def _logpmf(law: TreeLaw, sample: Sample) -> Array:
 
 def _scored(law: TreeLaw, n_parameters: int, sample: Sample) -> Candidate:
     shares = law.weights / law.weights.sum(axis=1, keepdims=True)
-    loglik = float(log_likelihood(_tallies(law.tree, sample), shares, 1 / law.concentration).sum())
+    loglik = float(log_likelihood(law.tree.tallies(sample.block, sample.weights), shares, 1 / law.concentration).sum())
     return Candidate(loglik, n_parameters, math.log(sample.weights.sum()) * n_parameters - 2 * loglik)

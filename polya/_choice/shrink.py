@@ -11,6 +11,7 @@ import pandas as pd
 from polya._aliases import ByCategory, Columns, PerRow, Proportions, Table, with_shared_help
 from polya._blocks import threads
 from polya._choice.candidates import choose
+from polya._choice.groups import posterior_by_group
 from polya._data.counts import Counts, TalliedTable, TallyRequest
 from polya._data.groups import groups_of
 from polya._data.read import read_counts, read_counts_like
@@ -19,7 +20,6 @@ from polya._data.tables import RawTable, as_table
 from polya._distributions import checks
 from polya._errors import CountsError
 from polya._estimation.arguments import FitArguments, by_category, fixed_proportions, fixed_theta
-from polya._estimation.estimators import Estimator
 from polya._estimation.table_estimate import FIX_RHO
 from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
@@ -27,7 +27,7 @@ from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
 from polya._ranking.row_posteriors import RowPosteriors
 from polya._tallies.block import Block
-from polya._tallies.tallies import Tallies
+from polya._tallies.tallies import add
 from polya._trees.estimate import node_priors, tree_posterior
 from polya._trees.naming import NamedTree
 from polya._trees.tree_fit import TreeFit
@@ -66,7 +66,7 @@ def shrink(
     {counts}
     by
         Shrink each row toward its own group, given as in `polya.fit_by`. Small groups borrow from the others.
-        The law is then the Dirichlet or the learned tree.
+        The law is chosen from all the rows, and the groups differ within it.
     prior
         Any fitted model, or an alpha, which is taken as known. Unless counts are named, they are
         picked as that model picked them, or by alpha's labels.
@@ -190,34 +190,23 @@ def _without_model(
     if prior is not None or (proportions is not None and rho is not None):
         return _UnderDirichlet(counts, categories, _known(categories, prior, proportions, rho), group, True)
     arguments = FitArguments(proportions=proportions, rho=rho)
-    # Those two are parts of a Dirichlet.
-    chosen = choose(counts, richer=by is None).best if proportions is None and rho is None else None
-    if isinstance(chosen, NamedTree):
-        return _under_tree(counts, request, chosen, group)
-    if chosen is not None:
-        return chosen._posterior(counts)
     tallied = TalliedTable.of(counts, request).finished()
-    nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
-    return _UnderDirichlet(counts, categories, nodes, group, True)
-
-
-def _under_tree(counts: Counts, request: TallyRequest, named: NamedTree, group: Array) -> Posterior:
-    """At each node the groups borrow from each other, as they do under a Dirichlet."""
-    tree = named.tree
-    tallied = TalliedTable.of(counts, replace(request, tree=lambda _: tree)).finished()
-    tallies = tree.by_node(tallied.tallies)
-    if tallied.keys is None:
-        return tree_posterior(counts, named, [node_priors(tree, tallies)], "Dirichlet tree", fitted=True)
-    by_node = np.arange(tallies.n_groups).reshape(len(tallied.keys), -1).T
-    priors = [_by_group(tallies.take(own), tallied.keys) for own in by_node]
-    return tree_posterior(counts, named, [priors], "Dirichlet tree, by group", fitted=True, group=group)
-
-
-def _by_group(node: Tallies, keys: pd.Index) -> Hyperposterior:
-    """Where a node has no counts, one prior serves all the groups."""
-    if node.sums.any():
-        return LearnedPrior.of(node, Estimator(), keys).nodes
-    return LearnedPrior.of(node.take(np.zeros(1, np.intp)), Estimator()).nodes
+    if by is not None and rho is None and tallied.tallies.value.max() == 1:
+        raise CountsError(
+            "Every row is a single draw, which cannot show how the rows of a group differ. To shrink each group's "
+            "rate, sum its rows first, as with df.groupby(...).sum(), and leave out by=."
+        )
+    # Those two are parts of a Dirichlet.
+    chosen = choose(counts).best if proportions is None and rho is None else None
+    if chosen is None:
+        nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
+        return _UnderDirichlet(counts, categories, nodes, group, True)
+    if by is not None:
+        return posterior_by_group(counts, chosen, group)
+    if isinstance(chosen, NamedTree):
+        priors = node_priors(chosen.tree, add(counts.map(lambda _, *rows: chosen.tree.tallies(*rows))))
+        return tree_posterior(counts, chosen, [priors], "Dirichlet tree", fitted=True)
+    return chosen._posterior(counts)
 
 
 def _means(counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool) -> pd.DataFrame:

@@ -16,6 +16,10 @@ from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.fitting.newton import TOLERANCE, newton_raphson
 from polya._tallies.block import Block
 
+_MOST_STEPS = 100
+_TOLERANCE = 1e-3
+_ROUNDING = 1e-6
+
 
 class Line(NamedTuple):
     """The log odds of the first branch are `level` + `slope` × (log total − `centre`)."""
@@ -35,14 +39,59 @@ class Line(NamedTuple):
         """With a group for each total, unless the line is flat."""
         if not self.slope:
             return self.prior
-        shares = _shares(self.level + self.slope * (log_total - self.centre))
-        prior = self.prior.take(np.zeros(len(log_total), np.intp))
-        # The delta method, from the variance of the log odds.
-        variance = prior.uncertainty / prior.proportions.prod(axis=1) + self.variance * (log_total - self.centre) ** 2
+        distance = log_total - self.centre
+        at_centre = self.prior.uncertainty / self.prior.proportions.prod(axis=1)
+        return self.prior_of(self.level + self.slope * distance, at_centre + self.variance * distance**2)
+
+    def prior_of(self, log_odds: Array, variance: Array) -> Hyperposterior:
+        """With a group for each of these log odds. Their variance passes to the shares by the delta method."""
+        shares = _shares(log_odds)
         ratio = variance * shares.prod(axis=0)
-        return prior._replace(
-            proportions=np.broadcast_to(shares, prior.proportions.shape), uncertainty=ratio / (1 + ratio)
-        )
+        weight, theta, uncertainty = np.broadcast_arrays(self.prior.weight, self.prior.theta, ratio / (1 + ratio))
+        return Hyperposterior(weight, theta, np.broadcast_to(shares, (len(theta), *shares.shape)), uncertainty)
+
+    def prior_by_group(self, table: Block, log_total: Array, weights: Array, group: Array) -> Hyperposterior:
+        """For each row, with a normal level for each group, and the slope and rho fitted again within the groups.
+
+        This is the algorithm of Schall (1991), under the variance of Williams (1982).
+        """
+        design = np.array([np.ones(len(group)), log_total - self.centre])
+        log_odds = np.array([self.level, self.slope]) @ design
+        theta = self.theta
+        between = 1.0
+        for _ in range(_MOST_STEPS):
+            shares = _shares(log_odds)
+            draws = effective_draws(table.totals, rho_of(np.array(theta)))
+            information = draws * shares.prod(axis=0)
+            residual = (table.counts[0] / np.maximum(table.totals, 1) - shares[0]) / shares.prod(axis=0)
+            weight = weights * information
+            working = log_odds + residual
+
+            # Henderson's equations, with the groups' levels solved out.
+            sums = np.array([np.bincount(group, weight * column) for column in (*design, working)])
+            within = 1 / (sums[0] + 1 / between)
+            pulled = sums * within
+            inverse = np.linalg.pinv(design * weight @ design.T - pulled[:2] @ sums[:2].T)
+            line = inverse @ (design @ (weight * working) - pulled[:2] @ sums[2])
+            levels = pulled[2] - line @ pulled[:2]
+            step = np.clip(line @ design + levels[group] - log_odds, -1, 1)
+            log_odds = log_odds + step
+            apart = design - pulled[:2, group]
+            variance = within[group] + (inverse @ apart * apart).sum(axis=0)
+
+            # Each variance is a sum of squares over its degrees of freedom.
+            freedom = (1 - (within + (inverse @ pulled[:2] * pulled[:2]).sum(axis=0)) / between).sum()
+            between = (levels @ levels + _ROUNDING**2) / max(freedom, _ROUNDING)
+            # A row has a say in theta by the part of its variance that is due to it.
+            say = weights * (table.totals - draws) / np.maximum(table.totals, 1)
+            left = np.maximum(1 - information * variance, 0)
+            # One more row that agrees keeps theta above 0.
+            change = (say @ (information * (residual - step) ** 2) + 1) / (say @ left + 1)
+            theta = min(theta * change, 1 / _ROUNDING)
+            if np.abs(step).max() + abs(change - 1) < _TOLERANCE:
+                break
+        prior = self.prior_of(log_odds, variance)
+        return prior._replace(theta=prior.theta * (theta / self.theta))
 
 
 def score_statistic(table: Block, log_total: Array, weights: Array, level: float, theta: float) -> float:

@@ -25,7 +25,6 @@ from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
 from polya._storage.files import Saved
 from polya._storage.values import Record
 from polya._tallies.block import Block, distinct
-from polya._tallies.tallies import tally
 from polya._tallies.tree import Tree
 from polya._trees.estimate import node_priors, tree_posterior
 from polya._trees.law import TreeLaw
@@ -53,12 +52,12 @@ def fit_trend(sample: Sample, flat: TreeLaw, selection: Selection) -> TreeTrend 
             sloped[node] = fit_line(*own)
     if not sloped:
         return None
-    priors = node_priors(tree, tree.by_node(tally(summed, sample.weights)))
+    tallies = tree.tallies(sample.block, sample.weights)
+    priors = node_priors(tree, tallies)
     lines = [sloped.get(n, Line(level[n], 1 / flat.concentration[n], prior)) for n, prior in enumerate(priors)]
-    nobs = float(sample.weights.sum())
     trend = TreeTrend(
         loglik=math.nan,
-        nobs=int(nobs) if nobs.is_integer() else nobs,
+        nobs=tallies.nobs,
         _selection=selection,
         _named=NamedTree(tree.relabelled(sample.order), selection.categories),
         _lines=lines,
@@ -99,6 +98,8 @@ class TreeTrend(Scored, Saved):
     _lines: list[Line]  # by node
     _totals: list[int]  # the least and the greatest that were fitted
 
+    _name = "Dirichlet tree with a trend in the total"
+
     @property
     def tree(self) -> tuple:
         """Nested tuples of the categories' labels, as `tree=` takes them."""
@@ -122,7 +123,7 @@ class TreeTrend(Scored, Saved):
         ]
         caption = "A slope is that of the first branch's log odds, in the log of the row's total."
         grid = Grid(("node", "branches", "slope", "rho"), rows, caption, labels=2)
-        return Summary.of("Dirichlet tree with a trend in the total", facts, [grid], [])
+        return Summary.of(self._name, facts, [grid], [])
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
@@ -138,7 +139,9 @@ class TreeTrend(Scored, Saved):
     def _posterior(self, counts: Counts) -> Posterior:
         totals, group = distinct(np.concatenate(counts.map_whole(lambda _, block, __: block.totals)))
         priors = [line.prior_at(self._log_total(totals)) for line in self._lines]
-        return tree_posterior(counts, self._named, [priors], "Dirichlet tree with a trend in the total", group=group)
+        flat = np.zeros_like(group)
+        groups = [group if line.slope else flat for line in self._lines]
+        return tree_posterior(counts, self._named, [priors], self._name, groups=groups)
 
     def _logpmf(self, summed: Block, tree: Tree) -> Array:
         log_total = self._log_total(summed.totals)

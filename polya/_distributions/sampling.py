@@ -39,13 +39,14 @@ def dirichlet(
 
     The default `size` is the shape of the broadcast parameters.
     """
-    proportions = proportions / proportions.sum(axis=-1, keepdims=True)
+    proportions = proportions / np.einsum("...k->...", proportions)[..., None]
     # Beyond these the draws are already the limit's, to rounding error.
     alpha = proportions * np.clip(concentration, 1e-200, 1e300)[..., None]
     shape = alpha.shape if size is None else (*size, alpha.shape[-1])
     if np.all(np.isinf(concentration)):
         return np.broadcast_to(proportions, shape).copy()
-    if np.any(alpha.max(axis=-1) < _PLAIN_GAMMA_FROM):
+    # NumPy is slow to reduce a short last axis, so the whole is looked at first.
+    if alpha.min(initial=1) < _PLAIN_GAMMA_FROM and np.any(alpha.max(axis=-1) < _PLAIN_GAMMA_FROM):
         gammas = _gammas_over_largest(rng, alpha, shape)
     elif alpha.ndim == 1 and alpha.all():
         return rng.dirichlet(alpha, shape[:-1])

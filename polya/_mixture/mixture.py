@@ -377,9 +377,8 @@ class DistinctRows:
         """A `Mixture` or a `TreeMixture`."""
         order = np.argsort(-state.weights[0], kind="stable")
         weights, shares, theta = (part[0, order] for part in state[:3])
-        nobs = float(self.patterns.weights.sum())
         tallies = self.patterns.tallies(state.responsibilities[0][:, order])
-        common = np.nan, int(nobs) if nobs.is_integer() else nobs, converged, self.selection, weights
+        common = np.nan, self.patterns.pooled.nobs, converged, self.selection, weights
         mixture: Clusters
         if self.named:
             mixture = TreeMixture(*common, shares, theta, tallies, self.named)

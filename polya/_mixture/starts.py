@@ -34,6 +34,7 @@ _SEARCH_TOLERANCE = 1e-5
 _TOLERANCE = 1e-10
 # Enough to compare sizes by their BIC.
 _ROUGH_TOLERANCE = 1e-3
+_MOST_CYCLES = 50
 _CELLS_AT_ONCE = 2**23
 
 
@@ -58,7 +59,8 @@ def best_mixture(
     effort = 4 if len(sample.block.counts) + len(sample.weights) <= _FEW_ENTRIES else 1
 
     def best_of(labels: Array, best: em.State | None = None) -> em.State:
-        rival = _short_runs(sample, labels, components, _FINALISTS * effort)
+        finalists = _short_runs(sample, labels, components, _FINALISTS * effort)
+        rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _MOST_CYCLES)[0], 1)
         return rival if best is None or rival.loglik[0] > best.loglik[0] else best
 
     best = best_of(_cluster(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
@@ -84,18 +86,16 @@ def best_mixture(
     return last, converged
 
 
-def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> em.State:
-    """A quick search for one component more: the better split of the two heaviest, roughly converged."""
+def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, Array]:
+    """A quick search for one component more: the better split of the two heaviest, and whether it roughly converged."""
     components = smaller.weights.shape[1]
     labels = np.unique(smaller.responsibilities[0].argmax(axis=1), return_inverse=True)[1]
     views = [unit_rows(patterns.block, _POWERS[0])]
     splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
-    return _short_runs(patterns, splits, components + 1, 1, _ROUGH_TOLERANCE)
+    return em.run(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE, _MOST_CYCLES)
 
 
-def _short_runs(
-    patterns: Patterns, labels: Array, components: int, finalists: int, tolerance: float = _SEARCH_TOLERANCE
-) -> em.State:
+def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: int) -> em.State:
     """A few steps tell which starts are worth finishing."""
 
     def early(labels: Array) -> em.State:
@@ -109,8 +109,7 @@ def _short_runs(
     labels, cells = _distinct_partitions(labels, components), len(patterns.block.counts) + len(patterns.weights)
     batches = (labels[part] for part in slices(len(labels), _CELLS_AT_ONCE // (components * cells)))
     leaders = em.State(*map(np.concatenate, zip(*each(early, batches), strict=True)))
-    state = _highest(leaders, finalists)
-    return _highest(em.run(patterns, state, tolerance, 50)[0], 1)
+    return _highest(leaders, finalists)
 
 
 def _highest(state: em.State, count: int) -> em.State:

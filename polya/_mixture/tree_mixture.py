@@ -102,7 +102,6 @@ class TreeMixture(Clusters):
     def _posterior(self, counts: Counts) -> Posterior:
         counts.require_dense()
         predictive = self._predictive
-        weight = np.hstack(counts.map_whole(lambda _, block, __: softmax(predictive._log_joint(block), axis=0)))
         priors = [
             [
                 Hyperposterior.known(shares[:width, None], theta)
@@ -110,8 +109,15 @@ class TreeMixture(Clusters):
             ]
             for own in zip(predictive._proportions, predictive._theta, strict=True)
         ]
-        law = f"Mixture of {len(priors)} Dirichlet tree" + "s" * (len(priors) > 1)
-        return tree_posterior(counts, self._named, priors, law, fitted=True, weight=weight)
+        return tree_posterior(counts, self._named, priors, self._name, fitted=True, weight=predictive._chances(counts))
+
+    def _chances(self, counts: Counts) -> Array:
+        """(C, rows): of each component, given the row."""
+        return np.hstack(counts.map_whole(lambda _, block, __: softmax(self._log_joint(block), axis=0)))
+
+    @property
+    def _name(self) -> str:
+        return f"Mixture of {len(self._weights)} Dirichlet tree" + "s" * (len(self._weights) > 1)
 
     @cached_property
     def _predictive(self) -> TreeMixture:

@@ -32,6 +32,17 @@ def interval(weight: Array, a: Array, b: Array, tail: float) -> tuple[Array, Arr
     return ends[0, law].reshape(shape), ends[1, law].reshape(shape)
 
 
+def interval_to_ends(weight: Array, a: Array, b: Array, tail: float, possible: Array) -> tuple[Array, Array]:
+    """`interval`, stretched to 0 or 1 where most of the weight is on laws whose density is greatest there.
+
+    Brown, Cai and DasGupta (2001) mend Jeffreys's interval in this way. `possible` says, for 0 and for 1, whether the
+    counts allow it, which a law that was matched by its moments does not know.
+    """
+    low, high = interval(weight, a, b, tail)
+    peaked = possible & ((weight * (np.array([a, b]) <= 1 + _TOLERANCE)).sum(axis=1) > 0.5)
+    return np.where(peaked[0], 0, low), np.where(peaked[1], 1, high)
+
+
 def _distinct_columns(values: Array) -> tuple[Array, Array]:
     """One of each, and which of those every column is, by a hash of 64 bits."""
     hashes = np.zeros(values.shape[1], np.uint64)

@@ -30,7 +30,8 @@ def grouped_hyperposterior(tallies: Tallies, proportions: Array | None, theta: f
     filled = np.flatnonzero(tallies.sums[:, -1])
     if len(filled) > _ENOUGH_GROUPS:
         filled = np.sort(np.random.default_rng(0).choice(filled, _ENOUGH_GROUPS, replace=False))
-    sample = tallies.take(filled)
+    # With no counts at all, any group gives the weak prior.
+    sample = tallies.take(filled if len(filled) else np.zeros(1, np.intp))
     shared = weak_prior(sample, proportions, theta)
     if len(filled) > 1:
         spread = shared.spread if theta is not None else _shared_spread(sample, shared)
@@ -64,8 +65,10 @@ def _shared_pseudocounts(tallies: Tallies, prior: Prior) -> Array:
     proportions = (own.weight[:, None] * own.proportions).sum(axis=0)
     # A count is worth Σ p / (p + j theta) draws for the mean of a proportion, and the sum of squares for its variance.
     draws, information = (cells[:-1] for cells in Likelihood.of(tallies).draws(proportions, theta))
-    worth = np.minimum(draws * information.sum(axis=0) / draws.sum(axis=0), 2.0**52 / len(draws))
+    # A group that weighs less than one row counts as that part of a row, or the rounding would overrate it.
+    part = np.minimum(tallies.occurrences[:, -1], 1)
+    worth = np.minimum(draws * information.sum(axis=0) / draws.sum(axis=0) / part, 2.0**52 / len(draws))
     counts = np.maximum(np.rint(worth), draws > 0).astype(np.int64)
-    table = tally(Block(len(counts), counts, counts.sum(axis=0)))
+    table = tally(Block(len(counts), counts, counts.sum(axis=0)), part)
     proportions, between = hyperposterior(table, weak_prior(table)).predictive()
     return proportions / between

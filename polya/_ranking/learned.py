@@ -75,8 +75,7 @@ class LearnedPrior:
         fitted = self.tallies
 
         def occur(rows: slice, block: Block, weights: Array | None) -> bool:
-            own = tally(block, weights, None if self.keys is None else group[rows], fitted.n_groups)
-            return bool((fitted.find(own.cell, own.value) >= 0).all())
+            return fitted.holds(tally(block, weights, None if self.keys is None else group[rows], fitted.n_groups))
 
         return all(counts.map(occur, 16 * fitted.n_groups))
 

@@ -117,14 +117,18 @@ class Posterior(Summarised):
     def interval(
         self, category: Category = None, *, confidence_level: float = 0.95, workers: int | None = None
     ) -> Interval:
-        """Equal-tailed credible intervals, (low, high): two frames, or two Series for one `category`."""
+        """Equal-tailed credible intervals, (low, high): two frames, or two Series for one `category`.
+
+        An interval goes on to 0 or 1 if the posterior's density is greatest there.
+        """
         self._require_spread("A credible interval")
         tail = tail_probability(confidence_level)
         wanted = slice(None) if category is None else [self._position(category)]
 
         def ends(piece: Laws) -> tuple[Array, Array]:
             weight, a, b = piece.margins(wanted)
-            return beta.interval(weight[:, None], a, b, tail)
+            own = piece.counts[wanted]
+            return beta.interval_to_ends(weight[:, None], a, b, tail, np.array([own == 0, own == piece.totals]))
 
         with threads(workers):
             low, high = np.concatenate(list(map(ends, self._laws.pieces())), axis=-1)
@@ -141,8 +145,7 @@ class Posterior(Summarised):
         self._require_spread("The uncertainty of a score")
         numbers, tail = self._values(None, values), tail_probability(confidence_level)
         with threads(workers):
-            laws = (scores.ScoreLaws.of(piece.for_score(numbers), numbers) for piece in self._laws.pieces())
-            table = np.hstack([piece.table(tail) for piece in laws])
+            table = np.hstack([scores.table(piece, numbers, tail) for piece in self._laws.pieces()])
         return pd.DataFrame(table.T, self._index, ["mean", "std", "conf_low", "conf_high"])
 
     def prob_greater(

@@ -91,7 +91,7 @@ class RowPosteriors(NamedTuple):
         if self.fitted and not self.prior.settled:
             # The prior's proportions pass on their variance, times the square of their weight in the mean.
             pull = 1 / (1 + np.minimum(theta, _HUGE_THETA) * self.totals)
-            pull -= pull.min(axis=1, keepdims=True, initial=1) * contrast
+            pull -= pull.min(axis=1, keepdims=True, initial=1) * (contrast and self.share_nodes)
             more = pull**2 * prior.uncertainty * spread_of(prior.proportions, 1) / (spread_of(mean, 1) + TINY)
             own = (own + more) / (1 - more)
         return Dirichlets(np.broadcast_to(self._weights(prior), own.shape), mean, own)

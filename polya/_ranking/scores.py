@@ -46,19 +46,20 @@ class ScoreLaws(NamedTuple):
         strength = np.maximum(ratio - 1, 1 / _CERTAIN)
         return self.mean * strength, self.rest * strength
 
-    def table(self, tail: float) -> Array:
-        """(4, rows): the mean, the standard deviation and the ends of an interval."""
-        mean = (self.weight * self.mean).sum(axis=0)
-        variance = (self.weight * (self.variance + (self.mean - mean) ** 2)).sum(axis=0)
-        low, high = self.least + self.width * np.array(beta.interval(self.weight, *self.shapes(), tail))
-        return np.array([self.least + self.width * mean, self.width * np.sqrt(variance), low, high])
+
+def table(rows: Laws, values: Array, tail: float) -> Array:
+    """(4, rows): the mean, the standard deviation and the ends of an interval."""
+    laws = ScoreLaws.of(rows.for_score(values), values)
+    mean = (laws.weight * laws.mean).sum(axis=0)
+    variance = (laws.weight * (laws.variance + (laws.mean - mean) ** 2)).sum(axis=0)
+    possible = np.array([~rows.counts[values != end].any(axis=0) for end in (values.min(), values.max())])
+    low, high = laws.least + laws.width * np.array(beta.interval_to_ends(laws.weight, *laws.shapes(), tail, possible))
+    return np.array([laws.least + laws.width * mean, laws.width * np.sqrt(variance), low, high])
 
 
 def prob_greater(pair: Laws, values: Array) -> float:
     """That the first of two rows has the higher score."""
-    laws = ScoreLaws.of(
-        pair.for_score(values, contrast=pair.fitted and bool(np.ptp(pair.group) == 0)), values, one_range=True
-    )
+    laws = ScoreLaws.of(pair.for_score(values, contrast=True), values, one_range=True)
     (a, b), (first, second) = laws.shapes(), laws.weight.T
     joint = np.diag(first) if pair.share_nodes else np.outer(first, second)
     nodes = np.argwhere(joint > _LEAST_WEIGHT)

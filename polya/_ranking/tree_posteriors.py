@@ -36,7 +36,7 @@ class TreePosteriors(NamedTuple):
     tree: Tree
     priors: list[list[Hyperposterior]]  # by component and node
     weight: Array  # (C, rows): the probability of each component, given the row
-    group: Array  # (rows,): each row's group, in those priors that have several
+    groups: list[Array]  # by node: each row's group in its priors
     counts: Array  # (K, rows)
     totals: Array
     fitted: bool
@@ -48,7 +48,10 @@ class TreePosteriors(NamedTuple):
 
     def take(self, rows: Array | slice) -> "TreePosteriors":
         return self._replace(
-            weight=self.weight[:, rows], group=self.group[rows], counts=self.counts[:, rows], totals=self.totals[rows]
+            weight=self.weight[:, rows],
+            groups=[group[rows] for group in self.groups],
+            counts=self.counts[:, rows],
+            totals=self.totals[rows],
         )
 
     def pieces(self) -> Iterator["TreePosteriors"]:
@@ -104,8 +107,7 @@ class TreePosteriors(NamedTuple):
             counts = table.counts.astype(float)
             totals = table.totals.astype(float)
             for component, priors in enumerate(self.priors):
-                group = self.group * (priors[node].theta.shape[1] > 1)
-                posterior = RowPosteriors(priors[node], group, counts, totals, self.fitted)
+                posterior = RowPosteriors(priors[node], self.groups[node], counts, totals, self.fitted)
                 yield component, len(self.counts) + node, own, posterior
 
     def _mean(self) -> Array:

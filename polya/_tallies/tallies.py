@@ -51,6 +51,12 @@ class Tallies:
         """(groups, K + 1): the rows in which each category occurs, then the rows that hold counts."""
         return self.by_cell(self.weight)
 
+    @property
+    def nobs(self) -> float:
+        """The first group's rows that hold counts, as an int if that is whole."""
+        nobs = float(self.occurrences[0, -1])
+        return int(nobs) if nobs.is_integer() else nobs
+
     @cached_property
     def bounds(self) -> Array:
         """Where each cell's entries start, and where the last ends."""
@@ -74,6 +80,10 @@ class Tallies:
         keys, wanted = np.append(self.cell + 1j * self.value, np.inf), cell + 1j * value
         place = keys.searchsorted(wanted)
         return np.where(keys[place] == wanted, place, -1)
+
+    def holds(self, other: "Tallies") -> bool:
+        """Whether every value of the other's occurs here, in the same cell."""
+        return bool((self.find(other.cell, other.value) >= 0).all())
 
     def take(self, groups: Array) -> "Tallies":
         """The given groups, in that order, repeats included."""
@@ -148,6 +158,11 @@ def add(pieces: Iterable[Tallies]) -> Tallies:
         return pool(batch, [np.arange(batch[0].n_groups)] * len(batch), batch[0].n_groups)
 
     return fold(pieces, combine)
+
+
+def stack(pieces: list[Tallies]) -> Tallies:
+    """Pieces of one group each, as the groups of one."""
+    return pool(pieces, list(np.c_[: len(pieces)]), len(pieces))
 
 
 def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:

@@ -13,7 +13,7 @@ import numpy as np
 
 from polya._numerics.types import Array
 from polya._tallies.block import Block, ranges
-from polya._tallies.tallies import Tallies
+from polya._tallies.tallies import Tallies, tally
 
 # Of nodes by B, and of the categories' depths in sum.
 MOST_CELLS = 5 * 10**6
@@ -127,6 +127,10 @@ class Tree:
         for own in self.branches:
             counts = columns[own] if summed.row is None else columns[own].toarray()
             yield Block(len(own), counts, counts.sum(axis=0))
+
+    def tallies(self, block: Block, weights: Array | None) -> Tallies:
+        """A group for each node."""
+        return self.by_node(tally(self.summed(block), weights))
 
     def by_node(self, tallies: Tallies) -> Tallies:
         """From each group's tallies of the vertices, to a group of B categories for each of its nodes in turn."""

@@ -15,13 +15,15 @@ from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import CategoryValues, Labels, RowValues, split
 from polya._distributions.parameters import show
-from polya._estimation.scales import alpha_of, concentration_of
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
 from polya._report import labels, shown
 from polya._tallies.block import Block
 from polya._trees.law import TreeLaw
 from polya._trees.naming import NamedTree, chain, index_of
+
+# An alpha of inf or of 0 would lose its node's shares. This and its inverse give the same law, to rounding error.
+_HUGE = 1e100
 
 
 class DirichletTreeMultinomial:
@@ -123,9 +125,10 @@ class DirichletTreeMultinomial:
 
     @property
     def alpha(self) -> dict[Hashable, float]:
-        """The parameter of each branch: inf where its node's rho is 0, and 0 where that is 1."""
+        """The parameter of each branch. Where a node's rho is 0 or 1, they sum to 1e100 or to 1e-100."""
         tree, weights, concentration = self._law
-        alpha = alpha_of(weights, concentration_of(concentration / weights.sum(axis=1)))
+        finite = np.where(concentration > 0, np.nan_to_num(concentration, posinf=_HUGE), 1 / _HUGE)
+        alpha = weights * (finite / weights.sum(axis=1))[:, None]
         keys = self._named.subtrees()
         return dict(
             zip((keys[branch] for own in tree.branches for branch in own), alpha[tree.slots].tolist(), strict=True)

@@ -14,16 +14,24 @@ from polya.plot import _axes, _text
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_VERTICES = 31
+_MOST_CATEGORIES = 16
 
 
 def draw(named: NamedTree, sizes: Array, rho: Array, ax: Axes | None) -> Axes:
-    """`sizes` are the vertices' mean shares of the whole. The largest vertices are drawn, and the others counted."""
+    """`sizes` are the vertices' mean shares of the whole. The largest categories are drawn, and the others counted.
+
+    A dashed line passes over nodes at which only those others branch off.
+    """
     tree = named.tree
     width = tree.n_categories
     names = named.names
-    # Among equals a node comes before its branches, so what is drawn hangs together.
-    shown = set(np.lexsort((np.roll(np.arange(tree.size), width), -sizes))[:_MOST_VERTICES].tolist())
+    shown = tree.sums(np.argsort(-sizes[:width], kind="stable").argsort() < _MOST_CATEGORIES)
+    # Each vertex leads to the lowest one that has the same shown categories below it.
+    lowest = np.arange(tree.size)
+    for vertex, own in reversed(list(enumerate(tree.branches, width))):
+        heaviest = own[shown[own].argmax()]
+        if shown[heaviest] == shown[vertex]:
+            lowest[vertex] = lowest[heaviest]
     ax = _axes(ax)
     tips: list[str] = []
     ends = []
@@ -37,13 +45,14 @@ def draw(named: NamedTree, sizes: Array, rho: Array, ax: Axes | None) -> Axes:
         """Draw what lies below a vertex, and give its height."""
         if vertex < width:
             return tip(_text(names[vertex]), sizes[vertex], depth)
-        own = tree.branches[vertex - width]
-        heights = [place(branch, depth + 1) for branch in own if branch in shown]
-        if hidden := [branch for branch in own if branch not in shown]:
-            below = [k for branch in hidden for k in tree.below[branch]]
-            text = f"{len(below):,} categories" if below[1:] else _text(names[below[0]])
+        own = [branch for branch in tree.branches[vertex - width] if shown[branch]]
+        heights = [place(lowest[branch], depth + 1) for branch in own]
+        styles = ["solid" if lowest[branch] == branch else "dashed" for branch in own]
+        if hidden := list(set(tree.below[vertex]).difference(*(tree.below[lowest[branch]] for branch in own))):
+            text = f"{len(hidden):,} categories" if hidden[1:] else _text(names[hidden[0]])
             heights.append(tip(text, sizes[hidden].sum(), depth + 1))
-        ax.hlines(heights, depth, depth + 1, color="C0", linewidth=1)
+            styles.append("dotted")
+        ax.hlines(heights, depth, depth + 1, color="C0", linewidth=1, linestyles=styles)
         ax.vlines(depth, heights[0], heights[-1], color="C0", linewidth=1)
         middle = (heights[0] + heights[-1]) / 2
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "C0", "linewidth": 0.5}

@@ -51,7 +51,7 @@ def tree_posterior(
     law: str,
     *,
     fitted: bool = False,
-    group: Array | None = None,
+    groups: list[Array] | None = None,
     weight: Array | None = None,
 ) -> Posterior:
     """The arguments are those of `TreePosteriors`, with one group and one component by default. `law` is its name."""
@@ -62,7 +62,7 @@ def tree_posterior(
         tree=named.tree,
         priors=priors,
         weight=np.ones((1, rows)) if weight is None else weight,
-        group=np.zeros(rows, np.intp) if group is None else group,
+        groups=groups or [np.zeros(rows, np.intp)] * len(priors[0]),
         # A dense block may be the caller's own array.
         counts=block.dense().copy(),
         totals=block.totals,

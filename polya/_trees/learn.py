@@ -47,7 +47,8 @@ def learn_tree(sample: Sample) -> Tree:
     tree = chain(columns)
     if columns > 2:
         starts = tree, _clustered(counts, sample.weights)
-        tree = max(starts, key=lambda start: _node_logliks(start, start.sums(counts), sample).sum())
+        splits = np.hstack([start.sums(counts)[np.transpose(start.branches)] for start in starts])
+        tree = starts[_logliks(splits, sample).reshape(2, -1).sum(axis=1).argmax()]
         for _ in range(_ROUNDS):
             before, tree = tree, _interchanged(tree, counts, sample)
             if tree.branches == before.branches:
@@ -88,10 +89,10 @@ def _interchanged(tree: Tree, counts: Array, sample: Sample) -> Tree:
     if not moves:
         return tree
     upper, lower, kept, raised, lowered = np.transpose(moves)
-    before = _node_logliks(tree, sums, sample)
-    gain = -before[upper - width] - before[lower - width]
-    gain += _logliks(sums[kept], sums[lowered], sample)
-    gain += _logliks(sums[kept] + sums[lowered], sums[raised], sample)
+    # One call fits the nodes as they are, and the two new ones of each move.
+    new = [sums[kept], sums[lowered]], [sums[kept] + sums[lowered], sums[raised]]
+    logliks = _logliks(np.hstack([sums[np.transpose(tree.branches)], *new]), sample)
+    gain = logliks[width - 1 :].reshape(2, -1).sum(axis=0) - logliks[upper - width] - logliks[lower - width]
     changed: set[int] = set()
     for move in np.argsort(-gain.round(6), kind="stable")[: np.count_nonzero(gain > _LEAST_GAIN)]:
         above, below, *parts = moves[move]
@@ -102,13 +103,9 @@ def _interchanged(tree: Tree, counts: Array, sample: Sample) -> Tree:
     return Tree.grown(width, width, lambda vertex: branches.get(vertex, vertex))[0]
 
 
-def _node_logliks(tree: Tree, sums: Array, sample: Sample) -> Array:
-    left, right = sums[np.transpose(tree.branches)]
-    return _logliks(left, right, sample)
-
-
-def _logliks(left: Array, right: Array, sample: Sample) -> Array:
-    """The beta-binomial's maximum for each of many nodes, from the (nodes, rows) counts of their two branches."""
+def _logliks(splits: Array, sample: Sample) -> Array:
+    """The beta-binomial's maximum for each of many nodes, from the (2, nodes, rows) counts of their branches."""
+    left, right = splits
     parts = []
     for part in slices(len(left), _CELLS_AT_ONCE // left.shape[1]):
         count = part.stop - part.start

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,7 +56,9 @@ class NamedTree(NamedTuple):
             return [(level + 1, part) for part in parts.values()]
 
         tree, items = Tree.grown(len(categories), (0, list(range(len(categories)))), expand)
-        return cls(tree, categories, ["/".join(map(str, categories[members[0]][:level])) for level, members in items])
+        paths = (categories[members[0]][:level] for level, members in items)
+        names = ["/".join("(missing)" if pd.isna(rank) is True else str(rank) for rank in path) for path in paths]
+        return cls(tree, categories, names)
 
     @property
     def names(self) -> list[Hashable]:
@@ -64,16 +66,18 @@ class NamedTree(NamedTuple):
         nodes = self.prefixes or [f"node {node}" for node in range(len(self.tree.branches))]
         return [*self.categories, "root", *nodes[1:]]
 
-    def subtrees(self) -> list[Any]:
-        """Each vertex as a label, or as nested tuples of them."""
-        nested = [*self.categories, *self.tree.branches]
+    def subtrees(self, leaf: Callable = lambda label: label, node: Callable = tuple) -> list[Any]:
+        """Each vertex as a label, or as nested tuples of them, unless these functions make something else of those."""
+        nested = [*map(leaf, self.categories), *self.tree.branches]
         for vertex in reversed(range(len(self.categories), len(nested))):
-            nested[vertex] = tuple(nested[branch] for branch in nested[vertex])
+            nested[vertex] = node(nested[branch] for branch in nested[vertex])
         return nested
 
     @property
     def nested(self) -> tuple:
-        return self.subtrees()[len(self.categories)]
+        nested = _Nested(self.subtrees()[len(self.categories)])
+        nested.named = self
+        return nested
 
     def record(self) -> Record:
         return Record(branches=self.tree.branches, prefixes=self.prefixes)
@@ -81,6 +85,18 @@ class NamedTree(NamedTuple):
     @classmethod
     def from_record(cls, record: dict[str, Any], categories: pd.Index) -> NamedTree:
         return cls(Tree(len(categories), record["branches"]), categories, record["prefixes"])
+
+
+class _Nested(tuple):
+    """Python prints and pickles tuples by recursion, for which a chain is too deep."""
+
+    named: NamedTree
+
+    def __repr__(self) -> str:
+        return self.named.subtrees(repr, lambda parts: f"({', '.join(parts)})")[len(self.named.categories)]
+
+    def __reduce__(self) -> tuple:
+        return getattr, (self.named, "nested")
 
 
 def index_of(labels: Sequence[Hashable], name: str | None = None) -> pd.Index:

@@ -34,7 +34,7 @@ _MOST_TESTED = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Nodes:
+class NodeFits:
     named: NamedTree
     tallies: Tallies  # a group for each node
     method: str

@@ -31,7 +31,7 @@ from polya._ranking.posterior import Posterior
 from polya._report import Summary, amount, shown
 from polya._storage.files import Saved
 from polya._storage.values import Record
-from polya._tallies.tallies import Tallies, tally
+from polya._tallies.tallies import Tallies
 from polya._tallies.tree import Tree
 from polya._trees import drawing
 from polya._trees.distribution import DirichletTreeMultinomial
@@ -39,7 +39,7 @@ from polya._trees.estimate import estimate_nodes, law_of, node_priors, tree_post
 from polya._trees.law import TreeLaw
 from polya._trees.learn import tree_of
 from polya._trees.naming import NamedTree, TreeSpec
-from polya._trees.nodes import Nodes, node_frame
+from polya._trees.nodes import NodeFits, node_frame
 from polya._trees.summary import summarise
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class TreeFit(Scored, Saved):
     """
 
     _selection: Selection
-    _nodes: Nodes
+    _nodes: NodeFits
     _rows: int  # all that were read
 
     @classmethod
@@ -154,7 +154,7 @@ class TreeFit(Scored, Saved):
         found = estimate_nodes(named.tree, tallies, method)
         if not found.converged.all():
             warn_unconverged("Some nodes stopped short of their maximum. Try another method=.")
-        nodes = Nodes(named, tallies, method, found, tallied.thinned().sample)
+        nodes = NodeFits(named, tallies, method, found, tallied.thinned().sample)
         return cls(tallied.selection, nodes, tallied.footer.rows)
 
     @property
@@ -186,8 +186,7 @@ class TreeFit(Scored, Saved):
     @property
     def nobs(self) -> float:
         """The rows that hold counts, weights included."""
-        nobs = float(self._nodes.tallies.occurrences[0, -1])
-        return int(nobs) if nobs.is_integer() else nobs
+        return self._nodes.tallies.nobs
 
     @property
     def converged(self) -> bool:
@@ -245,7 +244,10 @@ class TreeFit(Scored, Saved):
 
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, allowing for the uncertainty of each node's estimates."""
-        return self._posterior(read_counts_like(data, self._selection, counts, weighted=True))
+        picked = read_counts_like(data, self._selection, counts, weighted=True)
+        nodes = self._nodes
+        seen = all(picked.map(lambda _, block, weights: nodes.tallies.holds(nodes.named.tree.tallies(block, weights))))
+        return tree_posterior(picked, nodes.named, [self._priors], "Dirichlet tree", fitted=seen)
 
     def goodness_of_fit(
         self,
@@ -263,15 +265,8 @@ class TreeFit(Scored, Saved):
             return self._nodes.goodness_of_fit(picked, n_resamples, rng)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
-        """The tree, with each node's rho and each category's proportion. Of a large tree, the largest branches."""
+        """The tree, with each node's rho and each category's proportion. Of a large tree, the 16 largest categories."""
         return drawing.draw(self._nodes.named, self._law.moments()[0], self.nodes["rho"].to_numpy(), ax)
-
-    def _posterior(self, counts: Counts) -> Posterior:
-        """The rows count as fitted if all their counts occur in the tallies, as in `LearnedPrior.has_seen`."""
-        tree = self._law.tree
-        parts = map(tree.by_node, counts.map(lambda _, block, weights: tally(tree.summed(block), weights)))
-        seen = all((self._nodes.tallies.find(part.cell, part.value) >= 0).all() for part in parts)
-        return tree_posterior(counts, self._nodes.named, [self._priors], "Dirichlet tree", fitted=seen)
 
     @cached_property
     def _law(self) -> TreeLaw:
@@ -310,7 +305,7 @@ class TreeFit(Scored, Saved):
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> TreeFit:
         selection = records.read(Selection, record["selection"])
-        nodes = Nodes(
+        nodes = NodeFits(
             named=NamedTree.from_record(record["tree"], selection.categories),
             tallies=records.read(Tallies, record["tallies"]),
             method=record["method"],

@@ -1,0 +1,57 @@
+"""Groups that differ within the law of the whole table. See "Groups" in docs/trees.md."""
+
+import numpy as np
+
+from polya._choice.trend import TreeTrend
+from polya._data.counts import Counts
+from polya._estimation.priors import weak_prior
+from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._mixture.em import LEAST_RESPONSIBILITY
+from polya._mixture.tree_mixture import TreeMixture
+from polya._numerics.types import Array
+from polya._ranking.borrowing import grouped_hyperposterior
+from polya._ranking.posterior import Posterior
+from polya._tallies.block import Block
+from polya._tallies.tallies import tally
+from polya._trees.estimate import tree_posterior
+from polya._trees.naming import NamedTree
+
+# Further rounds move the means little.
+_ROUNDS = 5
+
+
+def posterior_by_group(counts: Counts, model: NamedTree | TreeTrend | TreeMixture, group: Array) -> Posterior:
+    """At each node of each component, the groups borrow from each other."""
+    named, name = (model, "Dirichlet tree") if isinstance(model, NamedTree) else (model._named, model._name)
+    block, weights = counts.whole()
+    weights = np.ones(len(group)) if weights is None else weights
+    chances = np.ones((1, len(group)))
+    if isinstance(model, TreeMixture):
+        chances = _chances_by_group(model, counts, weights, group)
+    priors: list[list[Hyperposterior]] = [[] for _ in chances]
+    groups = []
+    for node, table in enumerate(named.tree.split(named.tree.summed(block))):
+        if isinstance(model, TreeTrend) and model._lines[node].slope:
+            priors[0].append(model._lines[node].prior_by_group(table, model._log_total(block.totals), weights, group))
+            groups.append(np.arange(len(group)))
+            continue
+        for own, chance in zip(priors, chances, strict=True):
+            own.append(grouped_hyperposterior(tally(table, weights * chance, group, group.max() + 1), None, None))
+        groups.append(group)
+    return tree_posterior(counts, named, priors, f"{name}, by group", fitted=True, groups=groups, weight=chances)
+
+
+def _chances_by_group(model: TreeMixture, counts: Counts, weights: Array, group: Array) -> Array:
+    """(C, rows), with the components' weights learned from the other rows of each row's group.
+
+    This is the collapsed update of Asuncion et al. (2009), with a Dirichlet prior that is learned from all the groups.
+    """
+    chances = pooled = np.maximum(model._predictive._chances(counts), LEAST_RESPONSIBILITY)
+    for _ in range(_ROUNDS):
+        members = np.array([np.bincount(group, weights * chance) for chance in chances])
+        whole = np.rint(members).astype(np.int64)
+        table = tally(Block(len(whole), whole, whole.sum(axis=0)))
+        shares, theta = hyperposterior(table, weak_prior(table)).predictive()
+        chances = pooled * (1 + theta * (members[:, group] - np.minimum(weights, 1) * chances) / shares)
+        chances /= chances.sum(axis=0)
+    return chances
