@@ -21,9 +21,7 @@ from polya._mixture.mixture import DistinctRows
 from polya._mixture.patterns import distinct_rows
 from polya._mixture.starts import grown_mixture
 from polya._mixture.tree_mixture import TreeMixture
-from polya._numerics.types import Array
-from polya._tallies.block import Block
-from polya._tallies.tallies import Tallies, stack, tally
+from polya._tallies.tallies import pool, tally
 from polya._tallies.tree import Tree
 from polya._trees.estimate import estimate_nodes, law_of, node_priors
 from polya._trees.law import TreeLaw
@@ -104,7 +102,8 @@ def _on_all_rows(model: TreeTrend | TreeMixture, counts: Counts) -> TreeTrend | 
         ]
         return replace(model, _lines=lines)
     chances = model._chances(counts) * (1 if weights is None else weights)
-    return replace(model, _tallies=tree.by_node(stack(list(each(partial(tally, tree.summed(block)), chances)))))
+    parts = list(each(partial(tally, tree.summed(block)), chances))
+    return replace(model, _tallies=tree.by_node(pool(parts, list(np.c_[: len(parts)]), len(parts))))
 
 
 def simple_candidates(sample: Sample) -> dict[str, Candidate]:
@@ -151,15 +150,15 @@ def _held_out_gain(sample: Sample) -> tuple[float, float]:
     gain = np.zeros(len(fold))
     for held in range(folds):
         training = sample.take(np.flatnonzero(fold != held))
-        test = sample.take(np.flatnonzero(fold == held))
+        test = sample.block.take(np.flatnonzero(fold == held))
         # The sample's order of abundance would tell the search which categories the held-out rows have.
         # So the fold finds its own, with ties broken at random.
         own = Sample.of(
             training.block, training.weights, np.random.default_rng(0).permutation(len(sample.order)).tolist()
         )
-        tree = _fitted(learn_tree(own).relabelled(own.order), training)
-        dirichlet = _fitted(_star(sample.block.n_categories), training)
-        gain[fold == held] = _logpmf(tree, test) - _logpmf(dirichlet, test)
+        trees = learn_tree(own).relabelled(own.order), _star(len(own.order))
+        tree, dirichlet = (_fitted(tree, training).logpmf(tree.summed(test)) for tree in trees)
+        gain[fold == held] = tree - dirichlet
     weights = sample.weights * (fold < folds)
     mean = np.average(gain, weights=weights)
     return float(mean), math.sqrt(weights @ (gain - mean) ** 2) / weights.sum()
@@ -171,10 +170,6 @@ def _star(width: int) -> Tree:
 
 def _fitted(tree: Tree, sample: Sample) -> TreeLaw:
     return law_of(tree, estimate_nodes(tree, tree.tallies(sample.block, sample.weights), "map"), "map")
-
-
-def _logpmf(law: TreeLaw, sample: Sample) -> Array:
-    return law.logpmf(law.tree.summed(sample.block))
 
 
 def _scored(law: TreeLaw, n_parameters: int, sample: Sample) -> Candidate:

@@ -4,14 +4,12 @@ import numpy as np
 
 from polya._choice.trend import TreeTrend
 from polya._data.counts import Counts
-from polya._estimation.priors import weak_prior
-from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._information.hyperposterior import Hyperposterior
 from polya._mixture.em import LEAST_RESPONSIBILITY
 from polya._mixture.tree_mixture import TreeMixture
 from polya._numerics.types import Array
-from polya._ranking.borrowing import grouped_hyperposterior
+from polya._ranking.borrowing import grouped_hyperposterior, learned_alpha
 from polya._ranking.posterior import Posterior
-from polya._tallies.block import Block
 from polya._tallies.tallies import tally
 from polya._trees.estimate import tree_posterior
 from polya._trees.naming import NamedTree
@@ -49,9 +47,7 @@ def _chances_by_group(model: TreeMixture, counts: Counts, weights: Array, group:
     chances = pooled = np.maximum(model._predictive._chances(counts), LEAST_RESPONSIBILITY)
     for _ in range(_ROUNDS):
         members = np.array([np.bincount(group, weights * chance) for chance in chances])
-        whole = np.rint(members).astype(np.int64)
-        table = tally(Block(len(whole), whole, whole.sum(axis=0)))
-        shares, theta = hyperposterior(table, weak_prior(table)).predictive()
-        chances = pooled * (1 + theta * (members[:, group] - np.minimum(weights, 1) * chances) / shares)
+        others = members[:, group] - np.minimum(weights, 1) * chances
+        chances = pooled * (1 + others / learned_alpha(np.rint(members)))
         chances /= chances.sum(axis=0)
     return chances

@@ -122,7 +122,14 @@ def fit_line(table: Block, log_total: Array, weights: Array, level: float, theta
     )
     level, slope, _ = newton_raphson(model, np.array([level, 0, -np.log(theta)]), TOLERANCE).parameters
     shares = _shares(level + slope * z)
-    log_theta, chance = _theta_nodes(table, shares, weights)
+    prior = Logistic(-np.average(np.log(table.totals), weights=weights, keepdims=True))
+
+    def log_density(log_theta: Array, _: Array) -> Array:
+        """Under the weak prior, at the fitted shares."""
+        loglik = mass.logpmf(table.counts.T, table.totals, shares.T, np.exp(-log_theta)) @ weights
+        return loglik[:, None] + prior.log_density(log_theta)
+
+    log_theta, chance = gauss_rule(*refine(log_density, prior.location, np.array([step_per_sd(POINTS)]), POINTS))
     theta = float(np.exp((chance * log_theta).sum()))
 
     information = weights * effective_draws(table.totals, rho_of(np.array(theta))) * shares.prod(axis=0)
@@ -137,17 +144,6 @@ def fit_line(table: Block, log_total: Array, weights: Array, level: float, theta
         centre=float(middle + scale * centre),
         variance=float(1 / (information @ (z - centre) ** 2 * scale**2)),
     )
-
-
-def _theta_nodes(table: Block, shares: Array, weights: Array) -> tuple[Array, Array]:
-    """The Gauss rule of log theta's posterior under the weak prior, at the fitted (2, rows) shares."""
-    prior = Logistic(-np.average(np.log(table.totals), weights=weights, keepdims=True))
-
-    def log_density(log_theta: Array, _: Array) -> Array:
-        loglik = mass.logpmf(table.counts.T, table.totals, shares.T, np.exp(-log_theta)) @ weights
-        return loglik[:, None] + prior.log_density(log_theta)
-
-    return gauss_rule(*refine(log_density, prior.location, np.array([step_per_sd(POINTS)]), POINTS))
 
 
 def _shares(log_odds: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,6 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from polya import plot
 from polya._aliases import CountArgs, Table
+from polya._data.counts import Counts
 from polya._data.read import read_counts_like
 from polya._data.selection import Selection
 from polya._fit import records
@@ -64,13 +64,14 @@ class Clusters(Scored, Saved):
             _proportions=np.maximum(self._proportions, LEAST_PROPORTION),
             _theta=np.minimum(self._theta, 1 / LEAST_PROPORTION),
         )
-        joint, index = possible._joint(data, counts)
-        return pd.DataFrame(softmax(joint, axis=0).T, index, self._keys.view())
+        picked = read_counts_like(data, self._selection, counts)
+        return pd.DataFrame(possible._chances(picked).T, picked.table.index, self._keys.view())
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
-        joint, index = self._joint(data, counts)
-        return pd.Series(log_total(joint), index, name="logpmf")
+        picked = read_counts_like(data, self._selection, counts)
+        parts = picked.map_whole(lambda _, block, __: log_total(self._log_joint(block)))
+        return pd.Series(np.concatenate(parts), picked.table.index, name="logpmf")
 
     def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
@@ -91,9 +92,9 @@ class Clusters(Scored, Saved):
         joint[used] = np.log(self._weights[used, None]) + self._log_densities(block, used)
         return joint
 
-    def _joint(self, data: Any, named: Mapping[str, Any]) -> tuple[Array, pd.Index]:
-        counts = read_counts_like(data, self._selection, named)
-        return np.hstack(counts.map_whole(lambda _, block, __: self._log_joint(block))), counts.table.index
+    def _chances(self, counts: Counts) -> Array:
+        """(C, rows): of each component, given the row."""
+        return np.hstack(counts.map_whole(lambda _, block, __: softmax(self._log_joint(block), axis=0)))
 
     def _fields(self) -> Record:
         return Record(

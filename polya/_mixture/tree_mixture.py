@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from polya._aliases import CountArgs, Table
 from polya._data.counts import Counts
@@ -110,10 +109,6 @@ class TreeMixture(Clusters):
             for own in zip(predictive._proportions, predictive._theta, strict=True)
         ]
         return tree_posterior(counts, self._named, priors, self._name, fitted=True, weight=predictive._chances(counts))
-
-    def _chances(self, counts: Counts) -> Array:
-        """(C, rows): of each component, given the row."""
-        return np.hstack(counts.map_whole(lambda _, block, __: softmax(self._log_joint(block), axis=0)))
 
     @property
     def _name(self) -> str:

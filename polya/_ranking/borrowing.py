@@ -68,7 +68,12 @@ def _shared_pseudocounts(tallies: Tallies, prior: Prior) -> Array:
     # A group that weighs less than one row counts as that part of a row, or the rounding would overrate it.
     part = np.minimum(tallies.occurrences[:, -1], 1)
     worth = np.minimum(draws * information.sum(axis=0) / draws.sum(axis=0) / part, 2.0**52 / len(draws))
-    counts = np.maximum(np.rint(worth), draws > 0).astype(np.int64)
-    table = tally(Block(len(counts), counts, counts.sum(axis=0)), part)
+    return learned_alpha(np.maximum(np.rint(worth), draws > 0), part)
+
+
+def learned_alpha(counts: Array, weights: Array | None = None) -> Array:
+    """(K, 1): of the Dirichlet that is nearest to a new row's law, from a (K, rows) table of whole numbers."""
+    counts = counts.astype(np.int64)
+    table = tally(Block(len(counts), counts, counts.sum(axis=0)), weights)
     proportions, between = hyperposterior(table, weak_prior(table)).predictive()
     return proportions / between

@@ -52,7 +52,8 @@ def table(rows: Laws, values: Array, tail: float) -> Array:
     laws = ScoreLaws.of(rows.for_score(values), values)
     mean = (laws.weight * laws.mean).sum(axis=0)
     variance = (laws.weight * (laws.variance + (laws.mean - mean) ** 2)).sum(axis=0)
-    possible = np.array([~rows.counts[values != end].any(axis=0) for end in (values.min(), values.max())])
+    above = values[:, None] - laws.least
+    possible = ~((rows.counts > 0) & np.array([above > 0, above < laws.width])).any(axis=1)
     low, high = laws.least + laws.width * np.array(beta.interval_to_ends(laws.weight, *laws.shapes(), tail, possible))
     return np.array([laws.least + laws.width * mean, laws.width * np.sqrt(variance), low, high])
 

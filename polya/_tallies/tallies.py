@@ -160,11 +160,6 @@ def add(pieces: Iterable[Tallies]) -> Tallies:
     return fold(pieces, combine)
 
 
-def stack(pieces: list[Tallies]) -> Tallies:
-    """Pieces of one group each, as the groups of one."""
-    return pool(pieces, list(np.c_[: len(pieces)]), len(pieces))
-
-
 def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
     """Add pieces together, with the groups of each moved to its targets among `n_groups`."""
     n_categories, target = pieces[0].n_categories, np.concatenate(targets)

@@ -23,7 +23,7 @@ from polya._trees.law import TreeLaw
 from polya._trees.naming import NamedTree, chain, index_of
 
 # An alpha of inf or of 0 would lose its node's shares. This and its inverse give the same law, to rounding error.
-_HUGE = 1e100
+_HUGE = 1e50
 
 
 class DirichletTreeMultinomial:
@@ -125,7 +125,7 @@ class DirichletTreeMultinomial:
 
     @property
     def alpha(self) -> dict[Hashable, float]:
-        """The parameter of each branch. Where a node's rho is 0 or 1, they sum to 1e100 or to 1e-100."""
+        """The parameter of each branch. Where a node's rho is 0 or 1, they sum to 1e50 or to 1e-50."""
         tree, weights, concentration = self._law
         finite = np.where(concentration > 0, np.nan_to_num(concentration, posinf=_HUGE), 1 / _HUGE)
         alpha = weights * (finite / weights.sum(axis=1))[:, None]

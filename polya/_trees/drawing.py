@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def draw(named: NamedTree, sizes: Array, rho: Array, ax: Axes | None) -> Axes:
             return tip(_text(names[vertex]), sizes[vertex], depth)
         own = [branch for branch in tree.branches[vertex - width] if shown[branch]]
         heights = [place(lowest[branch], depth + 1) for branch in own]
-        styles = ["solid" if lowest[branch] == branch else "dashed" for branch in own]
+        styles: Any = ["solid" if lowest[branch] == branch else "dashed" for branch in own]
         if hidden := list(set(tree.below[vertex]).difference(*(tree.below[lowest[branch]] for branch in own))):
             text = f"{len(hidden):,} categories" if hidden[1:] else _text(names[hidden[0]])
             heights.append(tip(text, sizes[hidden].sum(), depth + 1))

@@ -72,6 +72,47 @@ def mean_stars(x, ratings, seed=0):
     return coverage, np.mean((score["mean"] - truth) ** 2) / np.mean((best - truth) ** 2)
 
 
+def by_group(x, groups, low, high, seed=0):
+    """With `low` to `high` draws from each row's shares, for the true groups and for the same labels shuffled.
+
+    Gives the squared error over that without groups, and the coverage of the largest category.
+    """
+    rng = np.random.default_rng(seed)
+    truth = x / x.sum(axis=1, keepdims=True)
+    largest = truth.mean(axis=0).argmax()
+    draws = rng.multinomial(rng.integers(low, high + 1, len(x)), truth)
+    plain = ((polya.shrink(draws).to_numpy() - truth) ** 2).sum()
+    for labels in (groups, rng.permutation(groups)):
+        posterior = polya.posterior(draws, by=labels)
+        ends = posterior.interval(largest)
+        coverage = np.mean((ends.low <= truth[:, largest]) & (truth[:, largest] <= ends.high))
+        yield ((posterior.mean.to_numpy() - truth) ** 2).sum() / plain, coverage
+
+
+def careers_by_group(players, seed=0):
+    """The gain in the log-likelihood of half of each career, from grouping the other half by decade, or at random."""
+    rng = np.random.default_rng(seed)
+    careers = np.c_[players["H"], players["AB"] - players["H"]]
+    tries = (careers.sum(axis=1) + 1) // 2
+    hits = rng.hypergeometric(*careers.T, tries)
+    seen = np.c_[hits, tries - hits]
+    decade = players["year"].to_numpy() // 10
+    for labels in (decade, rng.permutation(decade)):
+        yield ((careers - seen) * np.log(polya.shrink(seen, by=labels) / polya.shrink(seen))).to_numpy().sum()
+
+
+def real_groups():
+    gains = careers_by_group(real_table("lahman_career")[0])
+    yield figure("Lahman by decade, and at random", "{:.1f} and {:.1f}".format(*gains))
+    books = counts_of("goodbooks")
+    mean = books @ STARS / books.sum(axis=1)
+    tenth = pd.qcut(np.random.default_rng(1).normal(mean, mean.std()), 10).codes
+    mice = pd.read_csv(Path(os.environ["POLYA_REFERENCE_DATA"], "features/mouse.csv"))
+    for name, *setting in (("goodbooks", tenth, 100, 100), ("mouse", mice["diet"].to_numpy(), 20, 60)):
+        found = (f"{error:.3f} ({coverage:.1%})" for error, coverage in by_group(counts_of(name), *setting))
+        yield figure(f"{name} by group, and at random", " and ".join(found))
+
+
 def under_the_dirichlet(nobs, tables, seed=0):
     """The coverage by default and under the Dirichlet, and the ratio of their squared errors."""
     rng = np.random.default_rng(seed)
@@ -112,6 +153,7 @@ def real_tables():
 def accuracy():
     if os.environ.get("POLYA_REFERENCE_DATA"):
         yield from real_tables()
+        yield from real_groups()
     for nobs, tables in ((5, 10), (30, 20), (100, 10), (1000, 3), (10_000, 1)):
         coverage, plain, error = under_the_dirichlet(nobs, tables)
         yield figure(f"{nobs:,} Dirichlet rows", f"{coverage:.1%} against {plain:.1%}, with error {error:.3f}", "equal")

@@ -35,11 +35,35 @@ def test_new_rows_from_a_saved_prior():
     assert_allclose(shrunk["success"], [5 / 12, 0.25])
 
 
+@pytest.mark.parametrize(
+    ("prior", "reaches"), [([0.5, 0.5], True), ([1, 1], True), ([1.1, 1.1], False), ([80, 220], False)]
+)
+def test_an_interval_holds_an_end_where_the_density_is_greatest(prior, reaches):
+    rows = np.array([[0, 3], [1, 2], [3, 0]])
+    posterior = polya.posterior(rows, prior=prior)
+    low, high = stats.beta.interval(0.95, *(rows + prior).T)
+    if reaches:
+        low[0], high[2] = 0, 1
+    assert_allclose(posterior.interval(0), [low, high], rtol=1e-9)
+    assert_allclose(posterior.score([1, 0]).iloc[:, 2:].T, [low, high], rtol=1e-9)
+
+
+def test_groups_of_single_draws_are_refused():
+    sales = pd.DataFrame({"shop": np.arange(2000) // 1000, "returned": np.arange(2000) % 10 == 0, "sold": 1}).astype(
+        int
+    )
+    with pytest.raises(polya.CountsError, match="sum its rows first"):
+        sales.polya.shrink(by="shop", successes="returned", trials="sold")
+    shrunk = sales.polya.shrink(by="shop", successes="returned", trials="sold", rho=0)
+    assert_allclose(shrunk["success"], 0.1, atol=0.002)
+
+
 def test_intervals_scores_and_draws():
     posterior = pickle.loads(pickle.dumps(known(small()).posterior(small())))
     alpha = posterior.alpha.to_numpy()
     rest = alpha.sum(axis=1, keepdims=True) - alpha
-    assert_allclose(posterior.interval(confidence_level=0.9), stats.beta.interval(0.9, alpha, rest), rtol=1e-10)
+    low, high = stats.beta.interval(0.9, alpha, rest)
+    assert_allclose(posterior.interval(confidence_level=0.9), [low * (alpha > 1), high], rtol=1e-10)
     assert_allclose(posterior.interval("fir").high, stats.beta.ppf(0.975, alpha, rest)[:, 1], rtol=1e-10)
     assert_allclose(posterior.score([5, 2, 2]).iloc[:, 2:].T, 2 + 3 * np.array(posterior.interval("pine")), rtol=1e-9)
     assert_allclose(posterior.score([4, 4, 4]), [[4, 0, 4, 4]] * 6)

@@ -175,3 +175,37 @@ def test_labels_stay_text():
     assert ax.get_yticklabels()[0].get_text().startswith(r"\$a_\$")
     assert "&lt;b&gt;" in fit._repr_html_()
     plt.close(ax.figure)
+
+
+def test_a_long_chain_prints_and_pickles():
+    tree = polya.fit_tree(np.random.default_rng(0).poisson(2, (3, 1500)), "chain").tree
+    wanted = "".join(f"({k}, " for k in range(1499)) + "1499" + ")" * 1499
+    assert repr(pickle.loads(pickle.dumps(tree))) == wanted
+
+
+def test_a_missing_rank_is_named_so():
+    rows = table().set_axis(pd.MultiIndex.from_arrays([["x", "x", "x", None, None], list("abcde")]), axis=1)
+    assert rows.polya.fit_tree("columns").nodes.index.tolist() == ["root", "x", "(missing)"]
+
+
+def test_the_plot_of_a_long_chain_shows_its_largest_categories():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    rates = np.ones(200)
+    rates[[100, 150]] = 2000, 1000
+    ax = polya.fit_tree(np.random.default_rng(0).poisson(rates, (20, 200)), "chain").plot()
+    tips = [text.get_text().rpartition(" (") for text in ax.get_yticklabels()]
+    shares = [float(share.rstrip("%)")) for *_, share in tips]
+    assert tips[np.argmax(shares)][0] == "100"
+    assert sum(shares) == pytest.approx(100, abs=1.5)
+    plt.close(ax.figure)
+
+
+@pytest.mark.parametrize(
+    "rows", [[[4, 4, 2], [4, 4, 2], [8, 8, 4]], [[9, 0, 0], [0, 7, 0], [0, 0, 3], [5, 0, 0]], [[4, 0, 0], [9, 0, 0]]]
+)
+def test_a_distribution_at_a_boundary_is_built_again_from_its_alpha(rows):
+    law = polya.fit_tree(rows, "chain").distribution(3)
+    again = polya.DirichletTreeMultinomial(3, law.tree, law.alpha)
+    outcomes = [[a, b, 3 - a - b] for a in range(4) for b in range(4 - a)]
+    assert_allclose(again.pmf(outcomes), law.pmf(outcomes), rtol=1e-12, atol=1e-45)
+    assert_allclose(again.cov(), law.cov(), atol=1e-12)

@@ -125,6 +125,69 @@ def test_groups_under_a_tree():
     assert posterior.rank(0, n_resamples=50, rng=0).shape == (300, 4)
 
 
+def grouped_rows(law):
+    """Groups that differ in their level under a trend, or in the components' weights under a mixture."""
+    rng = np.random.default_rng(0)
+    group = np.arange(600) % 6
+    if law == "trend":
+        totals = np.geomspace(10, 300, 600).astype(int)
+        p = np.c_[expit(0.6 * np.log(totals) - 3.5 + group / 4), np.full((600, 2), 0.5)]
+        return group, *chain_rows(rng, totals, p * [60, 60, 8], (1 - p) * [60, 60, 8])
+    second = (rng.random(600) < group / 5)[:, None]
+    shapes = np.where(second, [20, 3, 30], [10, 10, 15]), np.where(second, [20, 20, 5], [30, 15, 10])
+    return group, *chain_rows(rng, np.full(600, 15), *shapes)
+
+
+@pytest.mark.parametrize("law", ["trend", "Mixture"])
+def test_groups_differ_within_the_law(law):
+    group, truth, x = grouped_rows(law)
+    plain = polya.shrink(x)
+    posterior = polya.posterior(x, by=group)
+    assert law in str(posterior)
+    assert "by group" in str(posterior)
+    assert ((posterior.mean - truth) ** 2).to_numpy().sum() < 0.95 * ((plain - truth) ** 2).to_numpy().sum()
+    low, high = posterior.interval()
+    assert 0.92 < ((low <= truth) & (truth <= high)).mean(axis=None) < 0.98
+    shuffled = polya.shrink(x, by=np.random.default_rng(0).permutation(group))
+    assert (shuffled - plain).abs().mean(axis=None) < 0.2 * (plain - truth).abs().mean(axis=None)
+
+    pair = posterior.take([0, 6])
+    values = [1, 2, 3, 7]
+    draws = pair.rvs(40_000, rng=0) @ values
+    assert_allclose(pair.score(values)[["mean", "std"]], np.c_[draws.mean(axis=0), draws.std(axis=0)], rtol=0.02)
+    first = np.mean(draws[:, 0] > draws[:, 1])
+    assert pair.prob_greater(0, 6, values=values) == pytest.approx(first, abs=0.02)
+    assert pair.rank(values, rng=0)["prob_first"][0] == pytest.approx(first, abs=0.02)
+
+
+@pytest.mark.parametrize("law", ["trend", "Mixture"])
+def test_groups_take_weights_and_rows_without_counts(law):
+    group, _, x = grouped_rows(law)
+    group = np.append(group, 6)
+    x = np.vstack([x, [0, 0, 0, 0]])
+    repeated = polya.shrink(sparse.csr_array(np.vstack([x, x])[::-1]), by=np.tile(group, 2)[::-1])
+    assert_allclose(polya.shrink(x, by=group, weights=np.full(601, 2)), repeated[:600:-1], rtol=1e-5)
+
+
+def test_a_trend_that_is_due_to_the_groups_goes():
+    rng = np.random.default_rng(0)
+    group = np.arange(1000) % 5
+    totals = rng.integers(10, 40, 1000) * 2**group
+    hits = rng.binomial(totals, rng.beta(20 + 10 * group, 80 - 10 * group))
+    # A row of no weight and one count shows the prior of the last group, at the least total.
+    x = np.vstack([np.c_[hits, totals - hits], [1, 0]])
+    posterior = polya.posterior(x, by=np.append(group, 4), weights=np.append(np.ones(1000), 0))
+    assert "trend" in str(posterior)
+    assert posterior.mean.iloc[-1, 0] == pytest.approx(61 / 101, abs=0.04)
+
+
+def test_a_tree_s_interval_reaches_0_only_for_a_category_that_the_row_lacks():
+    rng = np.random.default_rng(0)
+    x = chain_rows(rng, np.full(300, 30), np.array([9, 9, 0.3]), np.array([0.3, 0.3, 0.3]))[1]
+    low = polya.fit_tree(x, "chain").posterior(x).interval(2).low
+    assert ((low == 0) == (x[:, 2] == 0)).all()
+
+
 def test_a_slope_is_the_regressions():
     pytest.importorskip("formulaic")
     x = rows_under("tree with a trend", 2000)[1]
@@ -162,6 +225,8 @@ def test_awkward_tables(name):
     assert ((low >= 0) & (low <= high) & (high <= 1)).all(axis=None)
     assert np.isfinite(posterior.score(np.arange(x.shape[1]))).all(axis=None)
     assert str(polya.select_model(x).best)
+    if name != "single draws":
+        assert np.isfinite(polya.posterior(x, by=np.arange(len(x)) // 70).interval()).all()
 
 
 def test_a_sparse_dirichlet_table_keeps_the_dirichlet():
