@@ -58,7 +58,8 @@ class Line(NamedTuple):
         design = np.array([np.ones(len(group)), log_total - self.centre])
         log_odds = np.array([self.level, self.slope]) @ design
         theta = self.theta
-        between = 1.0
+        # The variance of the levels starts small, so that where the data cannot tell it from rho, rho stays.
+        between = 0.01
         for _ in range(_MOST_STEPS):
             shares = _shares(log_odds)
             draws = effective_draws(table.totals, rho_of(np.array(theta)))

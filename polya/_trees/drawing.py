@@ -46,12 +46,14 @@ def draw(named: NamedTree, sizes: Array, rho: Array, ax: Axes | None) -> Axes:
         if vertex < width:
             return tip(_text(names[vertex]), sizes[vertex], depth)
         own = [branch for branch in tree.branches[vertex - width] if shown[branch]]
-        heights = [place(lowest[branch], depth + 1) for branch in own]
-        styles: Any = ["solid" if lowest[branch] == branch else "dashed" for branch in own]
+        heights = []
+        styles: Any = []
         if hidden := list(set(tree.below[vertex]).difference(*(tree.below[lowest[branch]] for branch in own))):
             text = f"{len(hidden):,} categories" if hidden[1:] else _text(names[hidden[0]])
             heights.append(tip(text, sizes[hidden].sum(), depth + 1))
             styles.append("dotted")
+        heights += [place(lowest[branch], depth + 1) for branch in own]
+        styles += ["solid" if lowest[branch] == branch else "dashed" for branch in own]
         ax.hlines(heights, depth, depth + 1, color="C0", linewidth=1, linestyles=styles)
         ax.vlines(depth, heights[0], heights[-1], color="C0", linewidth=1)
         middle = (heights[0] + heights[-1]) / 2
