@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from polya._aliases import CountArgs, Table
 from polya._data.counts import Counts
@@ -102,7 +101,6 @@ class TreeMixture(Clusters):
     def _posterior(self, counts: Counts) -> Posterior:
         counts.require_dense()
         predictive = self._predictive
-        weight = np.hstack(counts.map_whole(lambda _, block, __: softmax(predictive._log_joint(block), axis=0)))
         priors = [
             [
                 Hyperposterior.known(shares[:width, None], theta)
@@ -110,8 +108,11 @@ class TreeMixture(Clusters):
             ]
             for own in zip(predictive._proportions, predictive._theta, strict=True)
         ]
-        law = f"Mixture of {len(priors)} Dirichlet tree" + "s" * (len(priors) > 1)
-        return tree_posterior(counts, self._named, priors, law, fitted=True, weight=weight)
+        return tree_posterior(counts, self._named, priors, self._name, fitted=True, weight=predictive._chances(counts))
+
+    @property
+    def _name(self) -> str:
+        return f"Mixture of {len(self._weights)} Dirichlet tree" + "s" * (len(self._weights) > 1)
 
     @cached_property
     def _predictive(self) -> TreeMixture:
