@@ -39,8 +39,8 @@ _KEYS: dict[Any, dict[str, Any]] = {
         "separation": Separation,
         "estimate": None,
         "std_error": None,
-        "levels": LevelEffects,
     },
+    # Those of random intercepts. The last field of `Coefficients` is saved with them.
     LevelEffects: dict.fromkeys(["factor", "effects", "std", "std_error"]),
     RandomFactor: dict.fromkeys(["name", "columns", "keys", "place"]),
     Levels: dict.fromkeys(["codes", "factor"]),
@@ -54,7 +54,7 @@ _KEYS: dict[Any, dict[str, Any]] = {
 
 
 def write(estimates: RegressionEstimates, kept: Kept) -> Record:
-    return Record(
+    record = Record(
         selection=write_selection(estimates.selection),
         order=estimates.order,
         method=estimates.method,
@@ -78,13 +78,17 @@ def write(estimates: RegressionEstimates, kept: Kept) -> Record:
         tests=kept.tests,
         report=_write(kept.report),
         worth=_write(kept.worth),
-        factors=_write(estimates.factors),
-        level_errors=_write(kept.bands.levels),
     )
+    if estimates.factors:
+        record["levels"] = Record(
+            factors=_write(estimates.factors), effects=_write(estimates.found.levels), errors=_write(kept.bands.levels)
+        )
+    return record
 
 
 def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
-    found = _read(Coefficients, record["coefficients"])
+    levels = record.get("levels", {"factors": [], "effects": None, "errors": None})
+    found = _read(Coefficients, record["coefficients"])._replace(levels=_read(LevelEffects, levels["effects"]))
     estimates = RegressionEstimates(
         selection=read_selection(record["selection"]),
         order=record["order"],
@@ -99,7 +103,7 @@ def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
         nobs=record["nobs"],
         converged=record["converged"],
         n_iter=record["n_iter"],
-        factors=_read(RandomFactor, record.get("factors", [])),
+        factors=_read(RandomFactor, levels["factors"]),
     )
     kept = Kept(
         loglik=record["loglik"],
@@ -109,7 +113,7 @@ def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
             _read(Covariance, record["sandwich"]),
             _read(Freedom, record["freedom"]),
             record["least"],
-            _read(LevelErrors, record.get("level_errors")),
+            _read(LevelErrors, levels["errors"]),
         ),
         intervals_at_95=record["intervals"],
         per=record["per"],
@@ -156,7 +160,7 @@ def _read_formula(record: dict[str, Any]) -> Formula:
 def _write(part: Any) -> Any:
     if isinstance(part, list):
         return list(map(_write, part))
-    return Record(zip(_KEYS[type(part)], map(_write, part), strict=True)) if type(part) in _KEYS else part
+    return Record(zip(_KEYS[type(part)], map(_write, part), strict=False)) if type(part) in _KEYS else part
 
 
 def _read(kind: Any, record: Any) -> Any:
@@ -164,4 +168,4 @@ def _read(kind: Any, record: Any) -> Any:
         return record
     if isinstance(record, list):
         return [_read(kind, item) for item in record]
-    return kind._make(_read(inner, record.get(key)) for key, inner in _KEYS[kind].items())
+    return kind(*(_read(inner, record[key]) for key, inner in _KEYS[kind].items()))

@@ -12,6 +12,7 @@ from polya._storage.files import VERSION
 FORMULAS = {
     "regression": ("~ bs(dose, df=3) + arm + C(day)", "~ center(dose)"),
     "absorbed": ("~ scale(dose) + C(pair)",),
+    "levels": ("~ arm + (1 | day/dose) + (1 | pair)",),
 }
 COUNTS = ["red", 7, ("blue", 2)]
 
@@ -35,6 +36,7 @@ def models():
         "mixture": polya.fit_mixture(rows, 2, COUNTS, rng=0),
         "regression": polya.regress(rows, FORMULAS["regression"][0], COUNTS, concentration=FORMULAS["regression"][1]),
         "absorbed": polya.regress(rows, *FORMULAS["absorbed"], successes="red", trials=40),
+        "levels": polya.regress(rows, *FORMULAS["levels"], successes="red", trials=40, rho=0),
         "tree_fit": polya.fit_tree(rows, "learned", COUNTS),
         "tree_mixture": polya.fit_mixture(rows, 2, COUNTS, tree="chain", rng=0),
         "tree_trend": polya.select_model(rows[:60], COUNTS).best,

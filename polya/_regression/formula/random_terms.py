@@ -26,7 +26,7 @@ def split_random(text: str) -> tuple[str, dict[str, list[str]]]:
                 f"effect which varies between levels, drop it and pass cluster={term[3].strip(' `')!r}. For each "
                 "level's own slope, use an interaction."
             )
-        if not (_NAMES.fullmatch(term[3]) and (term[1] or before in ("", "~")) and after[:1] in "+-"):
+        if not (_NAMES.fullmatch(term[3]) and (term[1] or before[-1:] in "~") and after[:1] in "+-"):
             raise ValueError(
                 f"{written} in {text!r} cannot be read. A random intercept is a term of its own that names columns, "
                 "as in '~ dose + (1 | litter)' or '~ (1 | region/store)'."

@@ -334,7 +334,8 @@ def _parse(text: Any) -> Any:
         reason = "Name each covariate." if "`.` operator" in str(error) else re.sub(r"\x1b\[[0-9;]*m", "", str(error))
         raise ValueError(f"The formula {text!r} cannot be read. {reason}") from None
     if not isinstance(parsed, formulaic().SimpleFormula):
-        raise ValueError(f"Give only the right-hand side, such as '~ dose', and name the counts apart; got {text!r}.")
+        example = "'~ dose + (1 | litter)'" if "|" in text else "'~ dose'"
+        raise ValueError(f"Give only the right-hand side, such as {example}, and name the counts apart; got {text!r}.")
     return parsed
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Columns
 
@@ -50,7 +49,10 @@ class Levels(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """(k, n) to (k, size): the transpose of `times`."""
-        return Partition(self.codes[:, None], self.size + 1).sums(values[None]).sum(axis=0)[:, :-1]
+        sums = np.zeros((len(values), self.size + 1))
+        for k, codes in product(range(len(values)), self.codes):
+            sums[k] += np.bincount(codes, values[k], self.size + 1)
+        return sums[:, :-1]
 
     def cells(self) -> tuple["Levels", Array]:
         """The distinct sets of levels, and each row's."""

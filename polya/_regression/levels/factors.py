@@ -82,6 +82,12 @@ def require_estimable(factors: list[RandomFactor], levels: Levels, model: Regres
     if draws.max() <= 1 or (copies.max() <= 1 and len(model.concentration)):
         remedy = "Drop it" if draws.max() <= 1 else "Drop it, since rho measures the same thing, or pass rho=0"
         raise ValueError(f"Each level of {first} has one row, so its random intercept cannot be fitted. {remedy}.")
+    for factor in factors:
+        if not levels.sums(model.counts)[:, levels.factor == factor.place].all(axis=0).any():
+            raise ValueError(
+                f"Every level of {factor.name} has only one of the two categories, so their standard deviation has no "
+                f"finite estimate. Use one row for each level, or pass cluster={factor.name!r}."
+            )
     x, fractions = model.mean.dense, model.frequency / model.frequency.sum()
     between = levels.sums(x * fractions) ** 2 / levels.sums(fractions[None])
     # The columns are orthonormal, so a level that they span has all of its indicator's length in them.

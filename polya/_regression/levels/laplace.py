@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._estimation.priors import Logistic
-from polya._numerics.least_squares import Partition, dot
+from polya._numerics.least_squares import dot
 from polya._numerics.products import thin_product
 from polya._numerics.types import TINY, Array
 from polya._regression.fitting.design import Columns
@@ -20,10 +20,11 @@ from polya._regression.levels.equations import Equations, Levels
 
 # Of the differences that give the rows' third derivatives, and the likelihood's second.
 STEP = 1e-3
-# In a row's log odds. What is left after so short a step is of the order of its square.
-_AT_THE_MODE = 1e-5
+# In a row's log odds. A difference needs the mode less exactly, and so takes one step fewer.
+_AT_THE_MODE = 1e-8
+_NEAR_THE_MODE = 1e-5
 # After a shorter step in every parameter, the last differences still serve the search.
-_SAME_CURVATURE = 0.05
+_SAME_CURVATURE = 0.005
 _LONGEST_STEP = 3.0
 _MOST_STEPS = 100
 # A coefficient that is integrated out has a normal prior of this precision, which keeps it finite under separation.
@@ -51,8 +52,6 @@ class Joint(NamedTuple):
 
 
 class Mode(NamedTuple):
-    """The state within `_AT_THE_MODE` of it."""
-
     effects: Array  # the coefficients that are integrated out, and then the standardised levels'
     log_odds: Array
     terms: RowTerms
@@ -99,9 +98,9 @@ class Laplace(RegressionModel):
         matrix = axes.T @ self._differences(parameters, self.gradient(parameters)[1], axes)
         return (matrix + matrix.T) / 2
 
-    def gradient(self, parameters: Array) -> tuple[float, Array, Mode]:
+    def gradient(self, parameters: Array, tolerance: float = _AT_THE_MODE) -> tuple[float, Array, Mode]:
         """The value, without the binomial coefficients; its gradient; and the mode."""
-        effects, log_odds, terms, joint = mode = self.mode(parameters)
+        effects, log_odds, terms, joint = mode = self.mode(parameters, tolerance)
         equations, size = joint.equations, len(self.inner)
         score, penalty = terms.score[0], self._precision * effects
         above, below = (self.at(log_odds + step, parameters) for step in (STEP, -STEP))
@@ -121,12 +120,12 @@ class Laplace(RegressionModel):
         learned = 1 - equations.shrinkage - _squares(joint.absorbed, inverse)
         of_levels = sums[0] * effects[size:] + sums[1] * moved[size:] - learned / (equations.scale + TINY)
         gradient[-len(equations.std) :] = np.bincount(self.levels.factor, of_levels) * self._std_slopes(parameters)
-        value = (
-            terms.value.sum() - dot(penalty, effects) / 2 - dot(bend, self._times(self.last[0] - effects, equations))
-        )
+        value = terms.value.sum() - dot(penalty, effects) / 2
+        # The search's last step was not taken. It changes the determinant to the first order.
+        value -= dot(bend, self._times(self.last[0] - effects, equations))
         return value - (equations.log_determinant + np.linalg.slogdet(joint.information)[1]) / 2, gradient, mode
 
-    def mode(self, parameters: Array) -> Mode:
+    def mode(self, parameters: Array, tolerance: float = _AT_THE_MODE) -> Mode:
         """By Newton's method, with steps halved until they gain."""
         equations = Equations(self.cells[0], np.zeros(0), self.std(parameters))
         fixed = self.predictors(parameters)[0][0]
@@ -142,7 +141,7 @@ class Laplace(RegressionModel):
             step, gain = joint.solve(terms.score[0], self._precision * effects, self.levels)
             change = self._times(step, equations)
             longest = np.abs(change).max()
-            if longest < _AT_THE_MODE and np.abs(step).max() < _AT_THE_MODE:
+            if longest < tolerance and gain < _NEAR_THE_MODE:
                 break
             length = _LONGEST_STEP / max(longest, _LONGEST_STEP)
             while True:
@@ -152,7 +151,7 @@ class Laplace(RegressionModel):
                     break
                 length /= 2
             effects, log_odds, terms = effects + length * step, log_odds + length * change, ahead
-        self.last[0] = effects + step * (longest < _AT_THE_MODE)
+        self.last[0] = effects + step * (longest < tolerance)
         return Mode(effects, log_odds, terms, joint)
 
     def at(self, log_odds: Array, parameters: Array) -> RowTerms:
@@ -170,7 +169,7 @@ class Laplace(RegressionModel):
         if not len(x):
             return Joint(equations, np.zeros((0, self.levels.size)), x, np.zeros((0, 0)))
         cells, cell = self.cells
-        sums = Partition(cell[None, None], len(equations.weights)).sums((x * weights)[None])[0]
+        sums = np.array([np.bincount(cell, column * weights) for column in x])
         absorbed = equations.solve(equations.scale * cells.sums(sums))
         rest = x - cells.times(equations.scale * absorbed).take(cell, axis=1)
         information = thin_product(rest * weights, rest.T) + thin_product(absorbed, absorbed.T)
@@ -194,7 +193,7 @@ class Laplace(RegressionModel):
         """The information times each direction."""
         start, changes = self.last[0], []
         for direction in directions:
-            changes.append(gradient - self.gradient(parameters + STEP * direction)[1])
+            changes.append(gradient - self.gradient(parameters + STEP * direction, _NEAR_THE_MODE)[1])
             self.last[0] = start
         return np.reshape(changes, directions.shape) / STEP
 
@@ -215,8 +214,8 @@ class Restricted(Laplace):
     def std(self, parameters: Array) -> Array:
         return np.exp(parameters[-len(self.levels.codes) :].clip(-20, 5))
 
-    def gradient(self, parameters: Array) -> tuple[float, Array, Mode]:
-        value, gradient, mode = super().gradient(parameters)
+    def gradient(self, parameters: Array, tolerance: float = _AT_THE_MODE) -> tuple[float, Array, Mode]:
+        value, gradient, mode = super().gradient(parameters, tolerance)
         std = self.std(parameters)
         gradient[-len(std) :] += 1 - _RATE * std
         prior = Logistic(-np.average(np.log(self.totals), weights=self.frequency))

@@ -114,7 +114,7 @@ class LevelSpread:
 
         likelihood, maximum = self.fit.likelihood, self.fit.maximum
         parts = {field.name: getattr(likelihood, field.name) for field in fields(Laplace) if field.init}
-        held = _Held(**parts | {"last": likelihood.last.copy()}, place=place)
+        held = replace(_Held(**parts, place=place), last=likelihood.last.copy())
         centre = np.clip(abs(maximum.parameters[place]) if place < 0 else maximum.parameters[place], *np.sort(limits))
 
         @cache
