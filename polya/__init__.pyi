@@ -7,7 +7,7 @@ from polya._choice.shrink import posterior as posterior, shrink as shrink
 from polya._choice.trend import TreeTrend as TreeTrend
 from polya._comparison.compare import compare as compare, compare_by as compare_by
 from polya._comparison.comparison import Comparison as Comparison
-from polya._comparison.power import power as power
+from polya._comparison.power import power as power, sample_size as sample_size
 from polya._diagnostics.goodness_of_fit import GoodnessOfFit as GoodnessOfFit
 from polya._diagnostics.test_result import TestResult as TestResult
 from polya._distributions.beta_binomial import BetaBinomial as BetaBinomial

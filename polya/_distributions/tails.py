@@ -67,6 +67,18 @@ def quantile(
     return _first_where(reached, least, greatest).astype(np.int64).reshape(level.shape)
 
 
+def mixture_quantile(level: float, weight: Array, n: Array, p: Array, q: Array, concentration: Array) -> Array:
+    """The least k with P(X ≤ k) > level, for mixtures along the first axis."""
+    parts = np.array(np.broadcast_arrays(weight, n, p, q, concentration))
+    flat = parts.reshape(*parts.shape[:2], -1)
+
+    def reached(k: Array, which: Array) -> Array:
+        own, *law = flat[..., which]
+        return (own * np.exp(log_at_most(k, *law))).sum(axis=0) > level
+
+    return _first_where(reached, 0 * flat[1, 0], flat[1, 0]).reshape(parts.shape[2:])
+
+
 def _distinct_cases(
     k: ArrayLike, n: ArrayLike, p: ArrayLike, q: ArrayLike, concentration: ArrayLike
 ) -> tuple[Array, Laws, Array]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -29,6 +30,8 @@ from polya._data.read import read_counts_like, read_tallies
 from polya._data.selection import Selection
 from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import misfit, outliers, overdispersion
+from polya._diagnostics.predictive import predictive_prior
+from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.table_estimate import Findings, TableEstimate, estimate_table
@@ -38,9 +41,10 @@ from polya._fit.logpmf import logpmf
 from polya._fit.summary import summarise
 from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
+from polya._information.hyperposterior import Hyperposterior, hyperposterior
 from polya._information.robust import Uncertainty
 from polya._ranking.learned import LearnedPrior
-from polya._ranking.posterior import Posterior
+from polya._ranking.posterior import Interval, Posterior
 from polya._report import Summary
 from polya._storage.files import Saved
 from polya._storage.values import Record
@@ -262,6 +266,33 @@ class Fit(Scored, Saved):
         """
         return Posterior.under(self._learned, self._counts(data, counts, weighted=True), self._fitted.categories)
 
+    def predict_interval(self, n: ArrayLike | None = None, *, confidence_level: float = 0.95) -> Interval:
+        """Where a new row will lie, allowing for the error of this fit. What the fit held fixed is taken as known.
+
+        Parameters
+        ----------
+        n
+            The new row's total, or a list of totals. The interval is then for its share of that many draws, with both
+            ends included. Without `n` it is for the row's own proportion.
+        confidence_level
+            The coverage of each category's interval by itself.
+
+        Returns
+        -------
+        low, high : Series
+            By category. For a list of totals they are frames with a row for each, which keep a Series's index.
+        """
+        tail = intervals.tail_probability(confidence_level)
+        totals = None
+        if n is not None:
+            totals = checks.whole("n", n).ravel()
+            checks.require("n", totals, totals > 0, "1 or more")
+        ends = self._predictive.interval(tail, totals)
+        if np.isscalar(n) or n is None:
+            return Interval(*map(self._fitted.by_category, np.squeeze(ends, 2), Interval._fields))
+        index = n.index if isinstance(n, pd.Series) else None
+        return Interval(*(pd.DataFrame(end.T, index, self._fitted.categories) for end in ends))
+
     def outliers(
         self,
         data: Table,
@@ -326,6 +357,13 @@ class Fit(Scored, Saved):
     def _learned(self) -> LearnedPrior:
         self._fitted.require("A posterior", "multinomial", "all-or-none", "unidentified")
         return LearnedPrior.of(self._fitted.tallies, self._fitted.estimator)
+
+    @cached_property
+    def _predictive(self) -> Hyperposterior:
+        fitted = self._fitted
+        fitted.require("A prediction", "multinomial", "all-or-none", "unidentified")
+        prior = predictive_prior(fitted.tallies, fitted.estimator.proportions, fitted.estimator.held_theta)
+        return hyperposterior(fitted.tallies, prior)
 
     @property
     def _selection(self) -> Selection:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._inference.mean_test import FTest
-from polya._numerics.f_law import t_quantile, t_statistic
+from polya._numerics.f_law import t_quantile, t_statistic, wilson_bound
 from polya._numerics.types import Array
 
 _EFFECTS = ["effect", "conf_low", "conf_high", "ratio", "ratio_low", "ratio_high"]
@@ -62,12 +62,6 @@ def effects(
     columns = dict(zip(_EFFECTS, (difference.value, *ends, *ratios), strict=True))
     log_pvalue = np.broadcast_to(test.log_pvalue, difference.value.shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
-
-
-def wilson_bound(draws: Array | float, confidence_level: float) -> Array:
-    """The greatest proportion that a count of 0 in so many independent draws allows (Wilson 1927)."""
-    square = t_quantile(np.inf, confidence_level) ** 2
-    return square / (square + draws)
 
 
 def error_at_limit(draws: Array | float) -> Array:

@@ -93,7 +93,7 @@ def weigh(
     freedom = np.maximum(frequency - residuals.leverage, 0)
     observed = dot(residuals.values**2, residuals.weights)
     rho = _correlation(observed, residuals.variance * (freedom * first / n), n, residuals.importance)
-    draws = _discounted(n, rho, freedom.sum(axis=2, keepdims=True), typical)
+    draws = discounted(n, rho, freedom.sum(axis=2, keepdims=True), typical)
     if sites.clusters is not None:
         inflation = first / effective_draws(n, np.nan_to_num(rho)[:, None, None])
         draws *= _cluster_discount(sites.clusters, frequency, residuals, inflation)
@@ -130,7 +130,7 @@ def _correlation(observed: Array, independent: Array, draws: Array, importance: 
     return np.divide(excess, slope, out=np.full(len(slope), np.nan), where=slope > 1e-8).clip(0, 1)
 
 
-def _discounted(draws: Array, rho: Array, df: Array, typical: Array) -> Array:
+def discounted(draws: Array, rho: Array, df: Array, typical: Array) -> Array:
     """Williams's weights. rho is raised by its standard error at 0, lest a low estimate let the deepest row rule."""
     addition = np.sqrt(2 / np.maximum(df, 2)) / typical
     return effective_draws(draws, np.minimum(np.nan_to_num(rho)[:, None, None] + addition, 1))
@@ -149,7 +149,7 @@ def _cluster_discount(clusters: Partition, frequency: Array, residuals: _Residua
     observed = dot(clusters.sums(weights * residuals.values) ** 2, first)
     independent = clusters.sums(weights * inflation * residuals.variance) * (freedom * first)
     rho = _correlation(observed, independent, rows, residuals.importance)
-    return clusters.of_rows(_discounted(rows, rho, freedom.sum(axis=2, keepdims=True), typical) / rows)
+    return clusters.of_rows(discounted(rows, rho, freedom.sum(axis=2, keepdims=True), typical) / rows)
 
 
 def _depends_on_totals(totals: Array, frequency: Array, clusters: Partition | None, residuals: _Residuals) -> Array:

@@ -10,15 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
+from polya._distributions.tails import mixture_quantile
 from polya._estimation.estimators import by_block
 from polya._estimation.integration import POINTS, Grid, integrate, moments
 from polya._estimation.priors import Prior
+from polya._numerics import beta
+from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 MOST_NODES = 9
 # The error of a rule of J nodes is of the order of the variance of log theta to the power J. It is kept below this.
 NEGLIGIBLE = 1e-3
+# These stand in for rho = 0 and rho = 1, where a beta law has no shapes.
+_THETA_RANGE = 1e-40, 1e12
 
 
 class Hyperposterior(NamedTuple):
@@ -54,6 +59,18 @@ class Hyperposterior(NamedTuple):
         theta = self.predictive_theta
         rho, rest = (self.weight * theta / (1 + theta)).sum(axis=0), (self.weight / (1 + theta)).sum(axis=0)
         return (self.weight[:, None] * self.proportions).sum(axis=0), rho / rest
+
+    def interval(self, tail: float, n: Array | None = None) -> tuple[Array, Array]:
+        """The (K, G) ends for a new row's proportions or, with totals that broadcast against G, for its shares."""
+        weight = self.weight[:, None]
+        concentration = 1 / self.predictive_theta[:, None].clip(*_THETA_RANGE)
+        p = self.proportions
+        q = sum_of_others(p, 1)
+        if n is None:
+            return beta.interval(weight, p * concentration, q * concentration, tail)
+        low = mixture_quantile(tail, weight, n, p, q, concentration)
+        high = n - mixture_quantile(tail, weight, n, q, p, concentration)
+        return low / n, high / n
 
 
 def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hyperposterior:

@@ -16,7 +16,7 @@ from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.table_estimate import GroupEstimates
 from polya._information.fisher_observed import observed_covariance
 from polya._information.robust import Uncertainty
-from polya._numerics.f_law import t_quantile
+from polya._numerics.f_law import t_quantile, wilson_bound
 from polya._numerics.types import Array
 
 TIDY_COLUMNS = ["parameter", "category", "estimate", "std_error", "conf_low", "conf_high"]
@@ -136,10 +136,15 @@ def _robust_errors(uncertainty: Uncertainty, errors: StandardErrors) -> Standard
 
 
 def _category_ends(uncertainty: Uncertainty, errors: StandardErrors, confidence_level: float) -> tuple[Array, Array]:
-    """(2, K) each, on the scales of log alpha and logit p, so that they stay in range. NaN where `errors` are."""
+    """(2, K) each, on the scales of log alpha and logit p, so that they stay in range. NaN where `errors` are.
+
+    An estimated proportion of 0 or 1 has no error, and gets Wilson's bound on its open side.
+    """
     fitted, sides = uncertainty.fitted, np.array([[-1], [1]])
     alpha, p = fitted.alpha, fitted.proportions
     of_alpha, of_p = np.where(np.isnan(errors[:2]), np.nan, uncertainty.margins(confidence_level))
     alpha_ends = alpha * np.exp(sides * of_alpha / alpha)
     p_ends = expit(np.log(p / (1 - p)) + sides * of_p / (p * (1 - p)))
+    room = wilson_bound(uncertainty.draws, confidence_level)
+    p_ends = np.where((p == 0) | (np.count_nonzero(p) == 1), (p + sides * room).clip(0, 1), p_ends)
     return np.where(of_alpha == 0, alpha, alpha_ends), np.where(of_p == 0, p, p_ends)

@@ -120,6 +120,12 @@ class Uncertainty:
         model, sandwich = self._quantiles(confidence_level)
         return np.maximum(model * np.sqrt(self.model[:2]), sandwich * np.sqrt(self.sandwich[:2]))
 
+    @property
+    def draws(self) -> float:
+        """The independent draws that the rows are worth. Where nothing is known of rho, a row is worth one."""
+        totals, rows = self.fitted.totals
+        return float(rows @ effective_draws(totals, self._adjusted_rho))
+
     def matrix(self, parametrization: str) -> Array:
         """(K, K), for an interior fit: the robust variances, with the sandwich's correlations."""
         sandwich = self._sandwich("The robust covariance")

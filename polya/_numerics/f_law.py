@@ -53,3 +53,9 @@ def _far_tail(statistic: Array, a: Array, b: Array) -> Array:
     ahead = nodes[:, None] / slope
     bend = a * ahead - (a + b) * np.log1p(beta * np.expm1(ahead)) + nodes[:, None]
     return a * np.log(odds) - (a + b) * np.log1p(odds) - betaln(a, b) + np.log(weights @ np.exp(bend) / slope)
+
+
+def wilson_bound(draws: Array | float, confidence_level: float) -> Array:
+    """The greatest proportion that a count of 0 in so many independent draws allows (Wilson 1927)."""
+    square = t_quantile(np.inf, confidence_level) ** 2
+    return square / (square + draws)

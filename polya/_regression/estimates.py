@@ -50,6 +50,11 @@ class RegressionEstimates:
         return self.selection.categories[self.order[-1]]
 
     @property
+    def absent(self) -> Array:
+        """The categories that are not in `order`."""
+        return np.delete(np.arange(len(self.selection.categories)), self.order)
+
+    @property
     def terms(self) -> dict[str, list[int]]:
         return self.mean.term_places
 
@@ -65,13 +70,13 @@ class RegressionEstimates:
 
         A combination that compares nothing, as the intercept does, is a prediction, and has a band's interval.
         """
-        level = sum(sign for place, sign in direction if place in self._of_constant)
+        level = sum(sign for place, sign in direction if place in self.of_constant)
         return (
             self.method == "quasi" and abs(level) < 1e-6 and all(place not in self._of_many for place, _ in direction)
         )
 
     @cached_property
-    def _of_constant(self) -> set[int]:
+    def of_constant(self) -> set[int]:
         """The places of the intercept, or of the factor that has a column for every level in its stead."""
         for term, own in self.mean.spans.items():
             if term == "1" or (self.mean.levels.get(term) and len(own) == len(self.mean.levels[term] or ())):

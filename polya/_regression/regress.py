@@ -18,7 +18,6 @@ from polya._data.read import read_counts
 from polya._data.selection import Selection
 from polya._data.tables import as_frame
 from polya._distributions.labels import Labels
-from polya._errors import CountsError
 from polya._inference.hypotheses import are_indicators
 from polya._inference.weights import Per
 from polya._numerics.least_squares import Partition
@@ -128,6 +127,9 @@ def regress(
         codes, keys = labels_of(table, cluster, "cluster", rows)
         clusters = Partition(codes[None, None], len(keys))
     order = _order(counts.selection, x.sum(axis=1) if row_weights is None else x @ row_weights, reference)
+    if rho is None and np.count_nonzero(x.any(axis=1)) < 2:
+        # Rows of one category rule out no rho, so each is worth one draw, as in `fit`.
+        weighting = weighting._replace(rho=1.0)
 
     scope = scope_of(caller)
     mean, terms = Formula.fit(formula, table, rows, scope, len(order) - 1, absorb=True)
@@ -194,7 +196,8 @@ def _order(selection: Selection, sums: Array, reference: Hashable | None) -> Arr
     else:
         last = 1 if selection.columns is None else int(sums.argmax())
     if np.count_nonzero(sums) < 2:
-        raise CountsError(f"Only {shown(categories[sums.argmax()])} occurs, so there are no proportions to model.")
+        # The one category that occurs is set against one that does not, and their ratio is unbounded.
+        return np.array([sums.argmin() if sums[last] else sums.argmax(), last])
     if not sums[last]:
         raise ValueError(f"The reference {shown(categories[last])} never occurs. Choose a category that does.")
     return np.array([*(k for k in np.flatnonzero(sums) if k != last), last])

@@ -19,6 +19,7 @@ from polya._estimation.scales import alpha_of, concentration_of, rho_of, theta_o
 from polya._fit.criteria import Scored
 from polya._information.hyperposterior import Hyperposterior
 from polya._information.intervals import tail_probability
+from polya._numerics.f_law import wilson_bound
 from polya._numerics.types import Array
 from polya._ranking.posterior import Interval, Posterior
 from polya._regression import contrasts, records, tables
@@ -185,13 +186,18 @@ class Regression(Scored, Saved):
             return self._by_row(alpha_of(estimates.proportions(table).T, theta).T, table)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
 
-    def predict_interval(self, data: pd.DataFrame, *, confidence_level: float = 0.95) -> Interval:
-        """A robust confidence interval for each mean proportion that `predict` gives.
+    def predict_interval(
+        self, data: pd.DataFrame, kind: Literal["mean", "row"] = "mean", *, confidence_level: float = 0.95
+    ) -> Interval:
+        """An interval for each mean proportion that `predict` gives, or for a new row's own proportions.
 
         Parameters
         ----------
         data
             Rows of covariates.
+        kind
+            "mean" is a robust confidence interval. "row" is where a new row with those covariates will lie, as in
+            `Fit.predict_interval`.
         confidence_level
             The coverage of each interval by itself.
 
@@ -200,12 +206,21 @@ class Regression(Scored, Saved):
         low, high : DataFrame
             Each like `predict(data)`. A prediction of exactly 0 or 1 has a bound on one side.
         """
-        tail_probability(confidence_level)
+        if kind not in ("mean", "row"):
+            raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
+        tail = tail_probability(confidence_level)
         table, estimates = as_frame(data), self._estimates
-        low, high = self._of_rows.bands.of_predictions(
-            *estimates.covariates(table), confidence_level, lambda: self._of_rows.worth
-        )
-        return Interval(self._by_row(estimates.of_all(low), table), self._by_row(estimates.of_all(high), table))
+        if kind == "row":
+            low, high = self._prior("interval", table, new=True).interval(tail)
+        else:
+            x = estimates.covariates(table)
+            ends = self._of_rows.bands.of_predictions(*x, confidence_level, lambda: self._of_rows.worth)
+            low, high = map(estimates.of_all, ends)
+            if len(estimates.absent):
+                worth = self._of_rows.worth
+                draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
+                high[estimates.absent] = wilson_bound(draws, confidence_level)
+        return Interval(self._by_row(low, table), self._by_row(high, table))
 
     def contrast(self, baseline: Covariates, other: Covariates, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """The change in each mean proportion from one set of covariates to another, averaged over their rows.
@@ -263,12 +278,7 @@ class Regression(Scored, Saved):
         It allows for the uncertainty of each prediction, and of a constant rho.
         """
         table, selection = as_frame(data), self._estimates.selection
-        laws, worth, estimates = self._laws("posterior", table, None), self._of_rows.worth, self._estimates
-        prior = Hyperposterior.known(*laws)
-        if worth is not None:
-            draws = worth.of_rows(estimates.found, *estimates.covariates(table))
-            prior = worth.prior(draws, laws[0][estimates.order], laws[1])
-            prior = prior._replace(proportions=estimates.of_all(prior.proportions.swapaxes(0, 1)).swapaxes(0, 1))
+        prior = self._prior("posterior", table)
         remedy = "That holds for some or all of these rows. Leave them out, or simplify concentration=."
         remedy = remedy if self._estimates.rho is None else "Fit without rho=, or with one above 0."
         return Posterior.of(read_counts_like(table, selection, counts), selection.categories, prior, remedy)
@@ -397,6 +407,15 @@ class Regression(Scored, Saved):
         elif concentration is not None and not is_intercept(concentration):
             raise ValueError("This regression was fitted with rho= fixed, so it takes no concentration=.")
         return Regression(replace(self._estimates, mean=mean, spread=spread), self._of_rows)
+
+    def _prior(self, what: str, table: RawTable, new: bool = False) -> Hyperposterior:
+        """The law of each row's own proportions, before its counts are seen. `new` is for predicting a row."""
+        laws, worth, estimates = self._laws(what, table, None), self._of_rows.worth, self._estimates
+        if worth is None:
+            return Hyperposterior.known(*laws)
+        draws = worth.of_rows(estimates.found, *estimates.covariates(table))
+        worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
+        return (worth.for_new_rows(len(laws.proportions)) if new else worth).prior(draws, *laws)
 
     def _theta(self, table: RawTable) -> Array:
         found, formula = self._of_rows.concentration, self._estimates.spread

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from polya._comparison.summary import pooled_shares
 from polya._errors import warn_unconverged
@@ -199,6 +200,12 @@ class Training:
         """(4, parameters): the two ends, the robust error and the log p-value."""
         estimate, test = self.coefficients()
         low, high = estimate.interval(confidence_level, test)
+        places = [place for place in self.estimates.of_constant if np.isinf(estimate.value[0, place])]
+        if places and len(low) == 1:
+            # An unbounded intercept is a prediction of 0 or 1, which its band bounds on one side.
+            x = self.estimates.found.mean.terms.rows(np.array(places))
+            band = self.bands.of_predictions(x, None, confidence_level, lambda: self.worth)
+            low[0, places], high[0, places] = logit(band)[:, 0]
         table = np.reshape([low, high, np.maximum(estimate.error, estimate.least_error), test.log_pvalue], (4, -1))
         if self.spread is None or self.estimates.spread is None:
             return table

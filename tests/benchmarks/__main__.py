@@ -23,6 +23,7 @@ TOPICS = [
     "answers",
     "coverage",
     "ranking",
+    "new_rows",
     "sites",
     "trees",
 ]

@@ -61,7 +61,9 @@ class Flat(NamedTuple):
 def maximise(model: RegressionModel, mean_design: Design, spread_design: Design) -> NewtonResult:
     """Start from the fit without covariates. A small table is started from other concentrations too."""
     pooled = estimate(tally(Block(len(model.counts), model.counts, model.totals), model.weights), Estimator())
-    ratios, theta = np.log(pooled.proportions[0, :-1] / pooled.proportions[0, -1]), float(pooled.theta[0])
+    # A category that never occurs starts level with the one that does.
+    shares = pooled.proportions[0] + (pooled.proportions[0] == 0)
+    ratios, theta = np.log(shares[:-1] / shares[-1]), float(pooled.theta[0])
     mean, constant = np.outer(ratios, mean_design.constant), spread_design.constant
     if model.offset is not None:
         mean -= mean_design.nearest(model.offset)

@@ -75,6 +75,14 @@ class Worth(NamedTuple):
             inverse[k] = max(inverse[k], of_sum(fit, variance[k]) / (variance[k].sum() + TINY))
         return 1 / (inverse + 1e-100)
 
+    def for_new_rows(self, n_categories: int) -> "Worth":
+        """Under the prior of `Fit.predict_interval`, which is the weak prior over what a row is worth at each theta."""
+        nodes = self.nodes
+        if nodes is not None:
+            weights = nodes[0] / nodes[2]
+            nodes = np.vstack([weights / weights.sum(), nodes[1:]])
+        return self._replace(limited=np.arange(n_categories), nodes=nodes)
+
     def prior(self, draws: Array, proportions: Array, theta: Array) -> Hyperposterior:
         """With a group for each row, from (K, rows) `of_rows` and predicted proportions, and its theta."""
         weight, gain = np.ones((2, 1, 1))
@@ -83,9 +91,9 @@ class Worth(NamedTuple):
         # A prediction far outside the fitted rows is still worth a draw, or its law would be no Dirichlet.
         draws = np.maximum(gain * draws.min(axis=0), 1)
         # A category that reaches a limit gets a part of a draw in every row, so that the rows keep their order.
-        p = proportions.copy()
-        p[self.limited] += 1 / (len(p) * (weight * draws).sum(axis=0))
-        p = np.broadcast_to(p / p.sum(axis=0), (len(draws), *p.shape))
+        p = np.tile(proportions, (len(draws), 1, 1))
+        p[:, self.limited] += 1 / (len(proportions) * draws[:, None])
+        p /= p.sum(axis=1, keepdims=True)
         weight, theta = (np.broadcast_to(part, draws.shape) for part in (weight, theta))
         return Hyperposterior(weight, theta, p, 1 / (1 + draws))
 
