@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtri, chndtr, ndtr
+from scipy.special import chdtri, chndtr, ndtr, ndtri
 
 from polya._aliases import ByCategory, with_shared_help
 from polya._blocks import each, slices, threads
 from polya._comparison.frames import known_rho
 from polya._distributions import checks
+from polya._distributions.beta_binomial import BetaBinomial
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import split
 from polya._estimation.scales import effective_draws
@@ -38,6 +39,8 @@ _MOST_CELLS = 100_000
 _CELLS, _FEWEST_TABLES, _MOST_TABLES = 4 * 10**6, 2500, 10_000
 _CELLS_AT_ONCE = 2**18
 _MOST_ROWS = 10**15
+# Equally likely values of a standard normal variable.
+_DEVIATIONS = ndtri((np.arange(16) + 0.5) / 16)
 # So small a part of the rows changes the power by less than the error of a simulation.
 _SIMULATED_TOLERANCE = 0.02
 
@@ -137,7 +140,7 @@ def sample_size(
     --------
     >>> import polya
     >>> polya.sample_size(0.10, 0.12, n=[5, 20, 60], rho=0.1)
-    594
+    602
     """
     plan = Plan.of(proportions, other, n, rho, level, margin, allocation)
     power = float(checks.probability("power", power))
@@ -177,6 +180,7 @@ class Plan(NamedTuple):
     level: float
     margin: float
     allocation: float
+    noise: float  # of the estimate of rho
 
     @classmethod
     def of(
@@ -205,7 +209,9 @@ class Plan(NamedTuple):
             raise ValueError(f"allocation is a ratio of the groups' rows, from 0.001 to 1,000; got {allocation}.")
         if margin and shares.shape[1] != 2:
             raise ValueError("margin= is for one rate. Give that of the category which matters, in each group.")
-        return cls(shares[:, shares.any(axis=0) | (margin > 0)], totals, known_rho(rho), level, margin, allocation)
+        shares = shares[:, shares.any(axis=0) | (margin > 0)]
+        rho = known_rho(rho)
+        return cls(shares, totals, rho, level, margin, allocation, _noise_of_rho(shares, totals, rho))
 
     def sizes(self, nobs: int) -> Array:
         # 1.1 × 50 is 55.00000000000001.
@@ -225,21 +231,34 @@ class Plan(NamedTuple):
             return self._replace(shares=scaled, margin=margin).simulated(rows)
         return self.simulated(nobs)
 
-    def worth(self, nobs: int) -> tuple[Array, Array]:
-        """The independent draws that each group is worth under the test's weights, and the rows of equal weight."""
+    def weights(self, nobs: int, deviations: Array | float) -> tuple[Array, Array]:
+        """Each group's rows with counts, and the test's weight for each pilot total, over their mean.
+
+        The weights rest on an estimate of rho, which lies so many standard `deviations` from the truth.
+        """
         n = self.totals[self.totals > 0]
         rows = self.sizes(nobs) * (len(n) / len(self.totals))
-        weights = discounted(n, np.array([self.rho]), rows.sum() - 2, 1 / np.mean(1 / n))
-        variances = weights**2 / effective_draws(n, self.rho)
-        return rows * weights.mean() ** 2 / variances.mean(), rows * variances.mean() ** 2 / np.mean(variances**2)
+        rho = self.rho + np.ravel(deviations) * self.noise / np.sqrt(rows.sum())
+        weights = discounted(n, rho.clip(0), rows.sum() - 2, 1 / np.mean(1 / n))[:, 0]
+        return rows, weights / weights.mean(axis=1, keepdims=True)
+
+    def draws(self, nobs: int, deviations: Array | float) -> Array:
+        """(deviations, 2): the independent draws that each group is worth under those weights."""
+        rows, weights = self.weights(nobs, deviations)
+        variance = weights**2 / effective_draws(self.totals[self.totals > 0], self.rho)
+        return rows / variance.mean(axis=1, keepdims=True)
 
     def is_small(self, nobs: int) -> bool:
-        draws, rows = self.worth(nobs)
-        return rows.min() < _MOST_SIMULATED_ROWS + 0.5 or draws.min() * self.shares.mean(axis=0).min() < _FEW_DRAWS
+        rows, weights = self.weights(nobs, 0)
+        few_rows = round(rows.min() / np.mean(weights**2)) <= _MOST_SIMULATED_ROWS
+        return few_rows or self.draws(nobs, 0).min() * self.shares.mean(axis=0).min() < _FEW_DRAWS
 
     def large_sample(self, nobs: int) -> float:
+        """Averaged over the estimate of rho. One that is too high wastes the deep rows."""
+        return float(np.mean([self.at_draws(draws) for draws in self.draws(nobs, _DEVIATIONS)]))
+
+    def at_draws(self, draws: Array) -> float:
         """The test takes its variance at the pooled proportions, and the far end of an interval at each group's own."""
-        draws = self.worth(nobs)[0]
         pooled = draws @ self.shares / draws.sum()
         null = pooled * (1 / draws).sum() + TINY
         variances = self.shares * (1 - self.shares) / draws[:, None] + TINY
@@ -264,8 +283,8 @@ class Plan(NamedTuple):
         sizes = self.sizes(nobs)
         if (cells := int(sizes.sum()) * self.shares.shape[1]) > _MOST_CELLS:
             raise ValueError(
-                f"This study's power must be simulated, and its {cells:,} counts are over the limit of {_MOST_CELLS:,}. "
-                "Merge the rarest categories, here and in the comparison, or make the groups more equal."
+                f"This study's power must be simulated, and its {cells:,} counts are over the limit of "
+                f"{_MOST_CELLS:,}. Merge the rarest categories, here and in the comparison, or even out the groups."
             )
         rng = np.random.default_rng(0)
         arm = np.repeat([0, 1], sizes)
@@ -289,6 +308,19 @@ class Plan(NamedTuple):
             return int((low[:, 0] > -self.margin).sum())
 
         return sum(each(rejected, map(draw, slices(tables, _CELLS_AT_ONCE // cells + 1)))) / tables
+
+
+def _noise_of_rho(shares: Array, totals: Array, rho: float) -> float:
+    """The standard deviation of the test's moment estimate of rho, times the root of the rows, by the delta method."""
+    n, rows = np.unique(totals[totals > 0], return_counts=True)
+    p = shares.mean(axis=0)[:, None].clip(1e-12, 1 - 1e-12)
+    law = BetaBinomial(n, p=p, rho=rho)
+    first = effective_draws(n, 1 / (1 + rows.sum() / (rows @ (1 / n))))
+    relative = 1 / effective_draws(n, rho)
+    # Each squared residual is set against a variance at the estimated mean, which takes up this much of the residual.
+    slope = (1 - 2 * p) * np.average(relative, weights=rows * first) / (law.std() / n)
+    variance = (law.kurtosis() - 1 - 2 * slope * law.skewness() + slope**2).mean(axis=0).clip(0) / max(len(p) - 1, 1)
+    return np.sqrt(rows.sum() * rows @ (variance * (first * relative) ** 2)) / (rows @ (first * (1 - 1 / n)) + 1e-9)
 
 
 def _two_groups(proportions: ByCategory, other: ByCategory) -> Array:

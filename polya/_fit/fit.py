@@ -285,10 +285,12 @@ class Fit(Scored, Saved):
         tail = intervals.tail_probability(confidence_level)
         totals = None
         if n is not None:
-            totals = checks.whole("n", n).ravel()
+            totals = checks.whole("n", n)
+            if totals.ndim > 1:
+                raise ValueError(f"n must be one total or a list of them; got shape {totals.shape}.")
             checks.require("n", totals, totals > 0, "1 or more")
         ends = self._predictive.interval(tail, totals)
-        if np.isscalar(n) or n is None:
+        if totals is None or not totals.ndim:
             return Interval(*map(self._fitted.by_category, np.squeeze(ends, 2), Interval._fields))
         index = n.index if isinstance(n, pd.Series) else None
         return Interval(*(pd.DataFrame(end.T, index, self._fitted.categories) for end in ends))

@@ -28,6 +28,7 @@ PLANS = {
     "Many rows, 4 to 1": (0.05, 0.08, [1, 3, 10], 0.1, 0, 0.25),
     "Rare events": (0.002, 0.01, [5], 0.02, 0, 1),
     "Heavy-tailed totals, rho 0.002": (0.1, 0.115, HEAVY, 0.002, 0, 1),
+    "One row in 20 has a total of 1,000 and the rest of 1, rho 0.002": (0.1, 0.115, [1] * 19 + [1000], 0.002, 0, 1),
     "Non-inferiority, few rows": (0.8, 0.8, [20], 0.05, 0.1, 1),
     "Non-inferiority, many rows, 1 to 2": (0.9, 0.9, [1, 2, 5], 0.2, 0.04, 2),
     "Non-inferiority of a better arm, 3 to 1": (0.3, 0.36, [4], 0.1, 0.01, 1 / 3),
@@ -49,7 +50,7 @@ def study_coverage(p, rho, totals, tables, regress=False):
     return np.diff(beta.cdf(ends, *shapes)).mean()
 
 
-def held_out_coverage(counts, fitted_rows, tables=300):
+def held_out_coverage(counts, fitted_rows, tables=200):
     """Of one more row's shares of the three largest categories, or the first of two."""
     rng = np.random.default_rng(0)
     largest = np.argsort(-counts.sum(axis=0))[: 3 if counts.shape[1] > 2 else 1]
@@ -68,7 +69,7 @@ def real_counts():
         yield name, np.column_stack([successes, table[columns["trials"]] - successes])
     batters = reference_table("lahman_career")
     yield "lahman_career", np.column_stack([batters["H"], batters["AB"] - batters["H"]])
-    for name in ("pollen", "haber"):
+    for name in ("pollen", "haber", "twins"):
         yield name, reference_table(name).select_dtypes("number").to_numpy()
 
 
@@ -88,7 +89,7 @@ def plans():
     for name, plan in PLANS.items():
         first, second, n, rho, margin, allocation = plan
         nobs = polya.sample_size(first, second, n=n, rho=rho, margin=margin, allocation=allocation)
-        yield figure(f"{name}: {nobs:,} rows", f"{true_power(*plan, nobs, 4000):.1%}", "77 to 83%")
+        yield figure(f"{name}: {nobs:,} rows", f"{true_power(*plan, nobs, 2500):.1%}", "77 to 83%")
 
 
 def intervals():
