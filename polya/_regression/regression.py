@@ -411,6 +411,8 @@ class Regression(Scored, Saved):
     def _prior(self, what: str, table: RawTable, new: bool = False) -> Hyperposterior:
         """The law of each row's own proportions, before its counts are seen. `new` is for predicting a row."""
         laws, worth, estimates = self._laws(what, table, None), self._of_rows.worth, self._estimates
+        if worth is None and new:
+            raise ValueError("A new row's interval needs what a file of version 1 does not hold. Fit the rows again.")
         if worth is None:
             return Hyperposterior.known(*laws)
         draws = worth.of_rows(estimates.found, *estimates.covariates(table))

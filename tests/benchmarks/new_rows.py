@@ -71,6 +71,9 @@ def real_counts():
     yield "lahman_career", np.column_stack([batters["H"], batters["AB"] - batters["H"]])
     for name in ("pollen", "haber", "twins"):
         yield name, reference_table(name).select_dtypes("number").to_numpy()
+    twins = reference_table("twins").select_dtypes("number")
+    largest = twins[twins.sum().idxmax()]
+    yield "twins, its largest genus against the rest", np.column_stack([largest, twins.sum(axis=1) - largest])
 
 
 def true_power(first, second, totals, rho, margin, allocation, nobs, tables):

@@ -76,7 +76,7 @@ def test_weights_totals_and_a_saved_fit(tmp_path):
     assert_array_equal(high.loc["June"], fit.predict_interval(300).high)
     assert list(high.columns) == ["success", "failure"]
     for bad in (0, -1, 2.5, [[1, 2]]):
-        with pytest.raises(ValueError, match="^n "):
+        with pytest.raises(ValueError, match=r"^n "):
             fit.predict_interval(bad)
 
 

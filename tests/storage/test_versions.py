@@ -35,6 +35,12 @@ def test_a_stored_file_opens_whole(path):
     assert "Rows" in str(model)
 
 
+def test_the_first_regression_cannot_allow_for_its_error_in_a_new_row():
+    model = polya.load(HERE / "version_1/regression.json", *FORMULAS["regression"])
+    with pytest.raises(ValueError, match="version 1"):
+        model.predict_interval(table(), "row")
+
+
 def test_the_first_fit_scores_as_scipy_does():
     fit, counts = polya.load(HERE / "version_1/fit.json"), table()[COUNTS]
     assert list(fit.alpha.index) == COUNTS
