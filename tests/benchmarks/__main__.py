@@ -24,6 +24,7 @@ TOPICS = [
     "answers",
     "coverage",
     "ranking",
+    "new_rows",
     "sites",
     "trees",
 ]

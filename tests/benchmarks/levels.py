@@ -78,7 +78,7 @@ def of_stores(rng, **design):
         "small stores": predicted(model, table[~new & (size < size.median())], "mean"),
         "large stores": predicted(model, table[~new & (size >= size.median())], "mean"),
         "new stores": predicted(model, table[new], "mean"),
-        "their rows": holds(*model.posterior(table[new].assign(y=0, n=0)).interval("success"), table["own"][new]),
+        "their rows": predicted(model, table[new], "own", kind="row"),
         "stores' effects": holds(effects["conf_low"], effects["conf_high"], old.groupby("store")["of_store"].first()),
         "regions' effects": holds(
             regions["conf_low"], regions["conf_high"], old.groupby("region")["of_region"].first()

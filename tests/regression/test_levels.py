@@ -132,7 +132,7 @@ def test_an_arm_without_events_has_a_bound():
 
 
 def test_a_new_level_gets_the_mean_over_the_levels_that_it_might_be():
-    table, model = shops()
+    model = shops()[1]
     rows = pd.DataFrame({"x": 0.0, "region": [0, 0, 99], "store": [0, -1, 0]})
     centre = model.coef["success"]["Intercept"]
     region = centre + model.random_effects("region")["effect"][0]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from polya._inference.estimates import Estimate, error_at_limit, wilson_bound
+from polya._inference.estimates import Estimate, error_at_limit
 from polya._information.hyperposterior import Hyperposterior
-from polya._numerics.f_law import t_quantile
+from polya._numerics.f_law import t_quantile, wilson_bound
 from polya._numerics.least_squares import dot
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
@@ -87,13 +87,13 @@ class Bands(NamedTuple):
         return np.where(limits, p * (1 - room), low), np.where(limits, p + rest * room, high)
 
     def prior(self, x: Columns, offset: Array | None, theta: Array, worth: Worth) -> Hyperposterior:
-        """With a group for each row, from its `theta` within its levels."""
-        p, draws = self.found.proportions(x, offset), worth.of_rows(self.found, x, offset)
-        if self.levels is None:
-            return worth.prior(draws, p, theta)
+        """Under random intercepts. It has a group for each row, from its `theta` within its levels."""
+        assert self.levels is not None
+        p = self.found.proportions(x, offset)
         estimate = self._of_all_levels(x, offset)
         std = estimate.margin(0.95)[0] / t_quantile(np.inf, 0.95)
-        draws = np.where(at_limit(p), draws, 1 / (averaged(estimate.value[0], std**2)[1] + _LEAST_THETA) - 1)
+        draws = 1 / (averaged(estimate.value[0], std**2)[1] + _LEAST_THETA) - 1
+        draws = np.where(at_limit(p), worth.of_rows(self.found, x, offset), draws)
         prior = worth.prior(draws, p, np.maximum(theta, _LEAST_THETA))
         # The fit has not seen a new level's rows, so their own counts must tell how far it lies from the others.
         new = self.levels.levels(x).are_new.any(axis=0)
