@@ -18,7 +18,7 @@ CONSTANTS = {
     name
     for file in ROOT.rglob("*.py")
     for name in re.findall(r"\b[A-Z]*(?:_[A-Z]+)+\b", file.read_text(encoding="utf-8"))
-}
+} - {"OMP_NUM_THREADS", "PYTHON_CPU_COUNT"}
 # Each layer may import those before it, and the shared modules.
 LAYERS = "_storage _numerics _tallies _data _distributions _estimation _information _diagnostics _ranking".split()  # noqa: SIM905
 LAYERS += [

@@ -13,13 +13,13 @@ from scipy.special import chdtri, chndtr, ndtr, ndtri
 from polya._aliases import ByCategory, with_shared_help
 from polya._blocks import each, slices, threads
 from polya._comparison.frames import known_rho
+from polya._comparison.group_means import GroupMeans
 from polya._distributions import checks
 from polya._distributions.beta_binomial import BetaBinomial
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import split
 from polya._estimation.scales import effective_draws
 from polya._inference.evidence import examine
-from polya._inference.group_means import GroupMeans
 from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import mean_test
 from polya._inference.sites import Sites

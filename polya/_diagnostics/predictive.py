@@ -54,6 +54,20 @@ def predictive_tails(
     return np.vstack([_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]), fitted.proportions
 
 
+def predictive_margins(fitted: TableEstimate) -> Hyperposterior:
+    """The law of a new row, with a group for each category against the rest. Two categories are one group."""
+    given = fitted.estimator.proportions
+    theta = fitted.estimator.held_theta
+    margins = fitted.tallies
+    if margins.n_categories > 2:
+        given = None if given is None else _pairs(given)
+        if given is not None and theta is not None:
+            return Hyperposterior.known(given, theta)
+        rows = _sampled_rows(fitted, "With three or more categories, a new row's interval")
+        margins = against_the_rest(*rows, np.arange(margins.n_categories))
+    return hyperposterior(margins, predictive_prior(margins, given, theta))
+
+
 def predictive_prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> Prior:
     """The weak prior, but flat in the log of a row's variance.
 
@@ -139,7 +153,11 @@ def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> 
             and np.allclose(own.weight, mine.weight)
         ):
             return block, weights
-    sample = fitted.require_rows("With three or more categories, judging other rows")
+    return _sampled_rows(fitted, "With three or more categories, judging other rows")
+
+
+def _sampled_rows(fitted: TableEstimate, what: str) -> tuple[Block, Array]:
+    sample = fitted.require_rows(what)
     # A sample knows only as much as its own rows do.
     scale = 1.0 if sample.whole[0] else min(len(sample.weights) / fitted.nobs, 1.0)
     return sample.block, scale * sample.weights

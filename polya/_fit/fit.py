@@ -30,7 +30,7 @@ from polya._data.read import read_counts_like, read_tallies
 from polya._data.selection import Selection
 from polya._diagnostics import goodness_of_fit as goodness
 from polya._diagnostics import misfit, outliers, overdispersion
-from polya._diagnostics.predictive import predictive_prior
+from polya._diagnostics.predictive import predictive_margins
 from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._estimation.arguments import FitArguments, Method
@@ -41,7 +41,7 @@ from polya._fit.logpmf import logpmf
 from polya._fit.summary import summarise
 from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
-from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._information.hyperposterior import Hyperposterior
 from polya._information.robust import Uncertainty
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Interval, Posterior
@@ -52,6 +52,9 @@ from polya.plot import Histogram, RhoProfile, frequencies
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Each category's law for a new row takes a fit of its own, so a wider table's are not saved.
+_MOST_SAVED_MARGINS = 1000
 
 
 @with_shared_help
@@ -152,6 +155,7 @@ class Fit(Scored, Saved):
     """
 
     _fitted: TableEstimate
+    _saved_margins: Hyperposterior | None = None
 
     @property
     def alpha(self) -> pd.Series:
@@ -289,11 +293,14 @@ class Fit(Scored, Saved):
             if totals.ndim > 1:
                 raise ValueError(f"n must be one total or a list of them; got shape {totals.shape}.")
             checks.require("n", totals, totals > 0, "1 or more")
-        ends = self._predictive.interval(tail, totals)
+        ends = np.array(self._predictive.interval(tail, None if totals is None else totals.reshape(-1, 1, 1)))
+        # To (2, totals, K). Two categories are the sides of one group, and more are each the first of its own.
+        ends = ends.reshape(2, -1, *self._predictive.proportions.shape[1:])
+        ends = ends[..., 0] if ends.shape[3] == 1 else ends[:, :, 0]
         if totals is None or not totals.ndim:
-            return Interval(*map(self._fitted.by_category, np.squeeze(ends, 2), Interval._fields))
+            return Interval(*map(self._fitted.by_category, ends[:, 0], Interval._fields))
         index = n.index if isinstance(n, pd.Series) else None
-        return Interval(*(pd.DataFrame(end.T, index, self._fitted.categories) for end in ends))
+        return Interval(*(pd.DataFrame(end, index, self._fitted.categories) for end in ends))
 
     def outliers(
         self,
@@ -362,10 +369,8 @@ class Fit(Scored, Saved):
 
     @cached_property
     def _predictive(self) -> Hyperposterior:
-        fitted = self._fitted
-        fitted.require("A prediction", "multinomial", "all-or-none", "unidentified")
-        prior = predictive_prior(fitted.tallies, fitted.estimator.proportions, fitted.estimator.held_theta)
-        return hyperposterior(fitted.tallies, prior)
+        self._fitted.require("A prediction", "multinomial", "all-or-none", "unidentified")
+        return self._saved_margins or predictive_margins(self._fitted)
 
     @property
     def _selection(self) -> Selection:
@@ -373,17 +378,22 @@ class Fit(Scored, Saved):
 
     def _record(self) -> Record:
         fitted = self._fitted
+        margins = self._saved_margins
+        if fitted.sample and fitted.nobs and 2 < len(fitted.proportions) <= _MOST_SAVED_MARGINS:
+            margins = self._predictive
         record = Record(
             records.write_groups(fitted, self._uncertainty.sandwich if fitted.has_intervals else None),
             rows=fitted.rows,
             findings=records.write(misfit.findings(self._uncertainty)),
+            margins=records.write(margins),
         )
         return Record(fit=record)
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> Fit:
         findings = records.read(Findings, record["findings"])
-        return cls(records.read_groups(record, TableEstimate, rows=record["rows"], findings=findings))
+        fitted = records.read_groups(record, TableEstimate, rows=record["rows"], findings=findings)
+        return cls(fitted, records.read(Hyperposterior, record.get("margins")))
 
     def _counts(self, data: Any, named: Mapping[str, Any], weighted: bool = False) -> Counts:
         return read_counts_like(data, self._fitted.selection, named, weighted=weighted)

@@ -67,13 +67,14 @@ class Hyperposterior(NamedTuple):
         return (self.weight[:, None] * self.proportions).sum(axis=0), rho / rest
 
     def interval(self, tail: float, n: Array | None = None) -> tuple[Array, Array]:
-        """The (K, G) ends for a new row's proportions or, with totals that broadcast against G, for its shares."""
+        """The (K, G) ends for a new row's proportions or, with (T, 1, 1) totals, (T, K, G) for its shares."""
         weight = self.weight[:, None]
         concentration = 1 / self.predictive_theta[:, None].clip(*_THETA_RANGE)
         p = self.proportions
         q = sum_of_others(p, 1)
         if n is None:
             return beta.interval(weight, p * concentration, q * concentration, tail)
+        weight, p, q, concentration = (part[:, None] for part in (weight, p, q, concentration))
         low = mixture_quantile(tail, weight, n, p, q, concentration)
         high = n - mixture_quantile(tail, weight, n, q, p, concentration)
         return low / n, high / n

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from polya._storage.migrations import migrated
 from polya._storage.values import Record, from_plain, to_plain
 
-VERSION = 3
+VERSION = 4
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def read(path: str | os.PathLike[str], readers: Mapping[str, Callable[[dict[str,
         )
     try:
         if contents["version"] >= 1 and contents["sha256"] == _digest(contents["model"]):
-            decode = from_plain if contents["version"] == VERSION else migrated
+            decode = from_plain if contents["version"] >= 3 else migrated
             [(kind, record)] = decode(contents["model"]).items()
             return readers[kind](record)
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

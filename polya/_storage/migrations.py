@@ -1,5 +1,7 @@
 """Files of versions 1 and 2, brought to the records of the present version. No other module knows the old ones.
 
+Version 3 needs no step: the keys that it lacks are optional.
+
 Those versions wrote each private class as {its tag: {its fields}}.
 """
 

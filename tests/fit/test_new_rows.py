@@ -146,3 +146,16 @@ def test_a_category_that_is_never_seen(second):
     assert (model.posterior(table).mean > 0).all(axis=None)
     fixed = polya.fit(table, proportions=[0, 0.5, 0.5]).tidy()
     assert fixed.loc[3, ["conf_low", "conf_high"]].tolist() == [0, 0]
+
+
+def test_each_of_many_categories_has_its_own_spread(tmp_path):
+    table = polya.datasets.rodents().drop(columns="treatment")
+    fit = polya.fit(table)
+    ends = np.array(fit.predict_interval([10, 300]))
+    for k, name in enumerate(table.columns[:3]):
+        alone = polya.fit(table.assign(n=table.sum(axis=1)), successes=name, trials="n")
+        assert_allclose(ends[..., k], np.array(alone.predict_interval([10, 300]))[..., 0], atol=1 / 299)
+        assert_allclose(np.array(fit.predict_interval())[:, k], first(alone.predict_interval()), rtol=1e-2)
+    fit.save(tmp_path / "fit.json")
+    polya.load(tmp_path / "fit.json").save(tmp_path / "again.json")
+    assert_array_equal(polya.load(tmp_path / "again.json").predict_interval([10, 300]), ends)
