@@ -22,7 +22,8 @@ def posterior_by_group(counts: Counts, model: NamedTree | TreeTrend | TreeMixtur
     """At each node of each component, the groups borrow from each other."""
     named, name = (model, "Dirichlet tree") if isinstance(model, NamedTree) else (model._named, model._name)
     block, weights = counts.whole()
-    weights = np.ones(len(group)) if weights is None else weights
+    # A row without counts is no member of any component.
+    weights = np.where(block.totals > 0, 1.0 if weights is None else weights, 0.0)
     chances = np.ones((1, len(group)))
     if isinstance(model, TreeMixture):
         chances = _chances_by_group(model, counts, weights, group)

@@ -96,8 +96,8 @@ class RowPosteriors(NamedTuple):
             own = (own + more) / (1 - more)
         return Dirichlets(np.broadcast_to(self._weights(prior), own.shape), mean, own)
 
-    def draws(self, rng: np.random.Generator, size: int) -> Array:
-        """(size, rows, K). Fitted rows of one group share each draw of their prior."""
+    def draws(self, rng: np.random.Generator, size: int, only: tuple[Array, Array] | None = None) -> Array:
+        """(size, rows, K), or `only` some places on its first two axes. A group's fitted rows share a prior's draw."""
         rows = len(self.totals)
         if self.fitted:
             groups, unit = np.unique(self.group, return_inverse=True)
@@ -116,7 +116,12 @@ class RowPosteriors(NamedTuple):
             strength = 1 / (self.prior.uncertainty[node, groups] + TINY) - 1
             proportions = sampling.dirichlet(rng, proportions, strength, (size, len(groups)))
         alpha = proportions[:, unit] / theta[..., None] + self.counts.T
-        return sampling.dirichlet(rng, alpha, 1 / theta + self.totals, (size, rows))
+        strength = 1 / theta + self.totals
+        if only is None:
+            return sampling.dirichlet(rng, alpha, strength, (size, rows))
+        # An axis of draws has length 1 where the prior is certain.
+        draw, row = only
+        return sampling.dirichlet(rng, alpha[draw % len(alpha), row], strength[draw % len(strength), row])
 
     def _mean_over_nodes(self) -> Array:
         prior = self._by_row()

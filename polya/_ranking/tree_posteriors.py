@@ -97,7 +97,8 @@ class TreePosteriors(NamedTuple):
         chosen = (chance > self.weight.cumsum(axis=0)[:-1, None]).sum(axis=0)
         shares = np.ones((self.tree.size, *chance.shape))
         for component, _, own, node in self._nodes():
-            shares[own] = np.where(chosen == component, np.moveaxis(node.draws(rng, size), -1, 0), shares[own])
+            draw, row = np.nonzero(chosen == component)
+            shares[np.c_[own], draw, row] = node.draws(rng, size, (draw, row)).T
         return np.moveaxis(self.tree.products(shares)[: len(self.counts)], 0, -1)
 
     def _nodes(self) -> Iterator[tuple[int, int, list[int], RowPosteriors]]:

@@ -72,3 +72,10 @@ def test_categories_that_never_occur(method):
 def test_the_plot():
     plt = pytest.importorskip("matplotlib.pyplot")
     plt.close(polya.fit_mixture(table(), 2, tree="chain", rng=0).plot().figure)
+
+
+def test_posterior_draws_have_each_rows_exact_mean():
+    rows = table() // 10
+    posterior = polya.fit_mixture(table(), 2, tree="chain", rng=0).posterior(rows[::25])
+    draws = np.asarray(posterior.rvs(4000, rng=0))
+    assert (np.abs(draws.mean(axis=0) - posterior.mean.to_numpy()) < 4.5 * draws.std(axis=0) / np.sqrt(4000)).all()

@@ -96,6 +96,14 @@ def test_order_container_and_weights_do_not_count(law):
     assert_allclose(polya.shrink(table, weights=np.full(300, 2)), polya.shrink(pd.concat([table] * 2))[:300], rtol=1e-6)
 
 
+def test_empty_rows_do_not_move_a_groups_weights_in_a_mixture():
+    rows = rows_under("mixture of 2 trees", 300)[1]
+    group = np.arange(600) % 7
+    wanted = polya.posterior(rows, by=group[:300])
+    assert "Mixture" in wanted.summary()
+    assert_allclose(polya.shrink(np.vstack([rows, 0 * rows]), by=group)[:300], wanted.mean, rtol=1e-9)
+
+
 def test_a_small_table_keeps_the_dirichlet():
     x = rows_under("tree", 29)[1]
     assert_allclose(polya.posterior(x).interval(), polya.fit(x).posterior(x).interval(), rtol=1e-9)
