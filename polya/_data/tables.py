@@ -55,9 +55,8 @@ class RawTable:
                 f"{shown(label)} is a heading over {len(matches)} columns. Fit df[{shown(label)}], or name each."
             )
         if len(matches) > 1:
-            raise CountsError(
-                f"{len(matches)} columns have the label {shown(label)}. Rename them, or add them together."
-            )
+            remedy = "Add a last level that tells them apart" if self.columns.nlevels > 1 else "Rename them"
+            raise CountsError(f"{len(matches)} columns have the label {shown(label)}. {remedy}, or add them together.")
         return int(matches[0])
 
     def positions(self, labels: pd.Index) -> list[int]:

@@ -31,6 +31,11 @@ class NamedTree(NamedTuple):
             return cls(chain(len(categories)), categories)
         if isinstance(spec, str) and spec == "columns":
             return cls._from_levels(categories)
+        if isinstance(spec, pd.DataFrame | pd.Series | pd.Index):
+            raise ValueError(
+                "A taxonomy goes in the table's columns. Set them to pd.MultiIndex.from_frame(taxonomy), with a level "
+                "for each rank and the categories' own names last, and pass tree='columns'."
+            )
         raise ValueError(
             "tree must be 'learned', 'chain', 'columns', nested tuples of the categories' labels, or a linkage "
             f"matrix; got {shown(spec)}."

@@ -209,3 +209,19 @@ def test_a_distribution_at_a_boundary_is_built_again_from_its_alpha(rows):
     outcomes = [[a, b, 3 - a - b] for a in range(4) for b in range(4 - a)]
     assert_allclose(again.pmf(outcomes), law.pmf(outcomes), rtol=1e-12, atol=1e-45)
     assert_allclose(again.cov(), law.cov(), atol=1e-12)
+
+
+def test_a_taxonomys_summary_has_the_largest_branches_by_their_own_names():
+    ranks = [["Bacteria"] * 4 + ["Archaea"], ["rare", "scarce", "common", "usual", "other"]]
+    rows = np.random.default_rng(0).poisson([1, 2, 90, 40, 20], (30, 5))
+    summary = polya.fit_tree(pd.DataFrame(rows, columns=ranks), "columns").summary()
+    assert "  common | usual | 2 more  " in summary
+
+
+def test_a_taxonomy_in_the_wrong_form_gets_its_remedy():
+    rows = table()
+    taxonomy = pd.DataFrame({"family": list("ffggg"), "genus": list("ppqrs")})
+    with pytest.raises(ValueError, match="goes in the table's columns"):
+        polya.fit_tree(rows, taxonomy)
+    with pytest.raises(polya.CountsError, match="Add a last level"):
+        polya.fit_tree(rows.set_axis(pd.MultiIndex.from_frame(taxonomy), axis=1), "columns")
