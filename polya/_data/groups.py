@@ -9,7 +9,7 @@ import pandas as pd
 from polya._data import arrow
 from polya._data.arguments import is_array, keys_in, name_given, per_row
 from polya._data.sources import Argument
-from polya._data.spelling import check_spelling
+from polya._data.spelling import check_single, check_spelling
 from polya._data.tables import RawTable, is_dask
 from polya._errors import CountsError
 from polya._numerics.types import Array
@@ -100,13 +100,23 @@ def _alike(parts: list[pd.Index]) -> list[pd.Index]:
             f"The keys in {shown(parts[0].name)} are numbers in some pieces and text in others, so a group could be "
             "split in two. Read that column with dtype=str."
         )
+    ends: list[Any] = [getattr(getattr(part, "categories", part).dtype, "subtype", None) for part in parts]
+    if all(isinstance(end, pd.DatetimeTZDtype) for end in ends):
+        # pandas cannot join intervals in two zones, nor in pytz's and zoneinfo's forms of one.
+        parts = [_in_zone(pd.IntervalIndex(part), ends[0].tz) for part in parts]
     return [part.astype(object) for part in parts]
+
+
+def _in_zone(spans: pd.IntervalIndex, zone: Any) -> pd.IntervalIndex:
+    ends = spans.left.tz_convert(zone), spans.right.tz_convert(zone)
+    return pd.IntervalIndex.from_arrays(*ends, spans.closed, spans.name)
 
 
 def _key_column(table: RawTable, key: Any, keyword: str) -> pd.Series | pd.Index:
     if not (is_array(key) or is_dask(key)) and key is not None and not table.has(key) and key in table.index.names:
         return arrow.readable(table.index.get_level_values(key))
     name, column = per_row(table, key, keyword)
+    check_single(column, f"{keyword}=")
     return column.rename(name_given(key) if isinstance(name, Argument) else name)
 
 

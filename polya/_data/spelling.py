@@ -1,9 +1,12 @@
-"""Refuse labels that are one label typed in two ways, which would quietly split a group."""
+"""Refuse labels that would make wrong groups: one label typed in two ways, or several values in one cell."""
 
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+import pandas as pd
+
+from polya._data import arrow
 from polya._errors import CountsError
 from polya._report import shown
 
@@ -23,3 +26,11 @@ def check_spelling(labels: Iterable[Any], where: str) -> None:
                     "how a letter is encoded. If they are one, make them so, as with .str.strip().str.lower(). If they "
                     "are two, convert the column with astype('category')."
                 )
+
+
+def check_single(column: pd.Series | pd.Index, where: str) -> None:
+    is_mixed = pd.api.types.infer_dtype(column).startswith("mixed")
+    if arrow.is_nested(column.dtype) or (is_mixed and not all(map(pd.api.types.is_hashable, column))):
+        raise CountsError(
+            f"{where} holds lists or records, but each row needs one value. Pick a part of each, or join them as text."
+        )

@@ -208,9 +208,18 @@ def test_keys_keep_their_zone(again, keys, by):
     first, second = (each.rho.index.get_level_values("key") for each in (fits, loaded))
     assert (str(second.dtype), list(map(repr, second))) == (str(first.dtype), list(map(repr, first)))
     np.testing.assert_equal([loaded[key].rho for key in fits], fits.rho.tolist())
-    if isinstance(keys, pd.IntervalIndex) and second.dtype != first.dtype:
-        pytest.xfail("pandas 2 cannot join intervals in pytz's zone to those in zoneinfo's.")
     np.testing.assert_array_equal(polya.shrink(table, prior=loaded), polya.shrink(table, prior=fits))
+
+
+@pytest.mark.parametrize("kind", [pd.IntervalIndex, pd.CategoricalIndex])
+def test_intervals_find_their_groups_from_another_zone(again, kind):
+    edges = pd.date_range("2021-03-27", periods=4, tz=PARIS)
+    here, there = (
+        COUNTS.iloc[:6].assign(key=kind(pd.IntervalIndex.from_breaks(own).take([0, 1, 2] * 2)))
+        for own in (edges, edges.tz_convert("UTC"))
+    )
+    fits = polya.fit_by(here, "key", list(COUNTS))
+    np.testing.assert_array_equal(polya.shrink(there, prior=again(fits)), polya.shrink(here, prior=fits))
 
 
 def test_times_among_other_labels_keep_their_zone(again):

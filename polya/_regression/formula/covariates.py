@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from polya._data import arrow, values
+from polya._data.spelling import check_single
 from polya._data.tables import RawTable
 from polya._numerics.types import Array
 from polya._report import listed, shown
@@ -37,6 +38,7 @@ def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, 
         column = table.column(table.position(name)).iloc[rows]
     else:
         column = arrow.readable(pd.Series(table.index.get_level_values(name), table.index)).iloc[rows]
+    check_single(column, f"The covariate {name!r}")
     if (missing := column.isna().to_numpy()).any():
         raise ValueError(
             f"The covariate {name!r} is missing in row {shown(column.index[missing.argmax()])}. "
