@@ -41,6 +41,8 @@ __all__ = [
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
 _MOST_COLOURS = 9
+_MOST_BARS = 100_000
+_MOST_GROUPS = 100
 
 
 class Histogram(NamedTuple):
@@ -545,8 +547,9 @@ def residuals(
 
 def _expect(result: Any, kind: str, *needed: str) -> None:
     """Every plot starts here, with the attributes or columns that it reads. No property is computed."""
-    if not set(needed) <= set(dir(result)):
-        raise TypeError(f"This plot takes {kind}, not a {type_name(result)}.")
+    if lacking := sorted(set(needed) - set(dir(result))):
+        columns = f" without the column {lacking[0]!r}" * isinstance(result, pd.DataFrame)
+        raise TypeError(f"This plot takes {kind}, not a {type_name(result)}{columns}.")
 
 
 def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
@@ -700,6 +703,11 @@ def composition(
     picked.require_dense()
     block, row_weights, rows = picked.filled()
     codes, keys = labels_of(picked.table, group, "group", rows)
+    if len(codes) > _MOST_BARS or len(keys) > _MOST_GROUPS:
+        raise ValueError(
+            f"This plot is limited to {_MOST_BARS:,} rows in {_MOST_GROUPS} groups; got {len(codes):,} in "
+            f"{len(keys):,}. Pass a sample of the rows, or some of the groups."
+        )
     widths = np.ones(len(codes)) if row_weights is None else row_weights
     shares = block.dense() / block.totals
     largest = np.argsort(-shares @ widths, kind="stable")[:categories]

@@ -118,3 +118,14 @@ def test_a_composition_stacks_the_largest_shares_by_group():
     lowest = ax.collections[2].get_paths()[0]
     for place, share in enumerate([0.8, 0.2, 0.6]):
         assert list(lowest.contains_points([(place + 0.5, share - 0.01), (place + 0.5, share + 0.01)])) == [True, False]
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(100_001, 2), (101, 101)])
+def test_a_composition_that_could_not_be_read_is_refused(rows, groups):
+    with pytest.raises(ValueError, match="limited to 100,000 rows in 100 groups"):
+        polya.plot.composition(np.ones((rows, 2), int), np.arange(rows) % groups)
+
+
+def test_a_frame_is_told_which_column_it_lacks():
+    with pytest.raises(TypeError, match="without the column 'log_pvalue'"):
+        polya.plot.volcano(pd.DataFrame({"effect": [1.0], "pvalue": [0.1], "qvalue": [0.1]}))

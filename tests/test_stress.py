@@ -92,6 +92,22 @@ def by_site(data):
     return sites.test("arm")["pvalue"]
 
 
+def pairs(data):
+    frame = regressed(data)[1](rho=0.1).pairwise("arm")
+    return np.round(frame[["effect", "pvalue"]].to_numpy()[data.order], 4) + 2
+
+
+def site_pairs(data):
+    frame = regressed(data)[0]
+    sites = polya.regress_by(frame, 0 * data.arm, "~ C(arm)", list(frame)[:-1], weights=data.weights, scale="log odds")
+    return sites.pairwise("arm")["pvalue"]
+
+
+def compared(data, column, **options):
+    tidy = polya.compare(data.table, data.arm, **weighted(data), **options).tidy()
+    return tidy[[column, "pvalue"]].to_numpy()[data.order]
+
+
 def quantities(result, *names):
     return [getattr(result, name) for name in names]
 
@@ -134,6 +150,15 @@ CALLS = {
     "tree": lambda data: data.by_row(tree_of(data).logpmf(data.table)),
     "tree posterior": lambda data: data.by_cell(tree_of(data).posterior(data.table).interval().high),
     "tree mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data), tree=tree_of(data).tree).loglik,
+    "tree tidy": lambda data: np.sort(tree_of(data).tidy()["estimate"]),
+    "select_model": lambda data: polya.select_model(data.table, **weighted(data)).table[["loglik", "bic"]],
+    "posterior": lambda data: data.by_cell(polya.posterior(data.table, **weighted(data)).interval().low),
+    "folds": lambda data: compared(data, "log2_fold_high", scale="log odds"),
+    "per row": lambda data: compared(data, "conf_low", per="row"),
+    "per draw": lambda data: compared(data, "conf_low", per="draw"),
+    "pairwise": pairs,
+    "site pairs": site_pairs,
+    "grouped tidy": lambda data: np.sort(polya.fit_by(data.table, data.arm, **weighted(data)).tidy()["estimate"]),
     "mixture": lambda data: polya.fit_mixture(data.table, 1, **weighted(data)).loglik,
 }
 
@@ -209,6 +234,15 @@ def test_every_form_of_a_table_gives_the_same(call, rows):
             assert "sums" in (str(got), str(wanted)) or str(got) == str(wanted)
         else:
             assert_allclose(got, wanted, rtol=2e-5, atol=1e-9)
+
+
+def test_every_form_of_a_table_that_gets_a_tree_gives_the_same():
+    """The tables above have too few rows for a choice of law."""
+    rows = polya.DirichletTreeMultinomial.generalized(60, [1, 20, 20], [2, 20, 15]).rvs(20, rng=0)
+    assert polya.select_model(Form(rows).table).table["best"].idxmax() == "tree"
+    wanted = outcome("posterior", Form(rows))
+    for form in FORMS:
+        assert_allclose(outcome("posterior", Form(rows, **form)), wanted, rtol=2e-5)
 
 
 @given(count_tables(most_categories=2))

@@ -60,6 +60,20 @@ def test_threads_change_no_bit(name, pools):
     assert set(pools) == {3}
 
 
+def test_threads_change_no_bit_of_an_efficiency_study(pools):
+    alone, shared = (polya.efficiency_study([2, 6], 900, 500, replicates=2200, rng=0, workers=k) for k in (1, 3))
+    pd.testing.assert_frame_equal(shared, alone, check_exact=True)
+    assert pools == [3]
+
+
+def test_threads_change_no_bit_of_the_pairs(pools):
+    data = table(40_000, 30).assign(arm=np.arange(40_000) % 2)
+    models = (polya.regress(data, "~ C(arm)", list(data)[:30], rho=0.1, workers=1) for _ in range(2))
+    alone, shared = (model.pairwise("arm", workers=k) for model, k in zip(models, (1, 3), strict=True))
+    pd.testing.assert_frame_equal(shared, alone, check_exact=True)
+    assert pools == [3]
+
+
 @pytest.mark.parametrize(
     "call",
     [

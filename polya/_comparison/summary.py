@@ -91,25 +91,30 @@ def pooled_grid(shares: Array, groups: list[str], categories: pd.Index) -> Grid:
 def _effects(about: About, categories: pd.DataFrame, order: Array, permuted: bool) -> Grid:
     count = len(about.keys)
     shown = min(count, _MOST_GROUPS)
-    folds = FOLDS[0] in categories
+    folds = about.weighting.scale == "log odds"
+    # Folds are of pairs, and the interval of a difference of proportions would not go with the q-value.
+    has_effect = count == 2 or not folds
+    has_pair = count > 2 and has_effect
     effect, low, high = FOLDS if folds else ("effect", "conf_low", "conf_high")
     lines = []
     for k in order:
         row = categories.iloc[k]
         pair = f"{label(about.keys[about.pairs[1, k]])} less {label(about.keys[about.pairs[0, k]])}"
-        numbers = (number(value, 3) for value in (*row.iloc[:shown], row[effect]))
-        interval = span(row[low], row[high])
-        lines.append((label(row.name), *[pair] * (count > 2), *numbers, interval, number(row["qvalue"], 2)))
+        means = (number(value, 3) for value in row.iloc[:shown])
+        change = [number(row[effect], 3), span(row[low], row[high])] if has_effect else []
+        lines.append((label(row.name), *[pair] * has_pair, *means, *change, number(row["qvalue"], 2)))
     what = "log2_fold is the log odds of" if folds else "the effect is"
     caption = f"Mean proportions by group; {what} {pair if count == 2 else 'that of the two groups furthest apart'}"
     caption += ", in base 2" * folds
     caption += ", of which one is the reference." if count > 2 and about.reference is not None else "."
+    if not has_effect:
+        caption = "Mean proportions by group. `effects` has each group's fold change from the reference."
     caption += f" `proportions` has all {count:,} groups." * (shown < count)
     caption += f" `categories` has all {len(categories):,}." * (len(order) < len(categories))
     caption += " The intervals and q-values are not from permutations." * permuted
-    interval = f"{100 * about.confidence_level:g}% interval"
-    header = "category", *["effect of"] * (count > 2), *map(label, about.keys[:shown]), effect, interval, "q-value"
-    return Grid(header, lines, caption, 1 + (count > 2))
+    change = [effect, f"{100 * about.confidence_level:g}% interval"] * has_effect
+    header = "category", *["effect of"] * has_pair, *map(label, about.keys[:shown]), *change, "q-value"
+    return Grid(header, lines, caption, 1 + has_pair)
 
 
 def _verdict(test: TestResult, rows: WeightedSites, unit: str, single_draws: bool, categories: pd.DataFrame) -> str:

@@ -132,7 +132,7 @@ def crlb(
 
     References
     ----------
-    Rao, C. R. (1945). FisherMatrix and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
     the Calcutta Mathematical Society 37, 81-91.
 
     Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
@@ -185,7 +185,7 @@ def required_nobs(
 
     References
     ----------
-    Rao, C. R. (1945). FisherMatrix and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
     the Calcutta Mathematical Society 37, 81-91.
 
     Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.

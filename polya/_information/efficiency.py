@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polya._aliases import ByCategory, Seed
+from polya._aliases import ByCategory, Seed, with_shared_help
+from polya._blocks import each, threads
 from polya._distributions import checks
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import METHODS, Estimates, Estimator, estimate
@@ -19,10 +20,12 @@ from polya._information.cramer_rao import Truth, row_totals, variances
 from polya._information.intervals import parameter_values, tidy_estimates
 from polya._information.simulation import simulate
 from polya._numerics.types import Array
+from polya._tallies.tallies import Tallies
 
 _MOST_ROWS = 10**9
 
 
+@with_shared_help
 def efficiency_study(
     alpha: ByCategory | None = None,
     n: ArrayLike | Sequence[ArrayLike] | None = None,
@@ -34,6 +37,7 @@ def efficiency_study(
     proportions: ByCategory | None = None,
     rho: float | None = None,
     progress: bool = False,
+    workers: int | None = None,
 ) -> pd.DataFrame:
     """Simulate tables, and set the bias and mean squared error of each method beside the Cramér-Rao bound.
 
@@ -57,6 +61,7 @@ def efficiency_study(
         The true correlation of two draws in one row, from 0 to below 1.
     progress : bool, default False
         Whether to show a progress bar.
+    {workers}
 
     Returns
     -------
@@ -66,7 +71,7 @@ def efficiency_study(
 
     References
     ----------
-    Rao, C. R. (1945). FisherMatrix and the accuracy attainable in the estimation of statistical parameters. Bulletin of
+    Rao, C. R. (1945). Information and the accuracy attainable in the estimation of statistical parameters. Bulletin of
     the Calcutta Mathematical Society 37, 81-91.
 
     Cramér, H. (1946). Mathematical Methods of Statistics. Princeton University Press.
@@ -101,13 +106,18 @@ def efficiency_study(
     named = tidy_estimates(truth.categories, truth.proportions[None], np.array([truth.theta]))
     values = named.pop("estimate").to_numpy()
     frames = []
-    with progress_bar(progress, len(designs) * len(sizes) * replicates, "tables") as advance:
+
+    def by_each_method(tables: Tallies) -> list[Estimates]:
+        return [estimate(tables, Estimator(method)) for method in methods]
+
+    with threads(workers), progress_bar(progress, len(designs) * len(sizes) * replicates, "tables") as advance:
         for design, size in product(designs, sizes.tolist()):
             totals, rows = np.unique(design, return_counts=True)
             sums: Any = 0
-            for tables in simulate(rng, *truth[:2], totals, rows * size, int(replicates), "moments" in methods):
-                sums += np.array([_sums(estimate(tables, Estimator(method)), values) for method in methods])
-                advance(tables.n_groups)
+            batches = simulate(rng, *truth[:2], totals, rows * size, int(replicates), "moments" in methods)
+            for found in each(by_each_method, batches):
+                sums += np.array([_sums(estimates, values) for estimates in found])
+                advance(len(found[0].theta))
             bound = np.concatenate(list(variances(truth.information(design, size).inverse()).values()))
             name = design.item() if len(design) == 1 else tuple(design.tolist())
             for method, own in zip(methods, sums, strict=True):

@@ -26,6 +26,7 @@ from polya._regression.state import Kept, Training
 
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
 _SHORT_STEP = 1e-5
+_MOST_PAIRED_LEVELS = 200
 
 
 class Setting(NamedTuple):
@@ -77,7 +78,7 @@ def frame_of_contrast(estimates: RegressionEstimates, columns: dict[str, Array])
 
 def pairwise(training: Training, factor: Hashable, confidence_level: float) -> pd.DataFrame:
     estimates = training.estimates
-    levels, columns = training.design.at_each_level(factor)
+    levels, columns = training.design.at_each_level(factor, _MOST_PAIRED_LEVELS, len(estimates.selection.categories))
     settings = [Setting.of_fitted(training, x) for x in columns]
     found = (contrast(estimates, training, list(pair), confidence_level)[0] for pair in combinations(settings, 2))
     frame = pd.concat(frame_of_contrast(estimates, columns) for columns in found)

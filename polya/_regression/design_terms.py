@@ -1,5 +1,6 @@
 """A fitted formula's design: the hypotheses about its coefficients, and its rows with some covariates set."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,9 +15,9 @@ from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Columns
 from polya._regression.formula import Formula
-from polya._report import listed, shown
+from polya._report import listed, shown, type_name
 
-MOST_PAIRED_LEVELS = 200
+MOST_PAIRWISE_ROWS = 5 * 10**7
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +80,22 @@ class DesignTerms:
                 found[name] = groups, levels.categories
         return found
 
-    def at_each_level(self, factor: Hashable) -> tuple[pd.Index, list[Columns]]:
-        """A factor's levels, and the fitted rows at each."""
+    def at_each_level(self, factor: Hashable, most: int, tests: int) -> tuple[pd.Index, list[Columns]]:
+        """A factor's levels, up to the `most`, and the fitted rows at each. Each pair is to get so many `tests`."""
         names = {key: name for name in self.factors for key in (name, f"C({name})")}
-        if factor not in names:
+        if not pd.api.types.is_hashable(factor) or factor not in names:
             remedy = f"Name one of {listed(list(self.factors))}" if names else "The formula has none"
             raise ValueError(f"{shown(factor)} is no factor. {remedy}. For two values of a quantity, use contrast().")
         levels = self.factors[names[factor]][1]
-        if len(levels) > MOST_PAIRED_LEVELS:
+        if len(levels) > most:
             raise ValueError(
-                f"pairwise() is limited to {MOST_PAIRED_LEVELS} levels, and {shown(factor)} has {len(levels):,}. "
+                f"pairwise() is limited to {most} levels, and {shown(factor)} has {len(levels):,}. "
                 "Use contrast() for the pairs that matter."
+            )
+        if math.comb(len(levels), 2) * tests > MOST_PAIRWISE_ROWS:
+            raise ValueError(
+                f"pairwise() is limited to {MOST_PAIRWISE_ROWS:,} pairs × sites or categories. "
+                "Use contrast() for those that matter."
             )
         return levels, [self.with_values({names[factor]: level}) for level in levels]
 
@@ -104,3 +110,13 @@ class DesignTerms:
         require_room_for_clusters(len(x.dense), len(tested), self.clustered_rows)
         groups = groups_in(x.dense[with_siblings(self.formula.term_places, places)])
         return Hypothesis.of_columns(kept, tested, self.model._replace(levels=x.levels and self.model.levels), groups)
+
+
+def check_sides(*sides: Any) -> None:
+    """Of a contrast."""
+    for side in sides:
+        if pd.api.types.is_scalar(side) or isinstance(side, pd.Series):
+            raise TypeError(
+                "Each side of a contrast is a frame of covariates, or a dict such as {'arm': 'B'}, "
+                f"not a {type_name(side)}."
+            )

@@ -25,6 +25,7 @@ from polya._ranking.posterior import Interval, Posterior
 from polya._regression import contrasts, records, tables
 from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.contrasts import Setting
+from polya._regression.design_terms import check_sides
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
 from polya._regression.levels.factors import find_factor
@@ -267,6 +268,7 @@ class Regression(Scored, Saved):
             with a robust interval, and the p-value of no change.
         """
         tail_probability(confidence_level)
+        check_sides(baseline, other)
         settings = [
             Setting.of_values(self._training("A contrast of dicts"), side)
             if isinstance(side, Mapping)
@@ -281,7 +283,8 @@ class Regression(Scored, Saved):
         columns = contrasts.contrast(self._estimates, self._of_rows, settings, confidence_level)[0]
         return contrasts.frame_of_contrast(self._estimates, columns)
 
-    def pairwise(self, factor: Hashable, *, confidence_level: float = 0.95) -> pd.DataFrame:
+    @with_shared_help
+    def pairwise(self, factor: Hashable, *, confidence_level: float = 0.95, workers: int | None = None) -> pd.DataFrame:
         """The `contrast` of every pair of a factor's levels, averaged over the fitted rows.
 
         Parameters
@@ -290,6 +293,7 @@ class Regression(Scored, Saved):
             A covariate's name.
         confidence_level
             Of each interval by itself.
+        {workers}
 
         Returns
         -------
@@ -297,7 +301,8 @@ class Regression(Scored, Saved):
             A row for each `baseline` level, `other` level and `category`. `qvalue` is over them all.
         """
         tail_probability(confidence_level)
-        return contrasts.pairwise(self._training("pairwise()"), factor, confidence_level)
+        with threads(workers):
+            return contrasts.pairwise(self._training("pairwise()"), factor, confidence_level)
 
     def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArgs]) -> Posterior:
         """Each row's proportions, shrunk toward what its covariates predict. The rows may be new.

@@ -185,7 +185,7 @@ def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> An
         frame = table.data.iloc[:, positions := _match(table, samples, name, by)]
     if not isinstance(frame, pd.DataFrame):
         matrix = frame.astype(float)
-    elif all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
+    elif positions and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
         matrix = as_table(frame.sparse.to_coo()).data.astype(float)
     elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
         matrix = np.array(frame, float, order="C")

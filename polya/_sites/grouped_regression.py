@@ -20,6 +20,7 @@ from polya._inference.many_sites.site_tests import SiteTests
 from polya._inference.weights import Weighting
 from polya._information.intervals import tail_probability
 from polya._numerics.types import Array
+from polya._regression.design_terms import check_sides
 from polya._regression.estimates import direction_of
 from polya._regression.fitting.design import Columns
 from polya._report import Summarised, Summary
@@ -29,7 +30,8 @@ from polya._sites.summary import summarise
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_PAIRWISE_ROWS = 5 * 10**7
+# Each pair fits every site again, with a column for each level.
+_MOST_PAIRED_LEVELS = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,6 +152,7 @@ class GroupedRegression(Summarised):
         DataFrame
             A row for each site, as from `test` of one coefficient.
         """
+        check_sides(baseline, other)
         design = self._study.design
         sides = [
             design.with_values(side) if isinstance(side, Mapping) else design.formula.columns(as_frame(side))
@@ -172,12 +175,8 @@ class GroupedRegression(Summarised):
         DataFrame
             A row for each `baseline` level, `other` level and site. `qvalue` is over them all.
         """
-        levels, columns = self._study.design.at_each_level(factor)
+        levels, columns = self._study.design.at_each_level(factor, _MOST_PAIRED_LEVELS, len(self._study.sites))
         pairs = list(combinations(levels, 2))
-        if len(pairs) * len(self._study.sites) > MOST_PAIRWISE_ROWS:
-            raise ValueError(
-                f"pairwise() is limited to {MOST_PAIRWISE_ROWS:,} pairs × sites. Use contrast() for those that matter."
-            )
         frames = [self._contrast(*pair, confidence_level) for pair in combinations(columns, 2)]
         frame = pd.concat(frames, keys=pairs, names=["baseline", "other"])
         return frame.assign(qvalue=qvalues(frame["pvalue"].to_numpy()))

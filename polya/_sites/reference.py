@@ -80,6 +80,11 @@ def reference_of(
         return Typical.of(source.rows(commonest), margins.sums, model), "the typical feature"
     if not pd.api.types.is_list_like(against) or not (against := list(against)):
         raise ValueError(f"against must be 'typical', 'rest' or a list of features; got {against!r:.80}.")
+    # True equals 1, so a mask would name the features that are numbered 0 and 1.
+    if pd.api.types.infer_dtype(against) == "boolean":
+        raise ValueError(
+            "against= takes the features' labels, not a mask. Pass counts.index[mask], or their positions."
+        )
     features = margins.features.to_flat_index()
     if absent := set(against) - set(features):
         raise ValueError(f"against= names {listed(sorted(absent, key=str))}, but the features are {listed(features)}.")

@@ -15,7 +15,7 @@ def summarise(study: Study, sites: pd.DataFrame, tests: dict[str, pd.DataFrame])
     for term, test in tests.items():
         names = [formula.names[k] for k in formula.columns_of(term)]
         counts = (f"{found.sum():,}" for found in (test["pvalue"].notna(), test["qvalue"] < 0.05))
-        rows.append((label(term), labels(names, len(names)), *counts))
+        rows.append((label(term), labels(names, len(names), 2), *counts))
     header = "term", "coefficients tested", "sites tested", "q < 0.05"
     notes = formula.notes(study.of_groups)
     if (sites["status"] == "unreplicated").any():

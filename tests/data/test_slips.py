@@ -141,3 +141,29 @@ def test_a_year_is_not_proposed_as_the_successes(rows):
         polya.fit(studies.assign(n=100 * studies["n"]))
     with pytest.raises(polya.CountsError, match="successes='passed', trials='n'"):
         polya.fit(pd.DataFrame({"passed": 1000 - studies["events"], "n": 1000}))
+
+
+@pytest.mark.parametrize("cells", [[[1, 2], [3]], [{"a": 1}, {"a": 2}]])
+@pytest.mark.parametrize("arrow", [False, True])
+def test_lists_and_records_are_no_labels(cells, arrow):
+    table = LITTERS.assign(tags=cells * 3)
+    table = pytest.importorskip("pyarrow").table(table) if arrow else table
+    for call, argument in ((polya.fit_by, "tags"), (polya.compare, "tags"), (polya.regress, "~ tags")):
+        with pytest.raises(polya.CountsError, match="holds lists or records"):
+            call(table, argument, **OUT_OF)
+
+
+def test_tuples_are_labels_and_keys_may_differ_only_in_case():
+    for keys in ([("a", 1), ("a", 2)], ["Abc1", "ABC1"]):
+        assert set(polya.fit_by(LITTERS.assign(key=keys * 3), "key", **OUT_OF)) == set(keys)
+
+
+def test_a_contrast_of_bare_levels_is_shown_its_form():
+    for model in (
+        polya.regress(LITTERS, "~ C(dose)", **OUT_OF),
+        polya.regress_by(LITTERS, np.zeros(6), "~ C(dose)", **OUT_OF),
+    ):
+        with pytest.raises(TypeError, match="a dict such as"):
+            model.contrast(0, 1)
+        with pytest.raises(ValueError, match="Name one of 'dose'"):
+            model.pairwise(["dose"])

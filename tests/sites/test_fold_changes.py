@@ -211,3 +211,43 @@ def test_real_differences():
     mice = reference_table("features/mouse").set_index("sample")
     tests = mice.select_dtypes("number").T.polya.regress_features(mice, "~ mouseID + diet").test("diet")
     assert_allclose(tests.loc[["Prevotella", "Enterococcus"], "effect"], [-0.26, 0.13], atol=0.01)
+
+
+def test_a_mask_is_not_taken_for_the_features_numbered_0_and_1():
+    with pytest.raises(ValueError, match="not a mask"):
+        polya.regress_features(community(0), arms(5), "~ arm", against=np.arange(200) >= 190)
+
+
+def absent_from_two_groups():
+    hits = np.array([0, 0, 0, 0, 0, 0, 5, 9, 7])
+    totals = np.array([10, 12, 15, 300, 400, 500, 50, 50, 50])
+    return pd.DataFrame({"a": hits, "b": totals - hits, "g": list("uuuvvvwww")})
+
+
+def test_zeros_of_unequal_totals_have_no_fold_by_any_call():
+    fits = polya.regress_by(absent_from_two_groups(), np.zeros(9), "~ g", ["a", "b"], scale="log odds")
+    folds = [fits.test(name)["log2_fold"].item() for name in ("g[T.v]", "g[T.w]")]
+    assert np.isnan(folds).tolist() == [True, False]
+    assert_allclose(fits.tidy()["estimate"][1:] / np.log(2), folds)
+
+
+def test_the_summary_of_three_groups_shows_no_interval_from_another_scale():
+    table = absent_from_two_groups()
+    assert "95% interval" in polya.compare(table, "g").summary()
+    assert "95% interval" in polya.compare(table[3:], "g", scale="log odds").summary()
+    summary = polya.compare(table, "g", scale="log odds").summary()
+    assert "interval" not in summary
+    assert "`effects`" in summary
+
+
+def test_many_levels_neither_widen_the_summary_nor_start_hours_of_pairs():
+    samples = pd.DataFrame({"plot": np.arange(102) // 2})
+    fits = polya.regress_features(community(0, features=3, size=51), samples, "~ C(plot)")
+    assert max(map(len, fits.summary().splitlines())) <= 88
+    with pytest.raises(ValueError, match="limited to 50 levels"):
+        fits.pairwise("plot")
+
+
+def test_no_samples_are_refused():
+    with pytest.raises(ValueError, match=r"(?i)no (counts|rows|samples)"):
+        polya.regress_features(pd.DataFrame(index=list("abc")), arms(0), "~ arm")

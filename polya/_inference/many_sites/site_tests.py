@@ -72,7 +72,11 @@ class SiteTests:
         evidence = self.find(self.site is not None, self.scale)
         # Zeros of unequal totals have unequal log odds, but they show no change.
         occurs = self.shares.evidence.dimension > 0
-        evidence = evidence._replace(explained=evidence.explained * occurs, dimension=evidence.dimension * occurs)
+        evidence = evidence._replace(
+            explained=evidence.explained * occurs,
+            dimension=evidence.dimension * occurs,
+            effect=np.where(occurs, evidence.effect, np.nan),
+        )
         test = moderated(evidence, self.rho)[0]
         if self.tests_level:
             # What is expected is a share, so the share must differ from it too.
