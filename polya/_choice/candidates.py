@@ -82,13 +82,23 @@ def choose(counts: Counts) -> Choice:
             choice = Choice(candidates, "tree", named)
     for name, model in _richer(sample, law, named, selection):
         candidates[name] = Candidate(model.loglik, model._n_parameters, model.bic)
-        if model.bic < least:
+        if model.bic < least and not _worse_for_few_counts(model, choice.best, counts, sample):
             least = model.bic
             choice = Choice(candidates, name, model)
     if isinstance(choice.best, TreeTrend | TreeMixture) and sample.weights.sum() < nobs - 0.5:
         # A rare category's prior must come from all the rows, since the sample may lack it.
         return choice._replace(best=_on_all_rows(choice.best, counts))
     return choice
+
+
+def _worse_for_few_counts(model: TreeTrend | TreeMixture, leader: object, counts: Counts, sample: Sample) -> bool:
+    """Than a trend that leads. A mixture ignores the totals, and the rows of the least totals are shrunk the most."""
+    if not isinstance(leader, TreeTrend):
+        return False
+    block, weights = counts.whole()
+    few = block.totals <= np.quantile(sample.block.totals, 0.25)
+    gain = np.where(few, model._of_rows(counts) - leader._of_rows(counts), 0)
+    return bool(np.average(gain, weights=weights) < 0)
 
 
 def _on_all_rows(model: TreeTrend | TreeMixture, counts: Counts) -> TreeTrend | TreeMixture:

@@ -128,9 +128,11 @@ class TreeTrend(Scored, Saved):
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
         picked = read_counts_like(data, self._selection, counts)
+        return pd.Series(self._of_rows(picked), picked.table.index, name="logpmf")
+
+    def _of_rows(self, counts: Counts) -> Array:
         tree = self._named.tree
-        parts = picked.map_whole(lambda _, block, __: self._logpmf(tree.summed(block), tree))
-        return pd.Series(np.concatenate(parts), picked.table.index, name="logpmf")
+        return np.concatenate(counts.map_whole(lambda _, block, __: self._logpmf(tree.summed(block), tree)))
 
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be: pulled toward those of rows with a like total."""

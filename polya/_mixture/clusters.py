@@ -70,8 +70,7 @@ class Clusters(Scored, Saved):
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
         picked = read_counts_like(data, self._selection, counts)
-        parts = picked.map_whole(lambda _, block, __: log_total(self._log_joint(block)))
-        return pd.Series(np.concatenate(parts), picked.table.index, name="logpmf")
+        return pd.Series(self._of_rows(picked), picked.table.index, name="logpmf")
 
     def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
@@ -91,6 +90,9 @@ class Clusters(Scored, Saved):
         joint = np.full((len(self._weights), len(block.totals)), -np.inf)
         joint[used] = np.log(self._weights[used, None]) + self._log_densities(block, used)
         return joint
+
+    def _of_rows(self, counts: Counts) -> Array:
+        return np.concatenate(counts.map_whole(lambda _, block, __: log_total(self._log_joint(block))))
 
     def _chances(self, counts: Counts) -> Array:
         """(C, rows): of each component, given the row."""

@@ -44,7 +44,10 @@ class RowLaws(NamedTuple):
         theta = np.where(np.isnan(theta) & idle, 0, theta)
         if (open_rows := np.isnan(theta + proportions.sum(axis=0))).any():
             row = shown(index[open_rows.argmax()])
-            raise ValueError(f"There is no {what} for row {row}: the fitted data leave its proportions or rho open.")
+            raise ValueError(
+                f"There is no {what} for row {row}: the fitted data leave its proportions or rho open. Rows of a "
+                "single draw tell nothing of rho, so for those fit with rho=0."
+            )
         return cls(proportions, theta)
 
 

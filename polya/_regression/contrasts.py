@@ -13,7 +13,7 @@ from polya._comparison.frames import effects_of, frame_of, mirrored, qvalues_of,
 from polya._data.tables import as_frame
 from polya._diagnostics.test_result import TestResult
 from polya._inference.estimates import effects
-from polya._inference.evidence import TEST_STATUSES, lone_rows
+from polya._inference.evidence import TEST_STATUSES
 from polya._inference.hypotheses import are_indicators, with_siblings
 from polya._inference.many_sites.site_tests import Tested
 from polya._inference.mean_test import FTest
@@ -21,7 +21,6 @@ from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.inference.bands import Side
-from polya._regression.inference.likelihood_tests import corrected_test
 from polya._regression.state import Kept, Training
 
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
@@ -214,8 +213,5 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     if len(places) > 1 and "Intercept" not in training.estimates.mean.names:
         loadings = null_space((loadings @ training.rows.mean.constant)[None].round(6)).T @ loadings
     loadings = np.pad(np.kron(np.eye(found.layout.free), loadings), ((0, 0), (0, found.layout.spread)))
-    test = corrected_test(None, loadings, found, training.bands.sandwich, training.residual(hypothesis, loadings))
-    bounded = np.isfinite(found.layout.split(found.estimate)[0][:, places]).all()
-    # Leaving a lone group out would take another fit.
-    bounded &= hypothesis.groups is None or not lone_rows(training.weighted, hypothesis.groups).any()
-    return FTest._make(np.where(bounded, test, np.nan)), len(loadings)
+    bounded = bool(np.isfinite(found.layout.split(found.estimate)[0][:, places]).all())
+    return training.joint_test(hypothesis, loadings, bounded), len(loadings)

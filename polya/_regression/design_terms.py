@@ -60,6 +60,7 @@ class DesignTerms:
         frame = self.covariates.copy()
         for name, value in values.items():
             if name not in frame:
+                self.formula.refuse_random(name)
                 raise ValueError(f"{shown(name)} is no covariate of the formula. Name one of {listed(frame.columns)}.")
             if not pd.api.types.is_scalar(value):
                 raise ValueError(f"Give {shown(name)} one value, for all rows. To set each row's own, pass a frame.")
@@ -83,6 +84,7 @@ class DesignTerms:
         """A factor's levels, and the fitted rows at each."""
         names = {key: name for name in self.factors for key in (name, f"C({name})")}
         if factor not in names:
+            self.formula.refuse_random(factor)
             remedy = f"Name one of {listed(list(self.factors))}" if names else "The formula has none"
             raise ValueError(f"{shown(factor)} is no factor. {remedy}. For two values of a quantity, use contrast().")
         levels = self.factors[names[factor]][1]

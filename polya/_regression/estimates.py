@@ -71,8 +71,11 @@ class RegressionEstimates:
         """Whether the hypothesis that it is 0 gets the test of mean proportions, and not Wald's.
 
         A combination that compares nothing, as the intercept does, is a prediction, and has a band's interval.
+        With random intercepts, only an unbounded one is so tested, and by its likelihood ratio.
         """
         level = sum(sign for place, sign in direction if place in self.of_constant)
+        if self.factors:
+            return abs(level) < 1e-6 and not all(np.isfinite(self.found.estimate[place]) for place, _ in direction)
         return (
             self.method == "quasi" and abs(level) < 1e-6 and all(place not in self._of_many for place, _ in direction)
         )

@@ -236,8 +236,7 @@ class Regression(Scored, Saved):
             raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
         tail = tail_probability(confidence_level)
         table, estimates = as_frame(data), self._estimates
-        # At rho = 0, a row has its level's proportion.
-        if kind == "row" and not (estimates.factors and estimates.rho == 0):
+        if kind == "row" and not estimates.factors:
             low, high = self._prior("interval", table, new=True).interval(tail)
         else:
             x = estimates.covariates(table)
@@ -247,6 +246,10 @@ class Regression(Scored, Saved):
                 worth = self._of_rows.worth
                 draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
                 high[estimates.absent] = wilson_bound(draws, confidence_level)
+            if kind == "row" and estimates.rho != 0:
+                # A beta law has lighter tails than the level's own error, if the levels are few.
+                own = self._prior("interval", table, new=True).interval(tail)
+                low, high = np.minimum(low, own[0]), np.maximum(high, own[1])
         return Interval(self._by_row(low, table), self._by_row(high, table))
 
     def contrast(self, baseline: Covariates, other: Covariates, *, confidence_level: float = 0.95) -> pd.DataFrame:

@@ -29,7 +29,7 @@ from polya._regression.fitting.coefficients import Coefficients, Solution, best_
 from polya._regression.fitting.quasi import at_means, empty_design, sites_of
 from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom
-from polya._regression.inference.likelihood_tests import Residual
+from polya._regression.inference.likelihood_tests import Residual, corrected_test
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
@@ -205,6 +205,8 @@ class Training:
         if places and len(low) == 1:
             # An unbounded intercept is a prediction of 0 or 1, which its band bounds on one side.
             x = self.estimates.found.mean.terms.rows(np.array(places))
+            if levels := self.estimates.found.levels:
+                x = x._replace(random=np.full((len(levels.std), len(places)), len(levels.factor)))
             band = self.bands.of_predictions(x, None, confidence_level, lambda: self.worth)
             low[0, places], high[0, places] = logit(band)[:, 0]
         table = np.reshape([low, high, np.maximum(estimate.error, estimate.least_error), test.log_pvalue], (4, -1))
@@ -225,9 +227,13 @@ class Training:
         self.tests.update(zip(missing, found, strict=True))
         return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
 
-    def residual(self, hypothesis: Hypothesis, loadings: Array) -> Residual:
-        """For Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
-        return Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows.model.frequency, self.rows.clusters)
+    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
+        """Under "mle": Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
+        residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows.model.frequency, self.rows.clusters)
+        test = corrected_test(None, loadings, self.estimates.found, self.bands.sandwich, residual)
+        # Leaving a lone group out would take another fit.
+        bounded &= hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
+        return FTest._make(np.where(bounded, test, np.nan))
 
     def kept(self) -> Kept:
         """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""

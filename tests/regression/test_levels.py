@@ -77,7 +77,7 @@ def test_the_equations_are_the_dense_ones(sizes):
     z = np.eye(sum(sizes))[codes].sum(axis=0) * std[levels.factor]
     matrix = np.eye(sum(sizes)) + z.T * weights @ z
     equations, inverse = Equations(levels, weights, std), np.linalg.inv(matrix)
-    assert_allclose(equations.log_determinant, np.linalg.slogdet(matrix)[1])
+    assert_allclose(equations.factorise(), np.linalg.slogdet(matrix)[1])
     assert_allclose(equations.solve(values), values @ inverse, atol=1e-10)
     assert_allclose(equations.variance(levels), np.diag(z @ inverse @ z.T))
 
@@ -129,6 +129,44 @@ def test_an_arm_without_events_has_a_bound():
     low, high = ends(model, table[:1]).ravel()
     assert low == 0
     assert 3 / table["n"][:20].sum() < high < 0.2
+    assert_allclose(expit(model.tidy()["conf_high"][0]), ends(model, table[:1].assign(g=99))[1])
+    result = model.test("arm")
+    assert_allclose(result.statistic, 2 * (model.loglik - fitted(table, "~ (1 | g)").loglik), atol=1e-6)
+    assert_allclose(result.pvalue, stats.f.sf(result.statistic, 1, result.df_denominator))
+    assert 4 <= result.df_denominator <= 9
+    assert_allclose(
+        [model.tidy()["pvalue"][1], model.contrast({"arm": 0}, {"arm": 1})["pvalue"].iloc[0]], result.pvalue
+    )
+    assert fitted(table.assign(arm=table["g"] // 4), "~ C(arm) + (1 | g)").test("arm").pvalue < 0.05
+
+
+def test_two_events_in_one_level_are_no_discovery():
+    table = litters(np.random.default_rng(0), totals=(500, 3000)).assign(y=lambda rows: 1 * (rows.index >= 38))
+    assert fitted(table).test("arm").pvalue > 0.1
+
+
+def test_sparse_counts_converge():
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        table = pd.DataFrame({"g": np.arange(72) // 6, "n": 1000})
+        table["y"] = rng.poisson(np.exp(rng.normal(-3, 2.5, 12)).repeat(6))
+        assert fitted(table, "~ (1 | g)", rho=0).converged
+
+
+def test_one_row_a_level_has_students_degrees_of_freedom():
+    table = litters(np.random.default_rng(0), (5,), 1, (1,), 0, (10**6, 10**6 + 1))
+    model, log_odds = fitted(table, "~ (1 | g)", rho=0), logit(table["y"] / table["n"])
+    ends = model.tidy().loc[0, ["conf_low", "conf_high"]].to_numpy(float)
+    assert_allclose(ends, stats.ttest_1samp(log_odds, 0).confidence_interval(), atol=0.01)
+
+
+def test_a_new_rows_interval_holds_its_levels():
+    table = litters(np.random.default_rng(0), (3,))
+    model, new = fitted(table, "~ (1 | g)"), pd.DataFrame({"g": [0, 9]})
+    low, high = (end["success"] for end in model.predict_interval(new, "row"))
+    assert (low <= ends(model, new)[0]).all()
+    assert (high >= ends(model, new)[1]).all()
+    assert high[0] > ends(model, new)[1, 0]
 
 
 def test_a_new_level_gets_the_mean_over_the_levels_that_it_might_be():
@@ -263,7 +301,7 @@ def test_a_table_that_cannot_be_fitted_is_refused():
         polya.regress(table.assign(z=3), ARM, ["y", "n", "z"])
     with pytest.raises(ValueError, match=r"cluster='g'.*C\(g\)"):
         polya.regress_by(table.assign(site=0), "site", ARM, **COUNTS)
-    with pytest.raises(ValueError, match="only one of the two categories"):
+    with pytest.raises(ValueError, match="no events, or nothing but"):
         fitted(table.assign(y=table["n"] * (table["g"] % 2)))
     with pytest.raises(ValueError, match="g has one level"):
         fitted(table.assign(g=0))
@@ -284,6 +322,11 @@ def test_a_known_level_is_never_taken_for_a_new_one():
     named = table.assign(g=table["g"].map("dam {}".format))
     with pytest.raises(ValueError, match="differ only in spaces, case"):
         fitted(named, rho=0).predict(named.assign(g="Dam 3"))
+    with pytest.raises(ValueError, match="the type that it had"):
+        fitted(table.assign(g=table["g"].map("{:03}".format)), rho=0).predict(table)
+    for call in (model.test, model.pairwise, lambda name: model.contrast({name: 0}, {name: 1})):
+        with pytest.raises(ValueError, match="'g' is a random factor"):
+            call("g")
     with pytest.raises(ValueError, match="cannot be permuted"):
         model.test("arm", n_resamples=99)
     with pytest.raises(ValueError, match="no random factor"):

@@ -248,3 +248,13 @@ def test_a_category_that_the_sample_lacks_has_its_prior_from_all_rows(law):
     counts = np.c_[rows_under(law, 20_000)[1], np.zeros(20_000, int)]
     counts[10_000] = 4, 4, 4, 3, 35
     assert polya.shrink(counts).iloc[10_000, 4] > 0.6
+
+
+def test_a_few_odd_rows_do_not_cost_the_trend():
+    rng = np.random.default_rng(0)
+    n = np.exp(rng.uniform(1, 8, 600)).astype(int)
+    rate = 1 / (1 + np.exp(2 - 0.15 * np.log(n) - rng.normal(0, 0.2, 600)))
+    y = rng.binomial(n, rate)
+    table = np.vstack([np.column_stack([y, n - y]), [[0, 500]] * 5])
+    low, high = (end.to_numpy()[:600] for end in polya.posterior(table).interval(0))
+    assert ((low < rate) & (rate < high))[n < 20].mean() > 0.9

@@ -151,6 +151,14 @@ class Formula:
             )
         return self._columns(*self._values(frame, table.index, copy.deepcopy(self.state)), table.index, 1)
 
+    def refuse_random(self, name: Any) -> None:
+        """For a name that turned out to be no term or covariate."""
+        if any(name in (factor, *columns) for factor, columns in split_random(self.text)[1].items()):
+            raise ValueError(
+                f"{shown(name)} is a random factor. tidy() has the interval of its standard deviation, and "
+                "random_effects() those of its levels. To compare two levels, pass a row of each to contrast()."
+            )
+
     def columns_of(self, term: str) -> list[int]:
         """Of a term and the interactions that contain it.
 
@@ -167,6 +175,7 @@ class Formula:
             return [column for own in found for column in self.spans[str(own)]]
         if term in self.names:
             return [self.names.index(term)]
+        self.refuse_random(term)
         raise ValueError(
             f"{term!r} is no term of {self.text!r}. Name one of {listed(list(terms))}, "
             f"or one of the coefficients {listed(self.names)}."

@@ -73,9 +73,8 @@ class Equations:
         """(levels,): from standardised effects to log odds."""
         return self.std[self.cells.factor]
 
-    @property
-    def log_determinant(self) -> float:
-        """Raises `LinAlgError` unless the matrix is positive definite."""
+    def factorise(self) -> float:
+        """Gives the log determinant. Raises `LinAlgError` unless the matrix is positive definite."""
         root, _, cholesky = self._factors
         return 2 * float(np.log(root).sum() + np.log(np.diag(cholesky)).sum())
 

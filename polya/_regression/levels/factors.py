@@ -1,5 +1,6 @@
 """A table's labels as the levels of random factors."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -33,12 +34,13 @@ class RandomFactor(NamedTuple):
         for place, column in enumerate(self.columns if (found < 0).any() else ()):
             known = self.keys.get_level_values(place).unique().astype(object)
             new = keys.get_level_values(place).unique().astype(object).difference(known, sort=False)
-            texts = dict(zip(known.map(str), known, strict=True))
+            by_text = {_as_text(label): label for label in known}
             for label in new:
-                if (text := str(label).removesuffix(".0")) in texts:
+                same = by_text.get(_as_text(label), label)
+                if isinstance(same, str) != isinstance(label, str):
                     raise ValueError(
-                        f"{column} has the level {shown(label)} here, and had {shown(texts[text])} in the fit. Give "
-                        "the column the type that it had, or the level would be taken for a new one."
+                        f"{column} has the level {shown(label)} here, and had {shown(same)} in the fit. Give the "
+                        "column the type that it had, or the level would be taken for a new one."
                     )
             if len(new) and not isinstance(keys.get_level_values(place), pd.CategoricalIndex):
                 check_spelling([*known, *new], f"With those of the fit, {column}")
@@ -85,8 +87,8 @@ def require_estimable(factors: list[RandomFactor], levels: Levels, model: Regres
     for factor in factors:
         if not levels.sums(model.counts)[:, levels.factor == factor.place].all(axis=0).any():
             raise ValueError(
-                f"Every level of {factor.name} has only one of the two categories, so their standard deviation has no "
-                f"finite estimate. Use one row for each level, or pass cluster={factor.name!r}."
+                f"Every level of {factor.name} has no events, or nothing but events, so their standard deviation has "
+                f"no finite estimate. Drop the random intercept, and pass cluster={factor.name!r}."
             )
     x, fractions = model.mean.dense, model.frequency / model.frequency.sum()
     between = levels.sums(x * fractions) ** 2 / levels.sums(fractions[None])
@@ -123,3 +125,8 @@ def _labels(table: RawTable, name: str, columns: list[str], rows: Array | slice,
         if not has_covariate(table, column):
             raise ValueError(f"A random factor is missing. {table.unknown(column)}{remedy}")
     return labels_of(table, columns, name, rows)
+
+
+def _as_text(label: object) -> str:
+    """As a file may give a label back: 1, 1.0 and "001" are alike, as are a date and its text."""
+    return re.sub(r"^0+|\.0+$| 00:00:00$", "", str(label).strip())

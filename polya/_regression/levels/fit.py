@@ -1,14 +1,18 @@
 """The fit of a regression with random intercepts."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from polya._errors import warn_unconverged
+from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Solution
-from polya._regression.fitting.design import Design
+from polya._regression.fitting.design import Columns, Design
 from polya._regression.fitting.information import Information
-from polya._regression.fitting.likelihood import RegressionModel
-from polya._regression.fitting.newton import TOLERANCE, NewtonResult, newton_raphson
+from polya._regression.fitting.likelihood import Derivatives, RegressionModel
+from polya._regression.fitting.newton import NewtonResult, newton_raphson
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.equations import Levels
 from polya._regression.levels.laplace import Laplace, Restricted
@@ -24,6 +28,7 @@ class LevelsFit(NamedTuple):
     maximum: NewtonResult
     restricted: Restricted
     peak: NewtonResult
+    start: Array  # of the likelihood, at that peak. From a maximum on a boundary, no search could come back
 
     @classmethod
     def of(cls, model: RegressionModel, mean: Design, spread: Design, levels: Levels) -> "LevelsFit":
@@ -38,6 +43,7 @@ class LevelsFit(NamedTuple):
             "fixed": model.fixed,
             "levels": levels,
             "cells": levels.cells(),
+            "exact": False,
         }
         pooled = np.log(np.divide(*model.counts @ model.frequency))
         start = mean.nearest(pooled - (0 * mean.fractions[None] if model.offset is None else model.offset))[0]
@@ -52,22 +58,42 @@ class LevelsFit(NamedTuple):
         coefficients, effects = np.split(restricted.last[0], [size])
         likelihood = Laplace(mean=model.mean, inner=mean.basis[:0], last=[effects], **shared)  # type: ignore[arg-type]
         start = np.concatenate([coefficients, peak.parameters[:-count], restricted.std(peak.parameters)])
-        return cls(likelihood, newton_raphson(likelihood, start, TOLERANCE), restricted, peak)
+        return cls(likelihood, likelihood.maximum(start), restricted, peak, start)
 
     def results(self, model: RegressionModel, mean: Design) -> tuple[Solution, LevelEffects]:
         """The other parameters' information allows for the standard deviations' errors."""
-        likelihood, (parameters, near, n_iter, converged) = self.likelihood, self.maximum
+        parameters, derivatives, n_iter, converged = self.maximum
         size = model.layout.size
-        matrix = likelihood.information(parameters, near)
-        std = likelihood.std(parameters)
+        whole = derivatives.information.corner
+        own = np.linalg.pinv(whole[size:, size:], hermitian=True)
+        matrix = whole[:size, :size] - whole[:size, size:] @ own @ whole[size:, :size]
+        derivatives = Derivatives(
+            derivatives.value, derivatives.gradient[:size], Information.dense(model.layout, matrix)
+        )
+        std = self.likelihood.std(parameters)
         std *= std > _NO_STD
-        inverse = np.linalg.pinv(matrix[size:, size:], hermitian=True)
-        matrix, own = matrix[:size, :size] - matrix[:size, size:] @ inverse @ matrix[size:, :size], matrix
-        derivatives = near._replace(gradient=near.gradient[:size], information=Information.dense(model.layout, matrix))
-        std_error = np.sqrt(np.abs(np.diag(np.linalg.pinv(own, 1e-10, hermitian=True)))[size:])
-        factor = likelihood.levels.factor
-        effects = LevelEffects(factor, likelihood.last[0] * std[factor] + 0.0, std, np.where(std, std_error, np.nan))
+        std_error = np.sqrt(np.abs(np.diag(np.linalg.pinv(whole, 1e-10, hermitian=True)))[size:])
+        factor = self.likelihood.levels.factor
+        modes = self.likelihood.mode(parameters).effects * std[factor] + 0.0
+        effects = LevelEffects(factor, modes, std, np.where(std, std_error, np.nan))
         return Solution(model, mean, NewtonResult(parameters[:size], derivatives, n_iter, converged)), effects
+
+    def likelihood_ratio(self, loadings: Array) -> float:
+        """That these (n, parameters) combinations are 0. Each is of the mean's or of the concentration's alone."""
+        likelihood, size = self.likelihood, self.likelihood.layout.dense
+        count = len(likelihood.levels.codes)
+        of_mean, of_spread = (_null_space(part) for part in np.split(loadings, [size], axis=1))
+        null = replace(
+            likelihood,
+            mean=Columns(of_mean @ likelihood.mean.dense),
+            concentration=np.pad(of_spread @ likelihood.concentration[:-count], ((0, count), (0, 0))),
+            last=[0 * likelihood.last[0]],
+        )
+        start = block_diag(of_mean, of_spread, np.eye(count)) @ self.start
+        found = null.maximum(start)
+        if not found.converged:
+            warn_unconverged("The regression without that term stopped short of its maximum.")
+        return max(2 * (self.maximum.value - found.value), 0.0)
 
     def loglik(self) -> float:
         """With the binomial coefficients."""
@@ -75,3 +101,9 @@ class LevelsFit(NamedTuple):
         mode = likelihood.mode(parameters)
         exact = likelihood.given(mode.log_odds).loglik(parameters[likelihood.layout.dense :])
         return float(self.maximum.value + exact - mode.terms.value.sum())
+
+
+def _null_space(matrix: Array) -> Array:
+    """As rows. SciPy's refuses a matrix without columns."""
+    _, values, vectors = np.linalg.svd(matrix)
+    return vectors[np.count_nonzero(values) :]

@@ -16,6 +16,7 @@ from polya._numerics.types import TINY, Array
 from polya._regression.fitting.design import Columns
 from polya._regression.fitting.information import Information, Layout
 from polya._regression.fitting.likelihood import Derivatives, RegressionModel, RowTerms
+from polya._regression.fitting.newton import TOLERANCE, NewtonResult, newton_raphson
 from polya._regression.levels.equations import Equations, Levels
 
 # Of the differences that give the rows' third derivatives, and the likelihood's second.
@@ -24,7 +25,8 @@ STEP = 1e-3
 _AT_THE_MODE = 1e-8
 _NEAR_THE_MODE = 1e-5
 # After a shorter step in every parameter, the last differences still serve the search.
-_SAME_CURVATURE = 0.005
+_SAME_CURVATURE = 0.001
+_MOST_NEAR_STEPS = 12
 _LONGEST_STEP = 3.0
 _MOST_STEPS = 100
 # A coefficient that is integrated out has a normal prior of this precision, which keeps it finite under separation.
@@ -69,6 +71,7 @@ class Laplace(RegressionModel):
     cells: tuple[Levels, Array]
     inner: Array  # (P, rows): columns whose coefficients are integrated out too
     last: list[Array] = field(repr=False)  # the latest mode's effects, from which the next search starts
+    exact: bool  # if not, the coefficients' information leaves out the determinant's part
     differenced: list[Array] = field(default_factory=list, init=False)  # the latest parameters, and what that gave
 
     @cached_property
@@ -79,24 +82,28 @@ class Laplace(RegressionModel):
         return np.abs(parameters[-len(self.levels.codes) :])
 
     def derivatives(self, parameters: Array) -> Derivatives:
-        """The coefficients' own block leaves out the determinant's part, which is small. `information` has it."""
         value, gradient, mode = self.gradient(parameters)
         size = self.layout.dense
-        matrix = np.zeros((len(parameters),) * 2)
+        near = self.joint(self.mean.dense, mode.terms.information, mode.joint.equations, 0).information
         if not self.differenced or np.abs(parameters - self.differenced[0]).max() > _SAME_CURVATURE:
-            self.differenced[:] = parameters, self._differences(parameters, gradient, np.eye(len(parameters))[size:])
-        matrix[size:] = self.differenced[1]
-        matrix[:size, size:] = matrix[size:, :size].T
-        matrix[:size, :size] = self.joint(self.mean.dense, mode.terms.information, mode.joint.equations, 0).information
+            # Along these axes, a direction with no information takes no error from the others.
+            axes = np.eye(len(parameters))
+            axes[:size, :size] = np.linalg.eigh(near)[1].T
+            axes = axes if self.exact else axes[size:]
+            self.differenced[:] = parameters, axes.T @ self._differences(parameters, gradient, axes)
+        matrix = self.differenced[1].copy()
+        if not self.exact:
+            matrix[:size] = np.hstack([near, matrix[size:, :size].T])
+        # No standard deviation is sent far in one step. At a maximum this changes nothing.
+        own = np.arange(-len(self.levels.codes), 0)
+        matrix[own, own] = np.maximum(matrix[own, own], np.abs(gradient[own]))
         return Derivatives(value, gradient, Information.dense(self.layout, (matrix + matrix.T) / 2))
 
-    def information(self, parameters: Array, near: Derivatives) -> Array:
-        """The observed one. Along the axes of a `near` one, a direction with none takes no error from the others."""
-        size = self.layout.dense
-        axes = np.eye(len(parameters))
-        axes[:size, :size] = np.linalg.eigh(near.information.corner[:size, :size])[1].T
-        matrix = axes.T @ self._differences(parameters, self.gradient(parameters)[1], axes)
-        return (matrix + matrix.T) / 2
+    def maximum(self, start: Array) -> NewtonResult:
+        """With the exact information, which takes a gradient for each coefficient, and so only ends the search."""
+        near = newton_raphson(self, start, TOLERANCE, _MOST_NEAR_STEPS)
+        found = newton_raphson(replace(self, exact=True), near.parameters, TOLERANCE)
+        return found._replace(n_iter=near.n_iter + found.n_iter)
 
     def gradient(self, parameters: Array, tolerance: float = _AT_THE_MODE) -> tuple[float, Array, Mode]:
         """The value, without the binomial coefficients; its gradient; and the mode."""
@@ -123,7 +130,7 @@ class Laplace(RegressionModel):
         value = terms.value.sum() - dot(penalty, effects) / 2
         # The search's last step was not taken. It changes the determinant to the first order.
         value -= dot(bend, self._times(self.last[0] - effects, equations))
-        return value - (equations.log_determinant + np.linalg.slogdet(joint.information)[1]) / 2, gradient, mode
+        return value - (equations.factorise() + np.linalg.slogdet(joint.information)[1]) / 2, gradient, mode
 
     def mode(self, parameters: Array, tolerance: float = _AT_THE_MODE) -> Mode:
         """By Newton's method, with steps halved until they gain."""
@@ -178,7 +185,7 @@ class Laplace(RegressionModel):
     def _joint_at(self, weights: Array, equations: Equations) -> Joint:
         """Raises `LinAlgError` unless the matrix is positive definite."""
         equations = replace(equations, weights=np.bincount(self.cells[1], weights))
-        equations.log_determinant  # noqa: B018
+        equations.factorise()
         joint = self.joint(self.inner, weights, equations, _PRECISION)
         np.linalg.cholesky(joint.information)
         return joint

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields, replace
 from functools import cache
 
 import numpy as np
-from scipy.linalg import null_space
 
 from polya._inference.estimates import Estimate
 from polya._inference.mean_test import FTest
@@ -13,7 +12,7 @@ from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.likelihood import Derivatives
-from polya._regression.fitting.newton import TOLERANCE, newton_raphson
+from polya._regression.fitting.newton import newton_raphson
 from polya._regression.levels.fit import LevelsFit
 from polya._regression.levels.laplace import Laplace
 
@@ -81,15 +80,10 @@ class LevelSpread:
 
     def test(self, dropped: list[int]) -> tuple[float, FTest, int]:
         """Of the concentration's terms: the likelihood ratio, its test, and its degrees of freedom."""
-        likelihood, size = self.fit.likelihood, self.found.layout.dense
-        kept = null_space(self.design.to_terms[dropped]).T
-        if not len(kept):
+        if len(dropped) == self.found.layout.spread:
             raise ValueError("Without that term the concentration has no coefficient left, so there is no test.")
-        mean, spread, std = np.split(self._inside, [size, size + kept.shape[1]])
-        null = replace(likelihood, concentration=np.pad(kept @ self.design.basis, ((0, len(std)), (0, 0))))
-        null = replace(null, last=likelihood.last.copy())
-        found = newton_raphson(null, np.concatenate([mean, kept @ spread, std]), TOLERANCE)
-        statistic = max(2 * (self.fit.maximum.value - found.value), 0.0)
+        loadings = np.pad(self.design.to_terms[dropped], ((0, 0), (self.found.layout.dense, 0)))
+        statistic = self.fit.likelihood_ratio(loadings)
         return statistic, FTest.of(np.array([statistic]), np.array([len(dropped)]), len(dropped), np.inf), len(dropped)
 
     def nodes(self) -> Array | None:
@@ -101,18 +95,12 @@ class LevelSpread:
         level = (peak.parameters[0] + np.sqrt(3) * std * np.array([-1, 0, 1])) * self.design.basis[0, 0]
         return np.array([np.array([1, 4, 1]) / 6, np.exp(-level), np.ones(3)])
 
-    @property
-    def _inside(self) -> Array:
-        """A start near the maximum. From a boundary, no search could come back."""
-        parameters, restricted = self.fit.peak.parameters, self.fit.restricted
-        std = restricted.std(parameters)
-        return np.concatenate([self.fit.maximum.parameters[: self.found.layout.dense], parameters[: -len(std)], std])
-
     def _profile_interval(self, place: int, cutoff: float, error: float, limits: Array) -> Array:
         """Where the root of the likelihood ratio reaches `cutoff` toward each limit, or ±inf if it never does."""
         from scipy.optimize import brentq
 
         likelihood, maximum = self.fit.likelihood, self.fit.maximum
+        size = self.found.layout.dense
         parts = {field.name: getattr(likelihood, field.name) for field in fields(Laplace) if field.init}
         held = replace(_Held(**parts, place=place), last=likelihood.last.copy())
         centre = np.clip(abs(maximum.parameters[place]) if place < 0 else maximum.parameters[place], *np.sort(limits))
@@ -121,7 +109,7 @@ class LevelSpread:
         def excess(value: float) -> float:
             if value == centre:
                 return -cutoff
-            start = self._inside
+            start = np.append(maximum.parameters[:size], self.fit.start[size:])
             start[place] = value
             return np.sqrt(2 * max(maximum.value - newton_raphson(held, start, _ROUGH_TOLERANCE).value, 0)) - cutoff
 

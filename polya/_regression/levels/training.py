@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from polya._inference.hypotheses import Hypothesis
+from polya._inference.mean_test import FTest
 from polya._numerics.least_squares import column_squares
 from polya._numerics.types import Array
+from polya._regression.estimates import Direction
 from polya._regression.fitting.information import Covariance
 from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom, LeastSquares, root_of_fourth
-from polya._regression.inference.likelihood_tests import Residual
+from polya._regression.inference.likelihood_tests import Residual, corrected_test
 from polya._regression.inference.worth import Worth
 from polya._regression.levels.errors import LevelErrors
 from polya._regression.levels.fit import LevelsFit
@@ -48,7 +50,9 @@ class LevelsTraining(Training):
         sandwich = Covariance(found.layout, np.zeros((0, 0, 0)), factor, scores @ scores.T)
 
         taken = (column_squares(basis) / (copies * left)).clip(max=1)
-        fourth = root_of_fourth(basis / np.sqrt(left * np.sqrt(copies)), lambda values: values, len(left))
+        # A level's square also sets its factor's variance, which magnifies its say in the degrees of freedom.
+        say = np.append(np.sqrt(restricted.frequency), left[len(weights) :])
+        fourth = root_of_fourth(basis / np.sqrt(say), lambda values: values, len(left))
         fit = LeastSquares(whiten, np.zeros((0, size)), np.zeros(0))
         freedom = Freedom(fit, (basis * taken) @ basis.T, np.zeros(0), fourth)
         df = np.bincount(cells.factor, 1 - taken[len(weights) :]).clip(1)
@@ -79,14 +83,34 @@ class LevelsTraining(Training):
         places = [factor.place for factor in self.estimates.factors]
         return np.hstack([super().intervals(confidence_level), of_factors[:, places]])
 
-    def residual(self, hypothesis: Hypothesis, loadings: Array) -> Residual:
-        """The means over contrasts whose estimates are uncorrelated."""
+    def tests_along(self, directions: list[Direction]) -> FTest:
+        for direction in set(directions) - set(self.tests):
+            places, signs = map(np.array, zip(*direction, strict=True))
+            loadings = self.estimates.found.mean.terms.rows(places).sums(signs[None])
+            self.tests[direction] = np.array(
+                self._ratio_test(np.pad(loadings, ((0, 0), (0, len(self.rows.spread.basis)))))
+            )
+        return super().tests_along(directions)
+
+    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
+        """Its freedom and degrees of freedom are means over contrasts whose estimates are uncorrelated."""
+        if not bounded:
+            return self._ratio_test(loadings)
         freedom = self.bands.freedom
         assert freedom is not None
         whiten = freedom.fit.whiten
         own = np.linalg.qr((loadings[:, : len(whiten)] @ whiten).T)[0].T @ np.linalg.inv(whiten)
         shares, df = freedom.of_functions(own, None)
-        return Residual(float(shares.mean()), float(1 / np.mean(1 / df)))
+        residual = Residual(float(shares.mean()), float(1 / np.mean(1 / df)))
+        return corrected_test(None, loadings, self.estimates.found, self.bands.sandwich, residual)
+
+    def _ratio_test(self, loadings: Array) -> FTest:
+        """For unbounded coefficients, which have no error. It takes the degrees of freedom of the fewest levels."""
+        assert self.bands.levels is not None
+        count = len(loadings)
+        return FTest.of(
+            np.array([self.fit.likelihood_ratio(loadings)]), np.array([count]), count, self.bands.levels.df.min()
+        )
 
     def _shifts(self) -> Array:
         """One for each parameter of the restricted posterior, and last the distance from its mode to the estimate."""
