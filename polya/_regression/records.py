@@ -17,9 +17,9 @@ from polya._regression.formula.covariates import Kind
 from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom, LeastSquares
 from polya._regression.inference.worth import Worth
+from polya._regression.levels.bands import LevelBands, LevelErrors
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.equations import Levels
-from polya._regression.levels.errors import LevelErrors
 from polya._regression.levels.factors import RandomFactor
 from polya._regression.state import Kept, Report
 from polya._storage.values import Record
@@ -79,9 +79,9 @@ def write(estimates: RegressionEstimates, kept: Kept) -> Record:
         report=_write(kept.report),
         worth=_write(kept.worth),
     )
-    if estimates.factors:
+    if isinstance(kept.bands, LevelBands):
         record["levels"] = Record(
-            factors=_write(estimates.factors), effects=_write(estimates.found.levels), errors=_write(kept.bands.levels)
+            factors=_write(estimates.factors), effects=_write(estimates.found.levels), errors=_write(kept.bands.errors)
         )
     return record
 
@@ -105,16 +105,11 @@ def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
         n_iter=record["n_iter"],
         factors=_read(RandomFactor, levels["factors"]),
     )
+    bands = found, _read(Covariance, record["sandwich"]), _read(Freedom, record["freedom"]), record["least"]
     kept = Kept(
         loglik=record["loglik"],
         concentration=found if found.layout.spread else _read(Coefficients, record["concentration"]),
-        bands=Bands(
-            found,
-            _read(Covariance, record["sandwich"]),
-            _read(Freedom, record["freedom"]),
-            record["least"],
-            _read(LevelErrors, levels["errors"]),
-        ),
+        bands=LevelBands(*bands, found.levels, _read(LevelErrors, levels["errors"])) if found.levels else Bands(*bands),
         intervals_at_95=record["intervals"],
         per=record["per"],
         report=_read(Report, record["report"]),

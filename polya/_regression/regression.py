@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from polya._regression.checks import Observed, RowLaws, totals_of
 from polya._regression.contrasts import Setting
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
+from polya._regression.levels.bands import LevelBands
 from polya._regression.levels.factors import find_factor
 from polya._regression.state import Kept, Training
 from polya._regression.summary import summarise
@@ -120,7 +121,8 @@ class Regression(Scored, Saved):
             A row for each level: its `effect`, which is shrunk toward 0, with `std_error`, `conf_low` and `conf_high`.
         """
         tail_probability(confidence_level)
-        return tables.of_levels(find_factor(self._estimates.factors, factor), self._of_rows.bands, confidence_level)
+        own = find_factor(self._estimates.factors, factor)
+        return tables.of_levels(own, cast(LevelBands, self._of_rows.bands).of_effects(own.place), confidence_level)
 
     @property
     def reference(self) -> Hashable:
@@ -446,8 +448,8 @@ class Regression(Scored, Saved):
         if worth is None:
             return Hyperposterior.known(*laws)
         x = estimates.covariates(table)
-        if estimates.factors:
-            prior = self._of_rows.bands.prior(*x, self._theta(table), worth)
+        if isinstance(bands := self._of_rows.bands, LevelBands):
+            prior = bands.prior(*x, self._theta(table), worth)
             return prior._replace(proportions=prior.proportions[:, estimates.order.argsort()])
         draws = worth.of_rows(estimates.found, *x)
         worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))

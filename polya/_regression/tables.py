@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
+from polya._inference.estimates import Estimate
 from polya._numerics.types import TINY, Array
 from polya._regression.estimates import RegressionEstimates
 from polya._regression.fitting.coefficients import Coefficients
-from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
+from polya._regression.fitting.design import MOST_DENSE_COLUMNS
 from polya._regression.fitting.information import Covariance
-from polya._regression.inference.bands import Bands
 from polya._regression.levels.factors import RandomFactor
 
 
@@ -58,12 +58,7 @@ def of_factors(estimates: RegressionEstimates) -> pd.DataFrame:
     return pd.DataFrame(rows, [own.name for own in estimates.factors], ["estimate", "std_error"], float)
 
 
-def of_levels(factor: RandomFactor, bands: Bands, confidence_level: float) -> pd.DataFrame:
-    effects, count = bands.found.levels, len(factor.keys)
-    assert effects is not None
-    codes = np.full((len(effects.std), count), len(effects.factor))
-    codes[factor.place] = np.flatnonzero(effects.factor == factor.place)
-    estimate = bands.of_levels(Columns(np.zeros((bands.found.layout.dense, count)), random=codes), np.zeros((1, count)))
+def of_levels(factor: RandomFactor, estimate: Estimate, confidence_level: float) -> pd.DataFrame:
     error = np.maximum(estimate.error, estimate.least_error)
     values = np.vstack([estimate.value, error, *estimate.interval(confidence_level)])
     return pd.DataFrame(values.T, factor.keys.copy(), ["effect", "std_error", "conf_low", "conf_high"])

@@ -1,14 +1,14 @@
 """The errors of a regression's coefficients, predictions and contrasts, by the delta method. They need no row."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from polya._inference.estimates import Estimate, error_at_limit
-from polya._information.hyperposterior import Hyperposterior
-from polya._numerics.f_law import t_quantile, wilson_bound
+from polya._numerics.f_law import wilson_bound
 from polya._numerics.least_squares import dot
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
@@ -17,11 +17,6 @@ from polya._regression.fitting.design import Columns
 from polya._regression.fitting.information import Covariance, row_slices
 from polya._regression.inference.freedom import Freedom
 from polya._regression.inference.worth import Worth, at_limit
-from polya._regression.levels.effects import averaged
-from polya._regression.levels.errors import LevelErrors, widened
-
-# This stands in for rho = 0, where a row has its level's proportion, and with it that proportion's error.
-_LEAST_THETA = 1e-15
 
 
 class Side(NamedTuple):
@@ -32,12 +27,12 @@ class Side(NamedTuple):
     fractions: Array  # they sum to 1
 
 
-class Bands(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Bands:
     found: Coefficients
     sandwich: Covariance | None  # None if the model is taken as true
     freedom: Freedom | None
     least: float  # no variance is less than this part of the model's
-    levels: LevelErrors | None = None  # of random intercepts
 
     def estimate(self, value: Array, variance: Callable[[Covariance], Array], dense: Array, levels: Any) -> Estimate:
         """Of (..., n) functions, with this `variance` under a covariance and these loadings on the design."""
@@ -64,7 +59,7 @@ class Bands(NamedTuple):
         if np.abs(flat).max(initial=0) > 1e-4 * np.abs(gradient).max():
             gradient = gradient * np.nan
         value = gradient @ found.parameters
-        return self.estimate(value, _quadratic_form(gradient), *np.split(loadings, [found.layout.dense], axis=1))
+        return self.estimate(value, quadratic_form(gradient), *np.split(loadings, [found.layout.dense], axis=1))
 
     def of_predictions(
         self, x: Columns, offset: Array | None, confidence_level: float, worth: Callable[[], Worth | None]
@@ -73,40 +68,12 @@ class Bands(NamedTuple):
         p = self.found.proportions(x, offset)
         rest = sum_of_others(p, axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if self.levels is None:
-                log_odds = np.log(p) - np.log(rest)
-                estimate = self.estimate(log_odds, lambda c: c.of_ratios(x, p) / rest**2, x.dense.T, x.indicators())
-            else:
-                estimate = self._of_all_levels(x, offset)
-                estimate = estimate._replace(value=estimate.value * [[1], [-1]] + 0 * p)
-            low, high = expit(estimate.interval(confidence_level))
+            low, high = expit(self._log_odds(x, offset, p).interval(confidence_level))
         if not (limits := at_limit(p)).any():
             return low, high
         known = worth()
         room = np.nan if known is None else wilson_bound(known.of_rows(self.found, x, offset), confidence_level)
         return np.where(limits, p * (1 - room), low), np.where(limits, p + rest * room, high)
-
-    def prior(self, x: Columns, offset: Array | None, theta: Array, worth: Worth) -> Hyperposterior:
-        """Under random intercepts. It has a group for each row, from its `theta` within its levels."""
-        assert self.levels is not None
-        p = self.found.proportions(x, offset)
-        estimate = self._of_all_levels(x, offset)
-        std = estimate.margin(0.95)[0] / t_quantile(np.inf, 0.95)
-        draws = 1 / (averaged(estimate.value[0], std**2)[1] + _LEAST_THETA) - 1
-        draws = np.where(at_limit(p), worth.of_rows(self.found, x, offset), draws)
-        prior = worth.prior(draws, p, np.maximum(theta, _LEAST_THETA))
-        # The fit has not seen a new level's rows, so their own counts must tell how far it lies from the others.
-        new = self.levels.levels(x).are_new.any(axis=0)
-        theta = np.where(new, prior.predictive_theta, prior.theta)
-        return prior._replace(theta=theta, uncertainty=prior.uncertainty * ~new)
-
-    def of_levels(self, x: Columns, ratios: Array) -> Estimate:
-        """The (1, rows) log odds: these `ratios`, plus the effects of those of the rows' levels that are not new."""
-        assert self.levels is not None
-        assert self.found.levels is not None
-        value = ratios + self.levels.levels(x).times(self.found.levels.effects)
-        x, variance = self.levels.of_rows(x)
-        return widened(self.estimate(value, lambda covariance: covariance.of_ratios(x), x.dense.T, None), variance)
 
     def contrast(self, sides: list[Side], worth: Callable[[], Worth | None]) -> tuple[Array, Estimate, Estimate]:
         """The (2, K) mean proportions of two sides; their difference; and their log ratio."""
@@ -119,42 +86,31 @@ class Bands(NamedTuple):
             known = worth()
             draws = np.nan if known is None else np.array([known.of_mean(self.found, *side) for side in sides])
             of_limits = np.where(limits, error_at_limit(draws), 0)
-        change = sides[1].x.sums(sides[1].fractions[None]) - sides[0].x.sums(sides[0].fractions[None])
-        loadings = np.split(change, [self.found.layout.dense], axis=1)
         signs = np.array([[-1.0], [1.0]])
 
         def estimate(value: Array, slopes: Array) -> Estimate:
-            if self.levels is not None:
-                found = self._with_levels(value, sides, slopes)
-            else:
-                parts = [
-                    self.estimate(value[some], _quadratic_form(self._gradient(sides, shares, slopes, some)), *loadings)
-                    for some in row_slices(len(value), max(self.found.layout.size, sides[0].x.dense.size))
-                ]
-                error = np.concatenate([part.error for part in parts])
-                found = Estimate(value, error, parts[0].df, np.concatenate([part.least_error for part in parts]))
+            found = self._of_sides(value, sides, shares, slopes)
             return found._replace(least_error=np.hypot(found.least_error, np.hypot(*slopes * of_limits)))
 
         with np.errstate(divide="ignore", invalid="ignore"):
             log_ratio = estimate(np.log(means[1] / means[0]), signs / (means + TINY**0.25))
         return means, estimate(means[1] - means[0], signs + 0 * means), log_ratio
 
-    def _of_all_levels(self, x: Columns, offset: Array | None) -> Estimate:
-        assert self.levels is not None
-        return widened(self.of_levels(x, self.found.ratios(x, offset)), *self.levels.of_new(x))
+    def _log_odds(self, x: Columns, offset: Array | None, p: Array) -> Estimate:
+        """(K, rows): of each category against the rest, where the proportions are `p`."""
+        rest = sum_of_others(p, axis=0)
+        return self.estimate(np.log(p) - np.log(rest), lambda c: c.of_ratios(x, p) / rest**2, x.dense.T, x.indicators())
 
-    def _with_levels(self, value: Array, sides: list[Side], slopes: Array) -> Estimate:
-        """A new level stands for the average of all, so its own variance is no part of the error."""
-        assert self.levels is not None
-        assert self.found.levels is not None
-        gradient = np.zeros((2, self.levels.shifts.shape[1]))
-        for (x, offset, fractions), slope in zip(sides, slopes, strict=True):
-            rho = self.found.levels.at(self.found.ratios(x, offset)[0], x)[1]
-            weights = slope[:, None] * self.found.proportions(x, offset).prod(axis=0) * (1 - rho) * fractions
-            gradient += np.hstack([x.sums(weights), self.levels.levels(x).sums(weights)])
-        dense, variance = self.levels.of_sum(*np.split(gradient, [self.found.layout.dense], axis=1))
-        padded = np.pad(dense, ((0, 0), (0, self.found.layout.spread)))
-        return widened(self.estimate(value, _quadratic_form(padded), dense, None), variance)
+    def _of_sides(self, value: Array, sides: list[Side], shares: list[Array], slopes: Array) -> Estimate:
+        """(K,): of functions that have these (sides, K) slopes in the sides' mean proportions."""
+        change = sides[1].x.sums(sides[1].fractions[None]) - sides[0].x.sums(sides[0].fractions[None])
+        loadings = np.split(change, [self.found.layout.dense], axis=1)
+        parts = [
+            self.estimate(value[some], quadratic_form(self._gradient(sides, shares, slopes, some)), *loadings)
+            for some in row_slices(len(value), max(self.found.layout.size, sides[0].x.dense.size))
+        ]
+        error = np.concatenate([part.error for part in parts])
+        return Estimate(value, error, parts[0].df, np.concatenate([part.least_error for part in parts]))
 
     def _gradient(self, sides: list[Side], shares: list[Array], slopes: Array, some: slice) -> Array:
         """For some categories: of the sum over the sides of the mean proportion times its (sides, K) slope."""
@@ -172,5 +128,5 @@ class Bands(NamedTuple):
         return gradient
 
 
-def _quadratic_form(gradient: Array) -> Callable[[Covariance], Array]:
+def quadratic_form(gradient: Array) -> Callable[[Covariance], Array]:
     return lambda covariance: dot(covariance.times(gradient), gradient).clip(0)

@@ -13,6 +13,7 @@ from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Design
 from polya._regression.fitting.likelihood import Derivatives
 from polya._regression.fitting.newton import newton_raphson
+from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.fit import LevelsFit
 from polya._regression.levels.laplace import Laplace
 
@@ -64,10 +65,10 @@ class LevelSpread:
                 table[:2, k] = np.sort(ends * self.design.to_terms[0, 0])
         return table
 
-    def of_factors(self, confidence_level: float, df: Array) -> Array:
+    def of_factors(self, effects: LevelEffects, confidence_level: float, df: Array) -> Array:
         """(4, F): the same for the standard deviations. Few levels make the cutoff Student's."""
-        assert self.found.levels is not None
-        _, _, std, error = self.found.levels
+        std = effects.std
+        error = effects.std_error
         table = np.full((4, len(std)), np.nan)
         table[2] = error
         for k, cutoff in enumerate(t_quantile(df, confidence_level)):

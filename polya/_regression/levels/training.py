@@ -11,11 +11,11 @@ from polya._numerics.least_squares import column_squares
 from polya._numerics.types import Array
 from polya._regression.estimates import Direction
 from polya._regression.fitting.information import Covariance
-from polya._regression.inference.bands import Bands
 from polya._regression.inference.freedom import Freedom, LeastSquares, root_of_fourth
 from polya._regression.inference.likelihood_tests import Residual, corrected_test
 from polya._regression.inference.worth import Worth
-from polya._regression.levels.errors import LevelErrors
+from polya._regression.levels.bands import LevelBands, LevelErrors
+from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.fit import LevelsFit
 from polya._regression.levels.laplace import STEP
 from polya._regression.levels.spread import LevelSpread
@@ -25,13 +25,14 @@ from polya._regression.state import Report, Training
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LevelsTraining(Training):
     fit: LevelsFit
+    effects: LevelEffects
 
     @cached_property
     def loglik(self) -> float:
         return self.fit.loglik()
 
     @cached_property
-    def bands(self) -> Bands:
+    def bands(self) -> LevelBands:
         """The sandwich of Henderson's equations, in which each row and each level is one independent unit.
 
         A unit's square is divided by what the effects leave of its variance. `Freedom` allows for the coefficients.
@@ -57,7 +58,7 @@ class LevelsTraining(Training):
         freedom = Freedom(fit, (basis * taken) @ basis.T, np.zeros(0), fourth)
         df = np.bincount(cells.factor, 1 - taken[len(weights) :]).clip(1)
         errors = LevelErrors(cells, equations.weights, equations.std, absorbed * equations.scale, self._shifts(), df)
-        return Bands(found, sandwich, freedom, 1.0, errors)
+        return LevelBands(found, sandwich, freedom, 1.0, self.effects, errors)
 
     @cached_property
     def spread(self) -> LevelSpread:  # type: ignore[override]
@@ -78,8 +79,7 @@ class LevelsTraining(Training):
         return Report(None, False, np.nan, [], [], {})
 
     def intervals(self, confidence_level: float) -> Array:
-        assert self.bands.levels is not None
-        of_factors = self.spread.of_factors(confidence_level, self.bands.levels.df)
+        of_factors = self.spread.of_factors(self.effects, confidence_level, self.bands.errors.df)
         places = [factor.place for factor in self.estimates.factors]
         return np.hstack([super().intervals(confidence_level), of_factors[:, places]])
 
@@ -106,16 +106,14 @@ class LevelsTraining(Training):
 
     def _ratio_test(self, loadings: Array) -> FTest:
         """For unbounded coefficients, which have no error. It takes the degrees of freedom of the fewest levels."""
-        assert self.bands.levels is not None
         count = len(loadings)
         return FTest.of(
-            np.array([self.fit.likelihood_ratio(loadings)]), np.array([count]), count, self.bands.levels.df.min()
+            np.array([self.fit.likelihood_ratio(loadings)]), np.array([count]), count, self.bands.errors.df.min()
         )
 
     def _shifts(self) -> Array:
         """One for each parameter of the restricted posterior, and last the distance from its mode to the estimate."""
         restricted, peak, found = self.fit.restricted, self.fit.peak, self.estimates.found
-        assert found.levels is not None
 
         def effects_at(parameters: Array) -> Array:
             scale = restricted.mode(parameters).joint.equations.scale
@@ -124,5 +122,5 @@ class LevelsTraining(Training):
         values, vectors = np.linalg.eigh(peak.derivatives.information.corner)
         moved = np.array([effects_at(peak.parameters + STEP * vector) for vector in vectors.T])
         mode = effects_at(peak.parameters)
-        estimate = np.append(found.parameters[: found.layout.dense], found.levels.effects)
+        estimate = np.append(found.parameters[: found.layout.dense], self.effects.effects)
         return np.vstack([(moved - mode) / (STEP * np.sqrt(np.abs(values))[:, None]), mode - estimate])
