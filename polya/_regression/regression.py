@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from polya._regression.contrasts import Setting
 from polya._regression.design_terms import check_sides
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
+from polya._regression.levels.bands import LevelBands
 from polya._regression.levels.factors import find_factor
 from polya._regression.state import Kept, Training
 from polya._regression.summary import summarise
@@ -121,7 +122,8 @@ class Regression(Scored, Saved):
             A row for each level: its `effect`, which is shrunk toward 0, with `std_error`, `conf_low` and `conf_high`.
         """
         tail_probability(confidence_level)
-        return tables.of_levels(find_factor(self._estimates.factors, factor), self._of_rows.bands, confidence_level)
+        own = find_factor(self._estimates.factors, factor)
+        return tables.of_levels(own, cast(LevelBands, self._of_rows.bands).of_effects(own.place), confidence_level)
 
     @property
     def reference(self) -> Hashable:
@@ -237,8 +239,7 @@ class Regression(Scored, Saved):
             raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
         tail = tail_probability(confidence_level)
         table, estimates = as_frame(data), self._estimates
-        # At rho = 0, a row has its level's proportion.
-        if kind == "row" and not (estimates.factors and estimates.rho == 0):
+        if kind == "row" and not estimates.factors:
             low, high = self._prior("interval", table, new=True).interval(tail)
         else:
             x = estimates.covariates(table)
@@ -248,6 +249,10 @@ class Regression(Scored, Saved):
                 worth = self._of_rows.worth
                 draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
                 high[estimates.absent] = wilson_bound(draws, confidence_level)
+            if kind == "row" and estimates.rho != 0:
+                # A beta law has lighter tails than the level's own error, if the levels are few.
+                own = self._prior("interval", table, new=True).interval(tail)
+                low, high = np.minimum(low, own[0]), np.maximum(high, own[1])
         return Interval(self._by_row(low, table), self._by_row(high, table))
 
     def contrast(self, baseline: Covariates, other: Covariates, *, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -448,8 +453,8 @@ class Regression(Scored, Saved):
         if worth is None:
             return Hyperposterior.known(*laws)
         x = estimates.covariates(table)
-        if estimates.factors:
-            prior = self._of_rows.bands.prior(*x, self._theta(table), worth)
+        if isinstance(bands := self._of_rows.bands, LevelBands):
+            prior = bands.prior(*x, self._theta(table), worth)
             return prior._replace(proportions=prior.proportions[:, estimates.order.argsort()])
         draws = worth.of_rows(estimates.found, *x)
         worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
