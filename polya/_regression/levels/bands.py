@@ -14,7 +14,7 @@ from polya._inference.estimates import Estimate
 from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import dot, squared_length
-from polya._numerics.types import TINY, Array
+from polya._numerics.types import Array
 from polya._regression.fitting.design import Columns
 from polya._regression.inference.bands import Bands, Side, quadratic_form
 from polya._regression.inference.worth import Worth, at_limit
@@ -23,6 +23,8 @@ from polya._regression.levels.equations import Equations, Levels
 
 # This stands in for rho = 0, where a row has its level's proportion, and with it that proportion's error.
 _LEAST_THETA = 1e-15
+# Far past this, the F law of older versions of SciPy is wrong.
+_MOST_DF = 1e7
 
 
 class LevelErrors(NamedTuple):
@@ -99,5 +101,5 @@ class LevelBands(Bands):
 def _widened(estimate: Estimate, variance: Array, squares: Array | float = 0.0) -> Estimate:
     """By an independent variance (Satterthwaite 1946). `squares` sums its parts' squares over their freedoms."""
     own = estimate.error**2
-    df = (own + variance + 1e-100) ** 2 / (own**2 / estimate.df + squares + TINY**0.75)
+    df = 1 / ((own**2 / estimate.df + squares) / (own + variance + 1e-100) ** 2 + 1 / _MOST_DF)
     return Estimate(estimate.value, np.sqrt(own + variance), df, np.sqrt(estimate.least_error**2 + variance))
