@@ -9,7 +9,7 @@ from scipy.stats import beta
 
 import polya
 from tests.benchmarks.harness import figure
-from tests.benchmarks.peers import reference_table
+from tests.tables import reference_table
 
 TOTALS = (10, 40), (30, 300), (1000, 5000)
 REAL = {

@@ -128,6 +128,15 @@ def test_balanced_sites_hold_their_level(scale, share, depth, size, rho):
     assert not (tests["qvalue"] < 0.05).any()
 
 
+@pytest.mark.parametrize("depth", [30, 300])
+def test_an_expected_share_near_one_holds_its_level_with_three_samples(depth):
+    hits, trials = simulated(np.full((4000, 3), 0.9), depth, 0.1)
+    fits = polya.regress_features(hits, pd.DataFrame(index=range(3)), "~ 1", trials=trials, expected=0.9)
+    pvalues = fits.test("Intercept")["pvalue"]
+    assert np.mean(pvalues < 0.05) < 0.065
+    assert np.mean(pvalues < 0.001) < 0.006
+
+
 def test_without_replicates_rho_comes_from_the_bulk_of_the_sites():
     imbalanced = np.arange(5000) < 500
     depths = np.random.default_rng(0).integers(30, 200, (5000, 1))

@@ -87,10 +87,11 @@ def moderated(evidence: Evidence, rho: Rho, at_null: bool = False) -> tuple[FTes
         return test, evidence.rho
     unit = (evidence.sampling * np.maximum(evidence.within, _LEAST_WITHIN))[tested]
     dispersion = evidence.sandwich[tested] / unit
-    if at_null:
-        unit = evidence.sampling[tested]
     covariate = np.log(evidence.trend[tested])
-    if np.ptp(np.quantile(covariate, _ENDS)) < _SAME_DEPTH:
+    if at_null:
+        # The mean is what is tested, so the prior must not vary along it: sites that are high by chance look quiet.
+        unit = evidence.sampling[tested]
+    elif np.ptp(np.quantile(covariate, _ENDS)) < _SAME_DEPTH:
         covariate += np.log(evidence.mean * (1 - evidence.mean) + TINY)[tested]
     # Rounding must not tell apart the sites that have one value.
     covariate = covariate.round(9)
