@@ -23,7 +23,7 @@ from polya._estimation.arguments import FitArguments, by_category, fixed_proport
 from polya._estimation.table_estimate import FIX_RHO
 from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
-from polya._ranking.learned import LearnedPrior
+from polya._ranking.learned import LearnedPrior, require_repeated_draws
 from polya._ranking.posterior import Posterior
 from polya._ranking.row_posteriors import RowPosteriors
 from polya._tallies.block import Block
@@ -191,11 +191,8 @@ def _without_model(
         return _UnderDirichlet(counts, categories, _known(categories, prior, proportions, rho), group, True)
     arguments = FitArguments(proportions=proportions, rho=rho)
     tallied = TalliedTable.of(counts, request).finished()
-    if by is not None and rho is None and tallied.tallies.value.max() == 1:
-        raise CountsError(
-            "Every row is a single draw, which cannot show how the rows of a group differ. To shrink each group's "
-            "rate, sum its rows first, as with df.groupby(...).sum(), and leave out by=."
-        )
+    if by is not None and rho is None:
+        require_repeated_draws(tallied.tallies)
     # Those two are parts of a Dirichlet.
     chosen = choose(counts).best if proportions is None and rho is None else None
     if chosen is None:

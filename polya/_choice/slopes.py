@@ -14,11 +14,11 @@ from polya._numerics.types import TINY, Array
 from polya._regression.fitting.design import Columns
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.fitting.newton import TOLERANCE, newton_raphson
+from polya._regression.levels.equations import Levels
+from polya._regression.levels.laplace import Restricted
 from polya._tallies.block import Block
 
-_MOST_STEPS = 100
 _TOLERANCE = 1e-3
-_ROUNDING = 1e-6
 
 
 class Line(NamedTuple):
@@ -53,46 +53,31 @@ class Line(NamedTuple):
     def prior_by_group(self, table: Block, log_total: Array, weights: Array, group: Array) -> Hyperposterior:
         """For each row, with a normal level for each group, and the slope and rho fitted again within the groups.
 
-        This is the algorithm of Schall (1991), under the variance of Williams (1982).
+        The levels are the random intercepts of `regress`, at the peak of their restricted posterior.
         """
-        design = np.array([np.ones(len(group)), log_total - self.centre])
-        log_odds = np.array([self.level, self.slope]) @ design
-        theta = self.theta
-        # The variance of the levels starts small, so that where the data cannot tell it from rho, rho stays.
-        between = 0.01
-        for _ in range(_MOST_STEPS):
-            shares = _shares(log_odds)
-            draws = effective_draws(table.totals, rho_of(np.array(theta)))
-            information = draws * shares.prod(axis=0)
-            residual = (table.counts[0] / np.maximum(table.totals, 1) - shares[0]) / shares.prod(axis=0)
-            weight = weights * information
-            working = log_odds + residual
-
-            # Henderson's equations, with the groups' levels solved out.
-            sums = np.array([np.bincount(group, weight * column) for column in (*design, working)])
-            within = 1 / (sums[0] + 1 / between)
-            pulled = sums * within
-            inverse = np.linalg.pinv(design * weight @ design.T - pulled[:2] @ sums[:2].T)
-            line = inverse @ (design @ (weight * working) - pulled[:2] @ sums[2])
-            levels = pulled[2] - line @ pulled[:2]
-            step = np.clip(line @ design + levels[group] - log_odds, -1, 1)
-            log_odds = log_odds + step
-            apart = design - pulled[:2, group]
-            variance = within[group] + (inverse @ apart * apart).sum(axis=0)
-
-            # Each variance is a sum of squares over its degrees of freedom.
-            freedom = (1 - (within + (inverse @ pulled[:2] * pulled[:2]).sum(axis=0)) / between).sum()
-            between = (levels @ levels + _ROUNDING**2) / max(freedom, _ROUNDING)
-            # A row has a say in theta by the part of its variance that is due to it.
-            say = weights * (table.totals - draws) / np.maximum(table.totals, 1)
-            left = np.maximum(1 - information * variance, 0)
-            # One more row that agrees keeps theta above 0.
-            change = (say @ (information * (residual - step) ** 2) + 1) / (say @ left + 1)
-            theta = min(theta * change, 1 / _ROUNDING)
-            if np.abs(step).max() + abs(change - 1) < _TOLERANCE:
-                break
+        ones = np.ones(len(group))
+        design = np.array([ones, log_total - self.centre])
+        levels = Levels(group[None], np.zeros(group.max() + 1, np.intp))
+        # A row without counts at this node stands in as one draw of no weight, and so gets its group's level.
+        empty = table.totals == 0
+        model = Restricted(
+            counts=table.counts + empty * [[1], [0]],
+            totals=table.totals + empty,
+            weights=weights * ~empty,
+            mean=Columns(design[:0]),
+            concentration=np.array([ones, 0 * ones]),
+            offset=None,
+            fixed=0.0,
+            levels=levels,
+            cells=levels.cells(),
+            inner=design,
+            last=[np.pad([self.level, self.slope], (0, levels.size))],
+        )
+        peak = newton_raphson(model, -np.log([self.theta, 2]), _TOLERANCE).parameters
+        _, log_odds, _, (equations, _, rest, information) = model.mode(peak)
+        variance = equations.variance(levels) + (np.linalg.solve(information, rest) * rest).sum(axis=0)
         prior = self.prior_of(log_odds, variance)
-        return prior._replace(theta=prior.theta * (theta / self.theta))
+        return prior._replace(theta=prior.theta * (np.exp(-peak[0]) / self.theta))
 
 
 def score_statistic(table: Block, log_total: Array, weights: Array, level: float, theta: float) -> float:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from polya._data.counts import Counts
 from polya._data.groups import groups_of, unite
+from polya._errors import CountsError
 from polya._estimation.estimators import Estimator
 from polya._estimation.priors import weak_prior
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
@@ -46,6 +47,8 @@ class LearnedPrior:
             return cls(
                 hyperposterior(tallies, weak_prior(tallies, estimator.proportions, estimator.held_theta)), tallies
             )
+        if estimator.held_theta is None:
+            require_repeated_draws(tallies)
         tallies = replace(tallies, n_groups=len(keys) + 1, excess=np.append(tallies.excess, 0), squares=None)
         return cls(grouped_hyperposterior(tallies, estimator.proportions, estimator.held_theta), tallies, keys)
 
@@ -78,6 +81,14 @@ class LearnedPrior:
             return fitted.holds(tally(block, weights, None if self.keys is None else group[rows], fitted.n_groups))
 
         return all(counts.map(occur, 16 * fitted.n_groups))
+
+
+def require_repeated_draws(tallies: Tallies) -> None:
+    if tallies.value.max(initial=0) == 1:
+        raise CountsError(
+            "Every row is a single draw, which cannot show how the rows of a group differ. To shrink each group's "
+            "rate, sum its rows first, as with df.groupby(...).sum(), and leave out by=."
+        )
 
 
 def _comparable(fitted: pd.Index, asked: pd.Index) -> list[pd.Index]:

@@ -236,8 +236,10 @@ class Regression(Scored, Saved):
             raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
         tail = tail_probability(confidence_level)
         table, estimates = as_frame(data), self._estimates
+        if kind == "row" and len(estimates.selection.categories) > 2 and estimates.rho is None:
+            low, high = self._each_against_the_rest(table, tail)
         # At rho = 0, a row has its level's proportion.
-        if kind == "row" and not (estimates.factors and estimates.rho == 0):
+        elif kind == "row" and not (estimates.factors and estimates.rho == 0):
             low, high = self._prior("interval", table, new=True).interval(tail)
         else:
             x = estimates.covariates(table)
@@ -449,6 +451,25 @@ class Regression(Scored, Saved):
         draws = worth.of_rows(estimates.found, *x)
         worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
         return (worth.for_new_rows(len(laws.proportions)) if new else worth).prior(draws, *laws)
+
+    def _each_against_the_rest(self, table: RawTable, tail: float) -> Array:
+        """The (2, K, rows) ends for new rows. Real categories differ in their spread, so each has a rho of its own."""
+        training = self._training("With three or more categories, a new row's interval")
+        if not training.rows.spread.is_constant:
+            raise ValueError(
+                "With three or more categories, a new row's interval takes no terms in concentration=. "
+                "Model the category that matters against the rest, with successes= and trials=."
+            )
+        proportions, theta = self._laws("interval", table, None)
+        draws = training.worth.of_rows(self._estimates.found, *self._estimates.covariates(table))
+        ends = [
+            training.worth._replace(nodes=nodes)
+            .for_new_rows(2)
+            .prior(draws, np.array([p, 1 - p]), theta)
+            .interval(tail)
+            for nodes, p in zip(training.own_nodes, proportions, strict=True)
+        ]
+        return np.array(ends)[:, :, 0].swapaxes(0, 1)
 
     def _theta(self, table: RawTable) -> Array:
         found, formula = self._of_rows.concentration, self._estimates.spread

@@ -5,7 +5,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
 from polya._regression.inference.term_tests import TermTests
-from polya._regression.inference.worth import Worth
+from polya._regression.inference.worth import Worth, nodes_against_the_rest, with_gain
 from polya._report import label
 
 # The tests of all pairs of a factor's levels are saved if they take fewer operations than this.
@@ -130,15 +130,24 @@ class Training:
 
     @cached_property
     def worth(self) -> Worth:
-        draws = self.weighted.draws.ravel() * self.rows.model.frequency
         nodes = None if self.spread is None else self.spread.nodes()
-        return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, draws, nodes)
+        return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, self._draws, nodes)
+
+    @cached_property
+    def own_nodes(self) -> list[Array]:
+        """`Worth.nodes` for each category against the rest, with a rho of its own."""
+        assert self.spread is not None
+        model = self.rows.model
+        counts = self.estimates.of_all(model.counts)
+        means = self.estimates.of_all(self.estimates.found.proportions(model.mean, model.offset))
+        nodes = map(partial(nodes_against_the_rest, model, self.spread.leverage), counts, means)
+        return [with_gain(own, model, self.rows.clusters, self._draws) for own in nodes]
 
     @cached_property
     def spread(self) -> Spread | None:
         if (found := self.concentration) is None:
             return None
-        root = np.sqrt(self.weighted.draws * self.rows.model.frequency)
+        root = np.sqrt(self._draws)[None, None]
         leverage = self._design.projection(root).leverage().ravel()
         return Spread(self.rows, self._spread_solution, found, leverage)
 
@@ -273,6 +282,10 @@ class Training:
             others = groups.sums(~lone_rows(self.weighted, groups))
             found[name] = groups, keys, groups.of_rows(others) == 0
         return found
+
+    @property
+    def _draws(self) -> Array:
+        return self.weighted.draws.ravel() * self.rows.model.frequency
 
     @property
     def _design(self) -> MeanModel:

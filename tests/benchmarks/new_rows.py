@@ -29,6 +29,7 @@ PLANS = {
     "Rare events": (0.002, 0.01, [5], 0.02, 0, 1),
     "Heavy-tailed totals, rho 0.002": (0.1, 0.115, HEAVY, 0.002, 0, 1),
     "One row in 20 has a total of 1,000 and the rest of 1, rho 0.002": (0.1, 0.115, [1] * 19 + [1000], 0.002, 0, 1),
+    "One row in 100 has a total of 10,000, rho 0.001": (0.3, 0.405, [1] * 99 + [10_000], 0.001, 0, 1),
     "Non-inferiority, few rows": (0.8, 0.8, [20], 0.05, 0.1, 1),
     "Non-inferiority, many rows, 1 to 2": (0.9, 0.9, [1, 2, 5], 0.2, 0.04, 2),
     "Non-inferiority of a better arm, 3 to 1": (0.3, 0.36, [4], 0.1, 0.01, 1 / 3),

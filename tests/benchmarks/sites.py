@@ -114,6 +114,18 @@ def level_rows():
             yield figure(f"Random labels, {sizes[0]} v {sizes[1]}, {depths}", result, "6.5%; 10%")
 
 
+def expected_rows():
+    rng = np.random.default_rng(0)
+    for share, rho, depth, size in ((0.9, 0.1, 30, 3), (0.98, 0.05, 100, 4)):
+        hits = rng.binomial(depth, rng.beta(share * (1 / rho - 1), (1 - share) * (1 / rho - 1), (20_000, size)))
+        samples = pd.DataFrame(index=range(size))
+        rates = []
+        for kind in ("moderated", "own"):
+            fits = polya.regress_features(hits, samples, "~ 1", trials=0 * hits + depth, expected=share, rho=kind)
+            rates.append(f"{np.mean(fits.test('Intercept')['pvalue'] < 0.05):.1%}")
+        yield figure(f"An expected share of {share}, moderated and alone", ", ".join(rates), "6.5%")
+
+
 def simulated(sites, scale):
     rng = np.random.default_rng(0)
     samples = pd.DataFrame({"arm": np.arange(12) % 2, "age": rng.normal(size=12)})
@@ -144,6 +156,7 @@ def speed_rows():
 
 
 def rows():
+    yield from expected_rows()
     if reference_table("twins") is not None:
         for part in (speed_rows, level_rows, real_rows, fold_rows, power_rows):
             yield from part()

@@ -107,6 +107,27 @@ def test_a_regression_covers_new_rows():
     assert 0.92 < (law.cdf(high["success"]) - law.cdf(low["success"])).mean() < 0.98
 
 
+def test_a_regression_gives_each_category_its_own_spread(tmp_path):
+    rng = np.random.default_rng(0)
+    x = np.linspace(-1, 1, 400)
+    # The third category is steady, and the first two share the rest very unevenly.
+    third = rng.beta(200 * expit(x - 1), 200 * expit(1 - x))
+    split = rng.beta(2, 2, 400)
+    truth = np.column_stack([(1 - third) * split, (1 - third) * (1 - split), third])
+    table = pd.DataFrame(rng.multinomial(300, truth), columns=list("abc")).assign(x=x)
+    model = polya.regress(table, "~ x", list("abc"))
+    low, high = model.predict_interval(table, "row")
+    assert ((low <= truth) & (truth <= high)).mean().between(0.92, 0.98).all()
+
+    constant = polya.regress(table, "~ 1", list("abc")).predict_interval(table[:1], "row")
+    assert_allclose(np.array(constant)[:, 0], polya.fit(table, list("abc")).predict_interval(), atol=0.01)
+    with pytest.raises(ValueError, match="against the rest"):
+        polya.regress(table, "~ x", list("abc"), concentration="~ x").predict_interval(table, "row")
+    model.save(tmp_path / "model.json")
+    with pytest.raises(ValueError, match="needs the fitted rows"):
+        polya.load(tmp_path / "model.json", "~ x").predict_interval(table, "row")
+
+
 @pytest.mark.parametrize("method", ["quasi", "mle"])
 @pytest.mark.parametrize(("rho", "draws"), [(0, 392), (None, 6)])
 @pytest.mark.parametrize("mirrored", [False, True])

@@ -54,6 +54,8 @@ def test_groups_of_single_draws_are_refused():
     )
     with pytest.raises(polya.CountsError, match="sum its rows first"):
         sales.polya.shrink(by="shop", successes="returned", trials="sold")
+    with pytest.raises(polya.CountsError, match="sum its rows first"):
+        sales.polya.shrink(prior=sales.polya.fit_by("shop", successes="returned", trials="sold"))
     shrunk = sales.polya.shrink(by="shop", successes="returned", trials="sold", rho=0)
     assert_allclose(shrunk["success"], 0.1, atol=0.002)
 

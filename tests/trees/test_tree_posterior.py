@@ -169,6 +169,19 @@ def test_groups_take_weights_and_rows_without_counts(law):
     assert_allclose(polya.shrink(x, by=group, weights=np.full(601, 2)), repeated[:600:-1], rtol=1e-5)
 
 
+def test_rare_counts_in_groups_of_two_are_covered_under_a_trend():
+    rng = np.random.default_rng(0)
+    totals = rng.permutation(np.geomspace(5, 300, 1200)).astype(int)
+    group = np.arange(1200) // 2
+    mean = expit(-6.8 + 0.5 * np.log(totals) + rng.normal(0, 0.5, 600)[group])
+    truth = rng.beta(99 * mean, 99 * (1 - mean))
+    hits = rng.binomial(totals, truth)
+    posterior = polya.posterior(np.c_[hits, totals - hits], by=group)
+    assert "trend" in str(posterior)
+    low, high = posterior.interval(0)
+    assert 0.92 < np.mean((low <= truth) & (truth <= high)) < 0.98
+
+
 def test_a_trend_that_is_due_to_the_groups_goes():
     rng = np.random.default_rng(0)
     group = np.arange(1000) % 5

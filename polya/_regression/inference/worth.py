@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polya._distributions import mass
 from polya._estimation.integration import POINTS, refine, step_per_sd
 from polya._estimation.priors import Logistic
-from polya._estimation.scales import effective_draws
+from polya._estimation.scales import effective_draws, rho_of
 from polya._information.hyperposterior import NEGLIGIBLE, Hyperposterior, gauss_rule
 from polya._numerics.least_squares import Partition
 from polya._numerics.special import sum_of_others
@@ -40,13 +41,7 @@ class Worth(NamedTuple):
         limited = np.flatnonzero(at_limit(found.proportions(x, model.offset)).any(axis=1))
         weights = [draws, *draws * _variance(found, x, model.offset)[limited]]
         if nodes is not None:
-            # A cluster counts as one row with all its counts, which errs on the safe side.
-            copies, totals = model.frequency, model.totals
-            if clusters is not None:
-                totals = np.maximum(clusters.sums((copies * totals)[None, None])[0, 0], 1)
-                copies = np.ones(len(totals))
-            gain = [(copies * effective_draws(totals, theta / (1 + theta))).sum() / draws.sum() for theta in nodes[1]]
-            nodes = np.vstack([nodes, gain])
+            nodes = with_gain(nodes, model, clusters, draws)
         return cls([LeastSquares.of(x, own) for own in weights], limited, nodes)
 
     def of_rows(self, found: Coefficients, x: Columns, offset: Array | None) -> Array:
@@ -98,6 +93,17 @@ class Worth(NamedTuple):
         return Hyperposterior(weight, theta, p, 1 / (1 + draws))
 
 
+def with_gain(nodes: Array, model: RegressionModel, clusters: Partition | None, draws: Array) -> Array:
+    """Adds the last row of `Worth.nodes`."""
+    # A cluster counts as one row with all its counts, which errs on the safe side.
+    copies, totals = model.frequency, model.totals
+    if clusters is not None:
+        totals = np.maximum(clusters.sums((copies * totals)[None, None])[0, 0], 1)
+        copies = np.ones(len(totals))
+    gain = [(copies * effective_draws(totals, theta / (1 + theta))).sum() / draws.sum() for theta in nodes[1]]
+    return np.vstack([nodes, gain])
+
+
 def at_limit(proportions: Array) -> Array:
     return (proportions == 0) | (sum_of_others(proportions, axis=0) == 0)
 
@@ -123,3 +129,18 @@ def theta_nodes(model: RegressionModel, loglik: Callable[[float], float], peak: 
     grid = refine(log_density, np.array([centre]), np.array([deviation * step_per_sd(points)]), points)
     log_theta, weights = gauss_rule(*grid)
     return np.array([weights[:, 0], np.exp(log_theta[:, 0])])
+
+
+def nodes_against_the_rest(model: RegressionModel, leverage: Array, counts: Array, means: Array) -> Array:
+    """`theta_nodes` of one category alone, from each row's count and fitted mean. It is adjusted as in `Spread`."""
+    pairs = np.column_stack([counts, model.totals - counts])
+    shares = np.column_stack([means, 1 - means])
+    # Where a category never occurs, its mean has absorbed nothing.
+    absorbed = leverage * (shares.min(axis=1) > 0)
+
+    def loglik(log_theta: float) -> float:
+        theta = np.exp(log_theta)
+        adjustment = absorbed @ np.log1p((model.totals - 1) * rho_of(theta)) / 2
+        return mass.logpmf(pairs, model.totals, shares, 1 / theta) @ model.frequency + adjustment
+
+    return theta_nodes(model, loglik, peak=0, information=0)
