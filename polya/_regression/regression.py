@@ -236,7 +236,8 @@ class Regression(Scored, Saved):
             raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
         tail = tail_probability(confidence_level)
         table, estimates = as_frame(data), self._estimates
-        if kind == "row" and len(estimates.selection.categories) > 2 and estimates.rho is None:
+        own_rhos = len(estimates.selection.categories) > 2 and estimates.rho is None
+        if kind == "row" and own_rhos and self._of_rows.worth is not None:
             low, high = self._each_against_the_rest(table, tail)
         # At rho = 0, a row has its level's proportion.
         elif kind == "row" and not (estimates.factors and estimates.rho == 0):
