@@ -43,7 +43,6 @@ class LevelsFit(NamedTuple):
             "fixed": model.fixed,
             "levels": levels,
             "cells": levels.cells(),
-            "exact": False,
         }
         pooled = np.log(np.divide(*model.counts @ model.frequency))
         start = mean.nearest(pooled - (0 * mean.fractions[None] if model.offset is None else model.offset))[0]

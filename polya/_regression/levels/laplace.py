@@ -71,7 +71,7 @@ class Laplace(RegressionModel):
     cells: tuple[Levels, Array]
     inner: Array  # (P, rows): columns whose coefficients are integrated out too
     last: list[Array] = field(repr=False)  # the latest mode's effects, from which the next search starts
-    exact: bool  # if not, the coefficients' information leaves out the determinant's part
+    exact: bool = False  # if not, the coefficients' information leaves out the determinant's part
     differenced: list[Array] = field(default_factory=list, init=False)  # the latest parameters, and what that gave
 
     @cached_property

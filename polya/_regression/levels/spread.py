@@ -24,7 +24,7 @@ _FAR = 15.0
 _QUADRATIC_WITHIN = 0.1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Held(Laplace):
     """With one parameter held where it starts."""
 
