@@ -194,6 +194,8 @@ class Plan(NamedTuple):
         allocation: float,
     ) -> Plan:
         shares = _two_groups(proportions, other)
+        if any(map(np.ndim, (level, margin, allocation))):
+            raise ValueError("level, margin and allocation are each one number. For arms of 1 to 2, allocation is 2.")
         totals = np.ravel(checks.whole("n", n))
         level = float(checks.probability("level", level))
         margin = float(checks.probability("margin", margin))

@@ -106,9 +106,21 @@ def of_studies(rng, std, count=5):
     }
 
 
+def of_rare_events(rng):
+    table = pd.DataFrame({"g": np.arange(600) // 3, "x": rng.normal(size=600)})
+    table["n"] = np.geomspace(5, 3000, 600).astype(int)[rng.permutation(600)]
+    table = with_counts(table, -6 + 0.5 * table["x"] + rng.normal(0, 0.4, 200).repeat(3), 0.002, rng)
+    model = table.polya.regress("~ x + (1 | g)", **COUNTS)
+    return {
+        "levels": predicted(model, table, "mean"),
+        "the slope": holds(*model.tidy().loc[1, ["conf_low", "conf_high"]], 0.5),
+        "rows' posteriors": holds(*model.posterior(table).interval("success"), table["own"]),
+    }
+
+
 def of_mice(rng):
     """Random labels on the real table."""
-    genera = [genus for _, genus in mouse_genera(12)]
+    genera = [genus for _, genus in mouse_genera(30)]
     table = genera[rng.integers(len(genera))]
     mice = table["mouseID"].unique()
     table = table.assign(between=table["mouseID"].isin(rng.permutation(mice)[:6]), within=rng.random(len(table)) < 0.5)
@@ -132,6 +144,7 @@ STUDIES = {
     "5 v 5, standard deviations 0.3 and 1.2": (partial(of_litters, std=(0.3, 1.2)), 400),
     "5 v 15, standard deviations 1.2 and 0.4": (partial(of_litters, arms=(5, 15), std=(1.2, 0.4)), 400),
     "5 v 5, of 12 single draws": (partial(of_litters, each=12, totals=(1, 2), std=(1, 1)), 400),
+    "200 levels of rare events": (of_rare_events, 100),
     "Five studies, standard deviation 0.3": (partial(of_studies, std=0.3), 300),
     "Five studies, standard deviation 1": (partial(of_studies, std=1.0), 300),
 }

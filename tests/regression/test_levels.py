@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 import polya
 from polya._regression.levels.equations import Equations, Levels
-from tests.regression.hierarchies import COUNTS, litters, stores
+from tests.regression.hierarchies import COUNTS, litters, stores, with_counts
 from tests.tables import reference_table
 
 pytest.importorskip("formulaic")
@@ -331,3 +331,13 @@ def test_a_known_level_is_never_taken_for_a_new_one():
         model.test("arm", n_resamples=99)
     with pytest.raises(ValueError, match="no random factor"):
         model.random_effects("arm")
+
+
+def test_levels_of_rare_events_leave_a_slope_its_precision():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"g": np.arange(900) // 3, "x": rng.normal(size=900), "n": rng.integers(5, 1000, 900)})
+    table = with_counts(table, -7 + 0.5 * table["x"], 0.004, rng)
+    model, plain = fitted(table, "~ x + (1 | g)"), fitted(table, "~ x", method="mle")
+    assert_allclose(model.tidy()["robust_std_error"][:2], plain.tidy()["robust_std_error"][:2], rtol=0.2)
+    low, high = ends(model, table)
+    assert (high < 10 * low).all()

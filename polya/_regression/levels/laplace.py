@@ -141,10 +141,10 @@ class Laplace(RegressionModel):
         terms = self.at(log_odds, parameters)
         for _ in range(_MOST_STEPS):
             try:
-                joint = self._joint_at(terms.information, equations)
+                joint = self.joint_at(terms.information, equations)
             except np.linalg.LinAlgError:
                 # The likelihood curves upward in a row that is far out. The step then goes uphill all the same.
-                joint = self._joint_at(np.abs(terms.information), equations)
+                joint = self.joint_at(np.abs(terms.information), equations)
             step, gain = joint.solve(terms.score[0], self._precision * effects, self.levels)
             change = self._times(step, equations)
             longest = np.abs(change).max()
@@ -182,7 +182,7 @@ class Laplace(RegressionModel):
         information = thin_product(rest * weights, rest.T) + thin_product(absorbed, absorbed.T)
         return Joint(equations, absorbed, rest, information + precision * np.eye(len(x)))
 
-    def _joint_at(self, weights: Array, equations: Equations) -> Joint:
+    def joint_at(self, weights: Array, equations: Equations) -> Joint:
         """Raises `LinAlgError` unless the matrix is positive definite."""
         equations = replace(equations, weights=np.bincount(self.cells[1], weights))
         equations.factorise()

@@ -38,9 +38,13 @@ class LevelsTraining(Training):
         A unit's square is divided by what the effects leave of its variance. `Freedom` allows for the coefficients.
         """
         restricted, peak, found = self.fit.restricted, self.fit.peak, self.estimates.found
-        effects, _, terms, (equations, absorbed, rest, information) = restricted.mode(peak.parameters)
-        size, (cells, cell) = len(rest), restricted.cells
-        weights = np.abs(terms.information)
+        effects, _, terms, joint = restricted.mode(peak.parameters)
+        # A row far out has negative information, and so no leverage. It gets none, and the others keep the total.
+        weights = terms.information.clip(0)
+        weights *= np.clip(terms.information.sum() / weights.sum(), 0.5, 1)
+        equations, absorbed, rest, information = restricted.joint_at(weights, joint.equations)
+        cells, cell = restricted.cells
+        size = len(rest)
         copies = np.append(restricted.frequency, np.ones(cells.size))
         leverage = np.append(weights * equations.variance(cells)[cell], equations.shrinkage) / copies
         left = (1 - leverage).clip(1e-9)
