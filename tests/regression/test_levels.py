@@ -341,3 +341,16 @@ def test_levels_of_rare_events_leave_a_slope_its_precision():
     assert_allclose(model.tidy()["robust_std_error"][:2], plain.tidy()["robust_std_error"][:2], rtol=0.2)
     low, high = ends(model, table)
     assert (high < 10 * low).all()
+
+
+def test_weights_below_1_and_an_arm_without_overdispersion():
+    table = litters(np.random.default_rng(0), (15, 15), 2, (1, 1), 0.001, (500, 1000))
+    tidy = fitted(table.assign(w=0.5), weights="w").tidy()[:2]
+    assert_allclose(tidy["robust_std_error"], tidy["std_error"], rtol=0.3)
+
+    table = litters(np.random.default_rng(0), rho=0.2)
+    even = table["arm"] == 1
+    model = fitted(table.assign(n=table["n"].mask(even, 40), y=table["y"].mask(even, 10)), concentration="~ arm")
+    assert model.converged
+    assert np.isfinite(model.concentration_coef["Intercept"])
+    assert model.concentration_coef["arm"] == np.inf

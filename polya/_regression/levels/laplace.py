@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from polya._estimation.priors import Logistic
 from polya._numerics.least_squares import dot
@@ -87,8 +88,9 @@ class Laplace(RegressionModel):
         near = self.joint(self.mean.dense, mode.terms.information, mode.joint.equations, 0).information
         if not self.differenced or np.abs(parameters - self.differenced[0]).max() > _SAME_CURVATURE:
             # Along these axes, a direction with no information takes no error from the others.
-            axes = np.eye(len(parameters))
-            axes[:size, :size] = np.linalg.eigh(near)[1].T
+            z = self.concentration[: -len(self.levels.codes)]
+            blocks = near, (z * np.abs(mode.terms.spread_second)) @ z.T, np.eye(len(self.levels.codes))
+            axes = block_diag(*(np.linalg.eigh(block)[1].T for block in blocks))
             axes = axes if self.exact else axes[size:]
             self.differenced[:] = parameters, axes.T @ self._differences(parameters, gradient, axes)
         matrix = self.differenced[1].copy()

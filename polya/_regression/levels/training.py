@@ -46,7 +46,7 @@ class LevelsTraining(Training):
         cells, cell = restricted.cells
         size = len(rest)
         copies = np.append(restricted.frequency, np.ones(cells.size))
-        leverage = np.append(weights * equations.variance(cells)[cell], equations.shrinkage) / copies
+        leverage = np.append(weights * equations.variance(cells)[cell], equations.shrinkage) / copies.clip(1)
         left = (1 - leverage).clip(1e-9)
         whiten = np.linalg.inv(np.linalg.cholesky(information)).T
         basis = whiten.T @ np.hstack([rest * np.sqrt(weights), absorbed])
@@ -54,7 +54,7 @@ class LevelsTraining(Training):
         factor = np.pad(whiten.T, ((0, 0), (0, found.layout.spread)))
         sandwich = Covariance(found.layout, np.zeros((0, 0, 0)), factor, scores @ scores.T)
 
-        taken = (column_squares(basis) / (copies * left)).clip(max=1)
+        taken = (column_squares(basis) / (copies.clip(1) * left)).clip(max=1)
         # A level's square also sets its factor's variance, which magnifies its say in the degrees of freedom.
         say = np.append(np.sqrt(restricted.frequency), left[len(weights) :])
         fourth = root_of_fourth(basis / np.sqrt(say), lambda values: values, len(left))
