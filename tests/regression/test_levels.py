@@ -344,7 +344,7 @@ def test_levels_of_rare_events_leave_a_slope_its_precision():
 
 
 def test_weights_below_1_and_an_arm_without_overdispersion():
-    table = litters(np.random.default_rng(0), (15, 15), 2, (1, 1), 0.001, (500, 1000))
+    table = litters(np.random.default_rng(0), (15, 15), 4, (1, 1), 0.001, (500, 1000))
     tidy = fitted(table.assign(w=0.5), weights="w").tidy()[:2]
     assert_allclose(tidy["robust_std_error"], tidy["std_error"], rtol=0.3)
 
