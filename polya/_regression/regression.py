@@ -215,8 +215,14 @@ class Regression(Scored, Saved):
             return self._by_row(alpha_of(estimates.proportions(table).T, theta).T, table)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
 
+    @with_shared_help
     def predict_interval(
-        self, data: pd.DataFrame, kind: Literal["mean", "row"] = "mean", *, confidence_level: float = 0.95
+        self,
+        data: pd.DataFrame,
+        kind: Literal["mean", "row"] = "mean",
+        *,
+        confidence_level: float = 0.95,
+        workers: int | None = None,
     ) -> Interval:
         """An interval for each mean proportion that `predict` gives, or for a new row's own proportions.
 
@@ -229,6 +235,7 @@ class Regression(Scored, Saved):
             `Fit.predict_interval`.
         confidence_level
             The coverage of each interval by itself.
+        {workers}
 
         Returns
         -------
@@ -237,25 +244,10 @@ class Regression(Scored, Saved):
         """
         if kind not in ("mean", "row"):
             raise ValueError(f"kind must be 'mean' or 'row'; got {kind!r}.")
-        tail = tail_probability(confidence_level)
-        table, estimates = as_frame(data), self._estimates
-        own_rhos = len(estimates.selection.categories) > 2 and estimates.rho is None
-        if kind == "row" and own_rhos and self._of_rows.worth is not None:
-            low, high = self._each_against_the_rest(table, tail)
-        elif kind == "row" and not estimates.factors:
-            low, high = self._prior("interval", table, new=True).interval(tail)
-        else:
-            x = estimates.covariates(table)
-            ends = self._of_rows.bands.of_predictions(*x, confidence_level, lambda: self._of_rows.worth)
-            low, high = map(estimates.of_all, ends)
-            if len(estimates.absent):
-                worth = self._of_rows.worth
-                draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
-                high[estimates.absent] = wilson_bound(draws, confidence_level)
-            if kind == "row" and estimates.rho != 0:
-                # A beta law has lighter tails than the level's own error, if the levels are few.
-                own = self._prior("interval", table, new=True).interval(tail)
-                low, high = np.minimum(low, own[0]), np.maximum(high, own[1])
+        tail_probability(confidence_level)
+        table = as_frame(data)
+        with threads(workers):
+            low, high = (self._of_means if kind == "mean" else self._of_new_rows)(table, confidence_level)
         return Interval(self._by_row(low, table), self._by_row(high, table))
 
     def contrast(self, baseline: Covariates, other: Covariates, *, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -462,6 +454,32 @@ class Regression(Scored, Saved):
         draws = worth.of_rows(estimates.found, *x)
         worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
         return (worth.for_new_rows(len(laws.proportions)) if new else worth).prior(draws, *laws)
+
+    def _of_means(self, table: RawTable, confidence_level: float) -> Array:
+        """The (2, K, rows) ends of the bands."""
+        estimates = self._estimates
+        x = estimates.covariates(table)
+        ends = self._of_rows.bands.of_predictions(*x, confidence_level, lambda: self._of_rows.worth)
+        low, high = map(estimates.of_all, ends)
+        if len(estimates.absent):
+            worth = self._of_rows.worth
+            draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
+            high[estimates.absent] = wilson_bound(draws, confidence_level)
+        return np.array([low, high])
+
+    def _of_new_rows(self, table: RawTable, confidence_level: float) -> Array:
+        estimates = self._estimates
+        tail = tail_probability(confidence_level)
+        if len(estimates.selection.categories) > 2 and estimates.rho is None and self._of_rows.worth is not None:
+            return self._each_against_the_rest(table, tail)
+        if estimates.factors and estimates.rho == 0:
+            return self._of_means(table, confidence_level)
+        ends = np.array(self._prior("interval", table, new=True).interval(tail))
+        if not estimates.factors:
+            return ends
+        # A beta law has lighter tails than the level's own error, if the levels are few.
+        low, high = self._of_means(table, confidence_level)
+        return np.array([np.minimum(low, ends[0]), np.maximum(high, ends[1])])
 
     def _each_against_the_rest(self, table: RawTable, tail: float) -> Array:
         """The (2, K, rows) ends for new rows. Real categories differ in their spread, so each has a rho of its own."""

@@ -5,7 +5,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
 from polya._regression.inference.term_tests import TermTests
-from polya._regression.inference.worth import Worth, nodes_against_the_rest, with_gain
+from polya._regression.inference.worth import Worth, with_gain
 from polya._report import label
 
 # The tests of all pairs of a factor's levels are saved if they take fewer operations than this.
@@ -140,7 +140,7 @@ class Training:
         model = self.rows.model
         counts = self.estimates.of_all(model.counts)
         means = self.estimates.of_all(self.estimates.found.proportions(model.mean, model.offset))
-        nodes = map(partial(nodes_against_the_rest, model, self.spread.leverage), counts, means)
+        nodes = map(self.spread.nodes_against_the_rest, counts, means)
         return [with_gain(own, model, self.rows.clusters, self._draws) for own in nodes]
 
     @cached_property

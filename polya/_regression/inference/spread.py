@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, logit
 
 from polya._errors import warn_unconverged
 from polya._inference.estimates import Estimate
@@ -117,6 +117,22 @@ class Spread:
         if not self.rows.spread.is_constant:
             return None
         return theta_nodes(self.rows.model, lambda log_theta: self._loglik(-log_theta), -self._level, self._information)
+
+    def nodes_against_the_rest(self, counts: Array, means: Array) -> Array:
+        """The same for one category with a rho of its own, from each row's count and fitted mean."""
+        model = replace(
+            self._adjusted,
+            counts=np.array([counts, self._adjusted.totals - counts]),
+            concentration=np.ones((1, len(counts))),
+            offset=logit(means[None]).clip(-200, 200),
+            # Where a category never occurs, its mean has absorbed nothing.
+            absorbed=self.leverage * ((means > 0) & (means < 1)),
+        )
+        peak = newton_raphson(model, np.clip([self._level], -5, np.log(10.0 * model.totals.max())), 1e-3)
+        information = peak.derivatives.information.corner.item()
+        return theta_nodes(
+            model, lambda own: model.derivatives(np.array([-own])).value, -peak.parameters[0], information
+        )
 
     def missing_terms(self, terms: dict[str, list[int]]) -> list[str]:
         """Those of the means that would improve the concentration's formula, by Koenker's (1981) score test."""

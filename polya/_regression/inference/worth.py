@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._distributions import mass
 from polya._estimation.integration import POINTS, refine, step_per_sd
 from polya._estimation.priors import Logistic
-from polya._estimation.scales import effective_draws, rho_of
+from polya._estimation.scales import effective_draws
 from polya._information.hyperposterior import NEGLIGIBLE, Hyperposterior, gauss_rule
 from polya._numerics.least_squares import Partition
 from polya._numerics.special import sum_of_others
@@ -129,18 +128,3 @@ def theta_nodes(model: RegressionModel, loglik: Callable[[float], float], peak: 
     grid = refine(log_density, np.array([centre]), np.array([deviation * step_per_sd(points)]), points)
     log_theta, weights = gauss_rule(*grid)
     return np.array([weights[:, 0], np.exp(log_theta[:, 0])])
-
-
-def nodes_against_the_rest(model: RegressionModel, leverage: Array, counts: Array, means: Array) -> Array:
-    """`theta_nodes` of one category alone, from each row's count and fitted mean. It is adjusted as in `Spread`."""
-    pairs = np.column_stack([counts, model.totals - counts])
-    shares = np.column_stack([means, 1 - means])
-    # Where a category never occurs, its mean has absorbed nothing.
-    absorbed = leverage * (shares.min(axis=1) > 0)
-
-    def loglik(log_theta: float) -> float:
-        theta = np.exp(log_theta)
-        adjustment = absorbed @ np.log1p((model.totals - 1) * rho_of(theta)) / 2
-        return mass.logpmf(pairs, model.totals, shares, 1 / theta) @ model.frequency + adjustment
-
-    return theta_nodes(model, loglik, peak=0, information=0)
