@@ -15,21 +15,20 @@ from polya._data.read import read_counts_like
 from polya._data.tables import RawTable, as_frame
 from polya._diagnostics.test_result import TestResult, resamples
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
-from polya._estimation.scales import alpha_of, concentration_of, rho_of, theta_of
+from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._fit.criteria import Scored
-from polya._information.hyperposterior import Hyperposterior
 from polya._information.intervals import tail_probability
-from polya._numerics.f_law import wilson_bound
 from polya._numerics.types import Array
 from polya._ranking.posterior import Interval, Posterior
 from polya._regression import contrasts, records, tables
-from polya._regression.checks import Observed, RowLaws, totals_of
+from polya._regression.checks import Observed, totals_of
 from polya._regression.contrasts import Setting
 from polya._regression.design_terms import check_sides
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
 from polya._regression.levels.bands import LevelBands
 from polya._regression.levels.factors import find_factor
+from polya._regression.predictions import Predictions
 from polya._regression.state import Kept, Training
 from polya._regression.summary import summarise
 from polya._report import Summary
@@ -172,7 +171,7 @@ class Regression(Scored, Saved):
         if confidence_level == 0.95:
             intervals = self._of_rows.intervals_at_95
         else:
-            intervals = self._training("An interval other than 95%").intervals(confidence_level)
+            intervals = self._of_rows.training("An interval other than 95%").intervals(confidence_level)
         return tables.tidy(self._estimates, self._of_rows.concentration, intervals)
 
     def cov(self, kind: Literal["observed", "robust"] = "observed") -> pd.DataFrame:
@@ -210,7 +209,7 @@ class Regression(Scored, Saved):
         table, estimates = as_frame(data), self._estimates
         if kind == "proportions":
             return self._by_row(estimates.proportions(table), table)
-        theta = self._theta(table)
+        theta = self._predictions.theta(table)
         if kind == "alpha":
             return self._by_row(alpha_of(estimates.proportions(table).T, theta).T, table)
         return pd.Series(rho_of(theta) if kind == "rho" else concentration_of(theta), table.index, name=kind)
@@ -247,7 +246,9 @@ class Regression(Scored, Saved):
         tail_probability(confidence_level)
         table = as_frame(data)
         with threads(workers):
-            low, high = (self._of_means if kind == "mean" else self._of_new_rows)(table, confidence_level)
+            low, high = (self._predictions.of_means if kind == "mean" else self._predictions.of_new_rows)(
+                table, confidence_level
+            )
         return Interval(self._by_row(low, table), self._by_row(high, table))
 
     def contrast(self, baseline: Covariates, other: Covariates, *, confidence_level: float = 0.95) -> pd.DataFrame:
@@ -270,7 +271,7 @@ class Regression(Scored, Saved):
         tail_probability(confidence_level)
         check_sides(baseline, other)
         settings = [
-            Setting.of_values(self._training("A contrast of dicts"), side)
+            Setting.of_values(self._of_rows.training("A contrast of dicts"), side)
             if isinstance(side, Mapping)
             else Setting.of_table(self._estimates, side)
             for side in (baseline, other)
@@ -302,7 +303,7 @@ class Regression(Scored, Saved):
         """
         tail_probability(confidence_level)
         with threads(workers):
-            return contrasts.pairwise(self._training("pairwise()"), factor, confidence_level)
+            return contrasts.pairwise(self._of_rows.training("pairwise()"), factor, confidence_level)
 
     def posterior(self, data: pd.DataFrame, **counts: Unpack[CountArgs]) -> Posterior:
         """Each row's proportions, shrunk toward what its covariates predict. The rows may be new.
@@ -310,7 +311,7 @@ class Regression(Scored, Saved):
         It allows for the uncertainty of each prediction, and of a constant rho.
         """
         table, selection = as_frame(data), self._estimates.selection
-        prior = self._prior("posterior", table)
+        prior = self._predictions.prior("posterior", table)
         remedy = "That holds for some or all of these rows. Leave them out, or simplify concentration=."
         remedy = remedy if self._estimates.rho is None else "Fit without rho=, or with one above 0."
         return Posterior.of(read_counts_like(table, selection, counts), selection.categories, prior, remedy)
@@ -324,7 +325,7 @@ class Regression(Scored, Saved):
         """The fitted law of each row, to simulate from. `n` is its total: by default, that of its counts in `data`."""
         table = as_frame(data)
         totals = totals_of(table, self._estimates.selection, n)
-        proportions, theta = self._laws("distribution", table, totals)
+        proportions, theta = self._predictions.laws("distribution", table, totals)
         shares = self._by_row(proportions, table)
         return DirichletMultinomial(totals, proportions=shares, concentration=concentration_of(theta))
 
@@ -400,7 +401,7 @@ class Regression(Scored, Saved):
         """
         if part not in ("proportions", "concentration"):
             raise ValueError(f"part must be 'proportions' or 'concentration'; got {part!r}.")
-        training = self._training("A test")
+        training = self._of_rows.training("A test")
         n_resamples = resamples(n_resamples)
         if part == "proportions":
             return contrasts.test_term(
@@ -421,7 +422,7 @@ class Regression(Scored, Saved):
         """
         tail_probability(confidence_level)
         return contrasts.category_tests(
-            self._training("A test"), self._estimates.mean.places_of(term), confidence_level
+            self._of_rows.training("A test"), self._estimates.mean.places_of(term), confidence_level
         )
 
     def _record(self) -> Record:
@@ -440,76 +441,9 @@ class Regression(Scored, Saved):
             raise ValueError("This regression was fitted with rho= fixed, so it takes no concentration=.")
         return Regression(replace(self._estimates, mean=mean, spread=spread), self._of_rows)
 
-    def _prior(self, what: str, table: RawTable, new: bool = False) -> Hyperposterior:
-        """The law of each row's own proportions, before its counts are seen. `new` is for predicting a row."""
-        laws, worth, estimates = self._laws(what, table, None), self._of_rows.worth, self._estimates
-        if worth is None and new:
-            raise ValueError("A new row's interval needs what a file of version 1 does not hold. Fit the rows again.")
-        if worth is None:
-            return Hyperposterior.known(*laws)
-        x = estimates.covariates(table)
-        if isinstance(bands := self._of_rows.bands, LevelBands):
-            prior = bands.prior(*x, self._theta(table), worth)
-            return prior._replace(proportions=prior.proportions[:, estimates.order.argsort()])
-        draws = worth.of_rows(estimates.found, *x)
-        worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
-        return (worth.for_new_rows(len(laws.proportions)) if new else worth).prior(draws, *laws)
-
-    def _of_means(self, table: RawTable, confidence_level: float) -> Array:
-        """The (2, K, rows) ends of the bands."""
-        estimates = self._estimates
-        x = estimates.covariates(table)
-        ends = self._of_rows.bands.of_predictions(*x, confidence_level, lambda: self._of_rows.worth)
-        low, high = map(estimates.of_all, ends)
-        if len(estimates.absent):
-            worth = self._of_rows.worth
-            draws = np.nan if worth is None else worth.of_rows(estimates.found, *x).max(axis=0)
-            high[estimates.absent] = wilson_bound(draws, confidence_level)
-        return np.array([low, high])
-
-    def _of_new_rows(self, table: RawTable, confidence_level: float) -> Array:
-        estimates = self._estimates
-        tail = tail_probability(confidence_level)
-        if len(estimates.selection.categories) > 2 and estimates.rho is None and self._of_rows.worth is not None:
-            return self._each_against_the_rest(table, tail)
-        if estimates.factors and estimates.rho == 0:
-            return self._of_means(table, confidence_level)
-        ends = np.array(self._prior("interval", table, new=True).interval(tail))
-        if not estimates.factors:
-            return ends
-        # A beta law has lighter tails than the level's own error, if the levels are few.
-        low, high = self._of_means(table, confidence_level)
-        return np.array([np.minimum(low, ends[0]), np.maximum(high, ends[1])])
-
-    def _each_against_the_rest(self, table: RawTable, tail: float) -> Array:
-        """The (2, K, rows) ends for new rows. Real categories differ in their spread, so each has a rho of its own."""
-        training = self._training("With three or more categories, a new row's interval")
-        if not training.rows.spread.is_constant:
-            raise ValueError(
-                "With three or more categories, a new row's interval takes no terms in concentration=. "
-                "Model the category that matters against the rest, with successes= and trials=."
-            )
-        proportions, theta = self._laws("interval", table, None)
-        draws = training.worth.of_rows(self._estimates.found, *self._estimates.covariates(table))
-        ends = [
-            training.worth._replace(nodes=nodes)
-            .for_new_rows(2)
-            .prior(draws, np.array([p, 1 - p]), theta)
-            .interval(tail)
-            for nodes, p in zip(training.own_nodes, proportions, strict=True)
-        ]
-        return np.array(ends)[:, :, 0].swapaxes(0, 1)
-
-    def _theta(self, table: RawTable) -> Array:
-        found, formula = self._of_rows.concentration, self._estimates.spread
-        if found is None or formula is None:
-            return np.full(len(table.index), theta_of(self._estimates.rho or 0.0))
-        return found.theta(found.spread.basis(formula.columns(table)).dense)
-
-    def _training(self, what: str) -> Training:
-        if isinstance(self._of_rows, Kept):
-            raise ValueError(f"{what} needs the fitted rows, which a saved model does not hold. Fit them again.")
-        return self._of_rows
+    @property
+    def _predictions(self) -> Predictions:
+        return Predictions(self._estimates, self._of_rows)
 
     @property
     def _n_parameters(self) -> int:
@@ -517,20 +451,11 @@ class Regression(Scored, Saved):
         spread = self.concentration_coef
         return self._estimates.n_mean_parameters + int(spread.notna().any()) * len(spread) + len(self.random_std)
 
-    def _laws(self, what: str, table: RawTable, totals: Array | None) -> RowLaws:
-        """That of a row in a new level has the variance between the levels too."""
-        estimates, theta = self._estimates, self._theta(table)
-        x, offset = estimates.covariates(table)
-        if levels := estimates.found.levels:
-            between = levels.at(estimates.found.ratios(x, offset)[0], x)[1]
-            theta = (theta + between) / (1 - between)
-        return RowLaws.of(what, estimates.of_all(estimates.found.proportions(x, offset)), theta, table.index, totals)
-
     def _observed(self, what: str, data: Any, counts: Mapping[str, Any]) -> Observed:
         picked = read_counts_like(as_frame(data), self._estimates.selection, counts)
         picked.require_dense()
         block = picked.whole()[0]
-        return Observed(picked, block.dense(), block.totals, self._laws(what, picked.table, block.totals))
+        return Observed(picked, block.dense(), block.totals, self._predictions.laws(what, picked.table, block.totals))
 
     def _by_row(self, values: Array, table: RawTable) -> pd.DataFrame:
         return pd.DataFrame(values.T, table.index, self._estimates.selection.categories)

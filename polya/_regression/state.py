@@ -64,6 +64,9 @@ class Kept(NamedTuple):
     worth: Worth | None  # None in a file of version 1
     tests: dict[Direction, Array]
 
+    def training(self, what: str) -> "Training":
+        raise ValueError(f"{what} needs the fitted rows, which a saved model does not hold. Fit them again.")
+
     def tests_along(self, directions: list[Direction]) -> FTest:
         if not all(direction in self.tests for direction in directions):
             raise ValueError(
@@ -193,6 +196,10 @@ class Training:
             lone=lone,
             pooled=pooled,
         )
+
+    def training(self, what: str) -> "Training":
+        """For `what` needs the rows, and so is refused by `Kept`."""
+        return self
 
     def coefficients(self) -> tuple[Estimate, FTest]:
         """(K − 1, places). With more than two categories each is a ratio of two, which only Wald's test can test."""

@@ -1,6 +1,5 @@
 """The coverage of a new row's interval, and the power that a planned study really has."""
 
-import math
 from itertools import product
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.stats import beta
 
 import polya
 from tests.benchmarks.harness import figure
+from tests.simulations.power import HEAVY, simulated
 from tests.tables import reference_table
 
 TOTALS = (10, 40), (30, 300), (1000, 5000)
@@ -17,8 +17,6 @@ REAL = {
     "orob2": {"successes": "y", "trials": "n"},
     "cbpp": {"successes": "incidence", "trials": "size"},
 }
-# Most users come once or twice, and a few come thousands of times.
-HEAVY = np.ceil(np.random.default_rng(0).lognormal(1, 2, 1000)).astype(int)
 # Two rates, the totals, rho, the margin and the allocation.
 PLANS = {
     "Few rows": (0.3, 0.5, [8, 30, 100], 0.05, 0, 1),
@@ -77,23 +75,13 @@ def real_counts():
     yield "twins, its largest genus against the rest", np.column_stack([largest, twins.sum(axis=1) - largest])
 
 
-def true_power(first, second, totals, rho, margin, allocation, nobs, tables):
-    """By `compare_by`, on tables that NumPy draws."""
-    rng = np.random.default_rng(1)
-    arm = np.tile(np.repeat([0, 1], [nobs, math.ceil(allocation * nobs)]), tables)
-    rate = np.where(arm, second, first)
-    n = rng.choice(totals, len(arm))
-    y = rng.binomial(n, rng.beta(rate * (1 / rho - 1), (1 - rate) * (1 / rho - 1)))
-    site = np.arange(tables).repeat(len(arm) // tables)
-    tests = polya.compare_by(np.column_stack([y, n - y]), site, arm, rho="own")
-    return (tests["conf_low_0"] > -margin if margin else tests["pvalue"] < 0.05).mean()
-
-
 def plans():
     for name, plan in PLANS.items():
         first, second, n, rho, margin, allocation = plan
         nobs = polya.sample_size(first, second, n=n, rho=rho, margin=margin, allocation=allocation)
-        yield figure(f"{name}: {nobs:,} rows", f"{true_power(*plan, nobs, 2500):.1%}", "77 to 83%")
+        yield figure(
+            f"{name}: {nobs:,} rows", f"{simulated(first, second, nobs, n, rho, margin, allocation):.1%}", "77 to 83%"
+        )
 
 
 def intervals():

@@ -120,8 +120,8 @@ class LevelsTraining(Training):
         restricted, peak, found = self.fit.restricted, self.fit.peak, self.estimates.found
 
         def effects_at(parameters: Array) -> Array:
-            scale = restricted.mode(parameters).joint.equations.scale
-            return restricted.last[0] * np.append(np.ones(found.layout.dense), scale)
+            mode = restricted.mode(parameters)
+            return mode.effects * np.append(np.ones(found.layout.dense), mode.joint.equations.scale)
 
         values, vectors = np.linalg.eigh(peak.derivatives.information.corner)
         moved = np.array([effects_at(peak.parameters + STEP * vector) for vector in vectors.T])
