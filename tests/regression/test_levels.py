@@ -354,3 +354,10 @@ def test_weights_below_1_and_an_arm_without_overdispersion():
     assert model.converged
     assert np.isfinite(model.concentration_coef["Intercept"])
     assert model.concentration_coef["arm"] == np.inf
+
+
+@pytest.mark.parametrize("formula", ["~ (1 | region/month) + (1 | month)", "~ (1 | month) + (1 | region/month)"])
+def test_a_column_may_be_nested_and_crossed(formula):
+    table = shops()[0].assign(month=np.arange(120) % 4)
+    wanted = fitted(table, "~ (1 | region) + (1 | region:month) + (1 | month)", rho=0).random_std
+    pd.testing.assert_series_equal(fitted(table, formula, rho=0).random_std[wanted.index], wanted, atol=1e-5)

@@ -10,10 +10,13 @@ _NAMES = re.compile(rf"\s*({_NAME})\s*([/:]\s*({_NAME})\s*)*")
 
 
 def split_random(text: str) -> tuple[str, dict[str, list[str]]]:
-    """The formula without them, and each random factor's columns. In a/b, b is named "b" and has both columns."""
+    """The formula without them, and each random factor's columns.
+
+    In a/b, b has both columns. It is named "b" or, if another factor has that name, "a:b".
+    """
     if not isinstance(text, str):
         raise TypeError(f"A formula is a string such as '~ dose + C(litter)'; got {text!r:.80}.")
-    factors: dict[str, list[str]] = {}
+    factors: list[tuple[str, list[str]]] = []
 
     def taken(term: re.Match[str]) -> str:
         before, after = text[: term.start()].strip(), text[term.end() :].strip()
@@ -35,9 +38,11 @@ def split_random(text: str) -> tuple[str, dict[str, list[str]]]:
         for part in re.findall(r"(?:`[^`]*`|[^/`])+", term[3]):
             own = [name.strip("`") for name in re.findall(_NAME, part)]
             columns = list(dict.fromkeys(columns + own))
-            if set(columns) in map(set, factors.values()):
+            if any(set(columns) == set(known) for _, known in factors):
                 raise ValueError(f"{text!r} has the random intercept of {':'.join(columns)} twice. Drop one.")
-            factors[":".join(columns if ":".join(own) in factors else own)] = columns
+            factors.append((":".join(own), columns))
         return "" if term[1] else "1"
 
-    return _TERM.sub(taken, text), factors
+    fixed = _TERM.sub(taken, text)
+    names = [name for name, _ in factors]
+    return fixed, {name if names.count(name) == 1 else ":".join(columns): columns for name, columns in factors}
