@@ -195,8 +195,7 @@ class Fit(Scored, Saved):
     @property
     def nobs(self) -> float:
         """The rows that hold counts, weights included."""
-        nobs = self._fitted.nobs
-        return int(nobs) if nobs.is_integer() else nobs
+        return self._fitted.tallies.nobs
 
     @property
     def status(self) -> str:

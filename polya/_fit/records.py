@@ -4,7 +4,6 @@ Keys go by position, so that a class or a field can be renamed without changing 
 """
 
 from dataclasses import fields
-from functools import partial
 from typing import Any, TypeVar
 
 from polya._data.selection import Selection
@@ -37,10 +36,6 @@ def write(part: Any) -> Record | None:
 
 def read(kind: Any, record: dict[str, Any] | None) -> Any:
     return record and kind(*(record[key] for key in _KEYS[kind]))
-
-
-write_selection = write
-read_selection = partial(read, Selection)
 
 
 def write_groups(fitted: GroupEstimates, sandwich: Variances | None) -> Record:

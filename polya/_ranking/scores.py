@@ -76,10 +76,12 @@ def ranks(laws: Laws, values: Array, size: int, tail: float, rng: np.random.Gene
 
     def fill(job: tuple[Array, np.random.Generator]) -> None:
         part, rng = job
+        scores = -(laws.draws(rng, len(part)) @ values)
+        order = scores.argsort()
         # Scores can tie by rounding, and the order of the rows must not decide those.
-        shuffle = rng.permuted(np.tile(np.arange(rows), (len(part), 1)), axis=1)
-        scores = np.take_along_axis(laws.draws(rng, len(part)) @ values, shuffle, 1)
-        np.put_along_axis(part, np.take_along_axis(shuffle, np.argsort(-scores), 1), np.arange(1, rows + 1), 1)
+        tied = ~np.diff(np.sort(scores)).all(axis=1)
+        order[tied] = np.lexsort([rng.random((tied.sum(), rows)), scores[tied]])
+        np.put_along_axis(part, order, np.arange(1, rows + 1), 1)
 
     parts = slices(size, _CELLS_AT_ONCE // (laws.counts.size + 1) + 1)
     for_each(fill, zip((found[part] for part in parts), streams(rng), strict=False))

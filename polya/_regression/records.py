@@ -5,7 +5,8 @@ Each is spelled out, so that a class or a field can be renamed without changing 
 
 from typing import Any
 
-from polya._fit.records import read_selection, write_selection
+from polya._data.selection import Selection
+from polya._fit import records as shared
 from polya._regression.estimates import RegressionEstimates
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Scaling
@@ -55,7 +56,7 @@ _KEYS: dict[Any, dict[str, Any]] = {
 
 def write(estimates: RegressionEstimates, kept: Kept) -> Record:
     record = Record(
-        selection=write_selection(estimates.selection),
+        selection=shared.write(estimates.selection),
         order=estimates.order,
         method=estimates.method,
         per=kept.per,
@@ -90,7 +91,7 @@ def read(record: dict[str, Any]) -> tuple[RegressionEstimates, Kept]:
     levels = record.get("levels", {"factors": [], "effects": None, "errors": None})
     found = _read(Coefficients, record["coefficients"])._replace(levels=_read(LevelEffects, levels["effects"]))
     estimates = RegressionEstimates(
-        selection=read_selection(record["selection"]),
+        selection=shared.read(Selection, record["selection"]),
         order=record["order"],
         method=record["method"],
         mean=_read_formula(record["formula"]),

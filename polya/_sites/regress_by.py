@@ -255,6 +255,5 @@ def _expected(table: RawTable, given: Any, rows: Array | slice, width: int) -> A
         raise ValueError("expected= is the share of the first of two categories. Name two, as successes= does.")
     column = np.full(len(table.index), given) if isinstance(given, float | np.floating) else given
     shares = to_numpy(numbers_per_row(table, column, "expected")[1]).astype(float)[rows]
-    return checked_expected(shares[:, None], np.ones(1), lambda place: f"Row {shown(table.index[rows][place[0]])}")[
-        :, 0
-    ]
+    index = table.index[rows]
+    return checked_expected(shares[:, None], np.ones(1), lambda place: f"Row {shown(index[place[0]])}")[:, 0]

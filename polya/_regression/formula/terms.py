@@ -54,8 +54,9 @@ class Formula:
     ) -> tuple["Formula", Columns]:
         """The model will have `copies` coefficients for each column. Random intercepts are left to the caller."""
         parsed = _parse(text)
-        _check_powers(split_random(text)[0], parsed)
-        _check_names(split_random(text)[0])
+        fixed = split_random(text)[0]
+        _check_powers(fixed, parsed)
+        _check_names(fixed)
         factors = _factors(parsed, lambda name: has_covariate(table, name))
         formula = cls(text, {name: None for factor in factors for name in factor.columns})
         formula._parsed = parsed
