@@ -1,5 +1,7 @@
 """The F and t laws, with degrees of freedom that may be infinite."""
 
+import threading
+
 import numpy as np
 from numpy.polynomial.laguerre import laggauss
 from scipy.special import betaln, chdtrc, erfc, fdtrc, stdtrit
@@ -10,6 +12,8 @@ from polya._numerics.types import Array
 _UNDERFLOW = 1e-290
 _NODES = 24
 _TAILS_AT_ONCE = 2**14
+# In SciPy 1.12, two threads that invert Student's law at once can both hang.
+_INVERTING = threading.Lock()
 
 
 def log_f_tail(statistic: Array, numerator: Array, denominator: Array) -> Array:
@@ -42,7 +46,8 @@ def t_quantile(df: Array | float, confidence_level: float) -> Array:
 
 def t_statistic(df: Array | float, pvalue: Array | float) -> Array:
     """The one that has this two-sided p-value."""
-    return -stdtrit(np.minimum(df, 1e15), pvalue / 2)
+    with _INVERTING:
+        return -stdtrit(np.minimum(df, 1e15), pvalue / 2)
 
 
 def _far_tail(statistic: Array, a: Array, b: Array) -> Array:
