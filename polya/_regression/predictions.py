@@ -12,6 +12,7 @@ from polya._numerics.f_law import wilson_bound
 from polya._numerics.types import Array
 from polya._regression.checks import RowLaws
 from polya._regression.estimates import RegressionEstimates
+from polya._regression.fitting.design import Columns
 from polya._regression.levels.bands import LevelBands
 from polya._regression.state import Kept, Training
 
@@ -27,24 +28,22 @@ class Predictions(NamedTuple):
         return found.theta(found.spread.basis(formula.columns(table)).dense)
 
     def laws(self, what: str, table: RawTable, totals: Array | None) -> RowLaws:
-        """That of a row in a new level has the variance between the levels too."""
-        estimates, theta = self.estimates, self.theta(table)
-        x, offset = estimates.covariates(table)
-        if levels := estimates.found.levels:
-            between = levels.at(estimates.found.ratios(x, offset)[0], x)[1]
-            theta = (theta + between) / (1 - between)
-        return RowLaws.of(what, estimates.of_all(estimates.found.proportions(x, offset)), theta, table.index, totals)
+        theta = self.theta(table)
+        return RowLaws.of(what, *self._with_new_levels(theta, *self.estimates.covariates(table)), table.index, totals)
 
     def prior(self, what: str, table: RawTable, new: bool = False) -> Hyperposterior:
         """The law of each row's own proportions, before its counts are seen. `new` is for predicting a row."""
-        laws, worth, estimates = self.laws(what, table, None), self.of_rows.worth, self.estimates
+        estimates = self.estimates
+        theta = self.theta(table)
+        x = estimates.covariates(table)
+        laws = RowLaws.of(what, *self._with_new_levels(theta, *x), table.index, None)
+        worth = self.of_rows.worth
         if worth is None and new:
             raise ValueError("A new row's interval needs what a file of version 1 does not hold. Fit the rows again.")
         if worth is None:
             return Hyperposterior.known(*laws)
-        x = estimates.covariates(table)
         if isinstance(bands := self.of_rows.bands, LevelBands):
-            prior = bands.prior(*x, self.theta(table), worth)
+            prior = bands.prior(*x, theta, worth)
             return prior._replace(proportions=prior.proportions[:, estimates.order.argsort()])
         draws = worth.of_rows(estimates.found, *x)
         worth = worth._replace(limited=np.append(estimates.order[worth.limited], estimates.absent))
@@ -75,6 +74,14 @@ class Predictions(NamedTuple):
         # A beta law has lighter tails than the level's own error, if the levels are few.
         low, high = self.of_means(table, confidence_level)
         return np.array([np.minimum(low, ends[0]), np.maximum(high, ends[1])])
+
+    def _with_new_levels(self, theta: Array, x: Columns, offset: Array | None) -> tuple[Array, Array]:
+        """The rows' proportions and theta. That of a row in a new level has the variance between the levels too."""
+        found = self.estimates.found
+        if found.levels:
+            between = found.levels.at(found.ratios(x, offset)[0], x)[1]
+            theta = (theta + between) / (1 - between)
+        return self.estimates.of_all(found.proportions(x, offset)), theta
 
     def _each_against_the_rest(self, table: RawTable, tail: float) -> Array:
         """The (2, K, rows) ends for new rows. Real categories differ in their spread, so each has a rho of its own."""

@@ -222,7 +222,7 @@ class Training:
             # An unbounded intercept is a prediction of 0 or 1, which its band bounds on one side.
             x = self.estimates.found.mean.terms.rows(np.array(places))
             if levels := self.estimates.found.levels:
-                x = x._replace(random=np.full((len(levels.std), len(places)), len(levels.factor)))
+                x = x._replace(random=levels.new_codes(len(places)))
             band = self.bands.of_predictions(x, None, confidence_level, lambda: self.worth)
             low[0, places], high[0, places] = logit(band)[:, 0]
         table = np.reshape([low, high, np.maximum(estimate.error, estimate.least_error), test.log_pvalue], (4, -1))

@@ -43,9 +43,8 @@ class LevelBands(Bands):
 
     def of_effects(self, place: int) -> Estimate:
         """(1, levels), of the factor at that place."""
-        factor = self.effects.factor
-        own = np.flatnonzero(factor == place)
-        codes = np.full((len(self.effects.std), len(own)), len(factor))
+        own = np.flatnonzero(self.effects.factor == place)
+        codes = self.effects.new_codes(len(own))
         codes[place] = own
         return self._of_known_levels(Columns(np.zeros((self.found.layout.dense, len(own))), random=codes), None)
 

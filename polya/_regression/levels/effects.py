@@ -20,6 +20,10 @@ class LevelEffects(NamedTuple):
     std: Array  # (F,)
     std_error: Array  # (F,): of `std`
 
+    def new_codes(self, rows: int) -> Array:
+        """`Levels.codes` of rows whose every level is new."""
+        return np.full((len(self.std), rows), len(self.factor))
+
     def at(self, log_odds: Array, x: Columns) -> tuple[Array, Array]:
         """`averaged`, from the rows' log odds without the effects."""
         rows = Levels.of(x, self.factor)

@@ -84,8 +84,9 @@ def require_estimable(factors: list[RandomFactor], levels: Levels, model: Regres
     if draws.max() <= 1 or (copies.max() <= 1 and len(model.concentration)):
         remedy = "Drop it" if draws.max() <= 1 else "Drop it, since rho measures the same thing, or pass rho=0"
         raise ValueError(f"Each level of {first} has one row, so its random intercept cannot be fitted. {remedy}.")
+    has_both = levels.sums(model.counts).min(axis=0) > 0
     for factor in factors:
-        if not levels.sums(model.counts)[:, levels.factor == factor.place].all(axis=0).any():
+        if not has_both[levels.factor == factor.place].any():
             raise ValueError(
                 f"Every level of {factor.name} has no events, or nothing but events, so their standard deviation has "
                 f"no finite estimate. Drop the random intercept, and pass cluster={factor.name!r}."

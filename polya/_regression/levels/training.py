@@ -72,7 +72,7 @@ class LevelsTraining(Training):
     def worth(self) -> Worth:
         """Its draws serve only for a prediction of 0 or 1. They allow for each row's levels at the pooled share."""
         model, levels = self.rows.model, self.fit.restricted.levels
-        draws = self.weighted.draws.ravel() * model.frequency
+        draws = self._draws
         pooled = np.prod(model.counts @ model.frequency / (model.totals @ model.frequency))
         shared = levels.sums(draws[None])[0] * self.fit.restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
         worth = Worth.of(self.estimates.found, model, None, draws / (1 + pooled * levels.times(shared)), None)
