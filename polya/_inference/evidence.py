@@ -50,7 +50,7 @@ class Evidence(NamedTuple):
     effect: Array
     effect_unit: Array
 
-    def take(self, sites: Array) -> "Evidence":
+    def take(self, sites: Array | slice) -> "Evidence":
         return Evidence._make(values[sites] for values in self)
 
 

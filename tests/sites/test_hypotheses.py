@@ -128,13 +128,27 @@ def test_balanced_sites_hold_their_level(scale, share, depth, size, rho):
     assert not (tests["qvalue"] < 0.05).any()
 
 
-@pytest.mark.parametrize("depth", [30, 300])
-def test_an_expected_share_near_one_holds_its_level_with_three_samples(depth):
-    hits, trials = simulated(np.full((4000, 3), 0.9), depth, 0.1)
-    fits = polya.regress_features(hits, pd.DataFrame(index=range(3)), "~ 1", trials=trials, expected=0.9)
-    pvalues = fits.test("Intercept")["pvalue"]
-    assert np.mean(pvalues < 0.05) < 0.065
-    assert np.mean(pvalues < 0.001) < 0.006
+@pytest.mark.parametrize(
+    ("share", "depth", "size", "rho"),
+    [(0.9, 30, 3, 0.1), (0.9, 300, 3, 0.1), (0.98, 100, 4, 0.05), (0.005, 1000, 6, 0.02), (0.98, 100, 20, 0.05)],
+)
+def test_an_expected_share_near_a_limit_holds_its_level(share, depth, size, rho):
+    hits, trials = simulated(np.full((4000, size), share), depth, rho)
+    fits = polya.regress_features(hits, pd.DataFrame(index=range(size)), "~ 1", trials=trials, expected=share)
+    tests = fits.test("Intercept")
+    assert np.mean(tests["pvalue"] < 0.05) < 0.065
+    assert np.mean(tests["pvalue"] < 0.001) < 0.003
+    assert (tests["qvalue"] < 0.05).sum() <= 1
+    assert ((tests["conf_low"] * tests["conf_high"] > 0) == (tests["pvalue"] < 0.05)).all()
+
+
+@pytest.mark.parametrize("truth", [0.9, 0.5])
+def test_a_share_far_from_an_expected_one_near_a_limit_is_covered(truth):
+    shares = np.where(np.arange(4000) < 400, truth, 0.98)
+    hits, trials = simulated(shares[:, None].repeat(4, axis=1), 100, 0.05)
+    fits = polya.regress_features(hits, pd.DataFrame(index=range(4)), "~ 1", trials=trials, expected=0.98)
+    tests = fits.test("Intercept")[:400]
+    assert np.mean((tests["conf_low"] < truth - 0.98) & (truth - 0.98 < tests["conf_high"])) > 0.9
 
 
 def test_without_replicates_rho_comes_from_the_bulk_of_the_sites():

@@ -79,38 +79,44 @@ class _Prior(NamedTuple):
 def moderated(evidence: Evidence, rho: Rho, at_null: bool = False) -> tuple[FTest, Array]:
     """The test of each site of two categories, and its rho. Unless `rho` is "moderated", they are the site's own.
 
-    `at_null` takes the variance at the null's mean, for a test against a known one, as Wilson's interval does.
+    `at_null` is for a test against a known mean, whose skew no second group cancels.
     """
     test = mean_test(evidence, known(rho))
     tested = np.flatnonzero(np.isfinite(test.statistic) & (evidence.dimension > 0) & (evidence.sampling > 0))
     if rho != "moderated" or len(tested) < 2:
         return test, evidence.rho
-    unit = (evidence.sampling * np.maximum(evidence.within, _LEAST_WITHIN))[tested]
-    dispersion = evidence.sandwich[tested] / unit
-    covariate = np.log(evidence.trend[tested])
+    sites = evidence.take(tested)
+    unit = at_estimate = sites.sampling * np.maximum(sites.within, _LEAST_WITHIN)
+    dispersion = sites.sandwich / unit
+    df = sites.df_denominator
+    covariate = np.log(sites.trend)
     if at_null:
-        # The mean is what is tested, so the prior must not vary along it: sites that are high by chance look quiet.
-        unit = evidence.sampling[tested]
+        # The null's variance, as in a score test. In the long tail, this root makes the statistic nearly the deviance.
+        unit = sites.sampling * np.cbrt(np.maximum(sites.within, 1))
+        # A site near 0 or 1 looks quiet whatever its dispersion, so it says less of that.
+        df = df * np.minimum(sites.within, 1)
     elif np.ptp(np.quantile(covariate, _ENDS)) < _SAME_DEPTH:
-        covariate += np.log(evidence.mean * (1 - evidence.mean) + TINY)[tested]
+        covariate += np.log(sites.mean * (1 - sites.mean) + TINY)
     # Rounding must not tell apart the sites that have one value.
     covariate = covariate.round(9)
-    prior = _Prior.fit(dispersion, evidence.df_denominator[tested], covariate)
-
+    prior = _Prior.fit(dispersion, df, covariate)
+    sites = sites._replace(sandwich=dispersion * unit, df_denominator=df)
     rhos = evidence.rho.copy()
 
     def average(part: slice) -> None:
-        sites = evidence.take(tested[part])._replace(sandwich=dispersion[part] * unit[part])
-        df = sites.df_denominator
-        posterior = prior.posterior(dispersion[part], df, covariate[part])
-        found = _average(posterior, prior.scales * unit[part], sites, test.take(tested[part]))
+        some = sites.take(part)
+        posterior = prior.posterior(dispersion[part], df[part], covariate[part])
+        own_df = evidence.df_denominator[tested[part]]
+        found = _average(posterior, prior.scales * unit[part], some, test.log_pvalue[tested[part]], own_df)
         for values, own in zip(test, found, strict=True):
             values[tested[part]] = own
-        means = (_COMPONENT_DF * prior.scales + df * dispersion[part]) / (_COMPONENT_DF + df - 2)
+        means = (_COMPONENT_DF * prior.scales + df[part] * dispersion[part]) / (_COMPONENT_DF + df[part] - 2)
         mean = (posterior * np.vstack([means, dispersion[part]])).sum(axis=0)
-        rhos[tested[part]] = (mean - 1) * sites.sampling / np.where(sites.slope > 0, sites.slope, np.nan)
+        rhos[tested[part]] = (mean - 1) * some.sampling / np.where(some.slope > 0, some.slope, np.nan)
 
     for_each(average, slices(len(tested), _SITES_AT_ONCE))
+    # An interval needs the variance at the estimate.
+    test.variance[tested] *= at_estimate / unit
     return test, rhos.clip(0, 1)
 
 
@@ -128,7 +134,7 @@ def known(rho: Rho) -> float | None:
     return None if isinstance(rho, str) else rho
 
 
-def _average(posterior: Array, scales: Array, sites: Evidence, own: FTest) -> FTest:
+def _average(posterior: Array, scales: Array, sites: Evidence, own_log_pvalue: Array, own_df: Array) -> FTest:
     """The F test, averaged over the posterior of the components, whose variances are the `scales`.
 
     Its degrees of freedom are those of the F law nearest to the mixture.
@@ -138,7 +144,7 @@ def _average(posterior: Array, scales: Array, sites: Evidence, own: FTest) -> FT
     # As in the site's own test, none is more significant than sampling alone allows.
     least = mean_test(sites, 0.0).log_pvalue
     terms = np.log(posterior + TINY)
-    terms[-1] += own.log_pvalue
+    terms[-1] += own_log_pvalue
     # A component's tail is at most 1, so one with so little weight cannot matter.
     component, site = np.nonzero(terms[:-1] > np.maximum(terms[-1], least) - 8)
     tails = np.full(precision.shape, -np.inf)
@@ -150,14 +156,14 @@ def _average(posterior: Array, scales: Array, sites: Evidence, own: FTest) -> FT
     log_pvalue = np.clip(top + np.log(np.exp(terms - top).sum(axis=0)), least, 0)
 
     precision = np.vstack([precision, 1 / np.maximum(sites.sandwich, scales[0])])
-    df = np.vstack([np.broadcast_to(df, scales.shape), sites.df_denominator])
+    df = np.vstack([np.broadcast_to(df, scales.shape), own_df])
     mean = (posterior * precision).sum(axis=0)
     relative = precision / mean
     nearest = 2 / (posterior * ((relative - 1) ** 2 + 2 * relative**2 / df)).sum(axis=0)
     return FTest(
         statistic=sites.explained * mean,
         df_numerator=sites.df_numerator,
-        df_denominator=np.maximum(nearest, df[-1]),
+        df_denominator=np.maximum(nearest, own_df),
         log_pvalue=log_pvalue,
         variance=1 / mean,
     )
