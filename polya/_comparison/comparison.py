@@ -80,13 +80,7 @@ class Comparison(Summarised):
         keys = study.groups.keys
         categories = study.selection.categories
         means = GroupMeans.of(rows, groups)
-        lone = groups.sums(lone_rows(rows, groups))[0, 0] > 0
-        # The effect is between groups that the test is about.
-        tested = means._replace(means=np.where(lone, np.nan, means.means)) if (~lone).sum() > 1 else means
-        reference = (
-            None if study.reference is None or (lone[study.reference] and tested is not means) else study.reference
-        )
-        base, other = tested.furthest(reference)
+        base, other = means.furthest(study.reference)
         columns = effects(*means.pair(base, other), confidence_level, tests.shares.test, study.n_pairs)
         if weighting.scale == "log odds":
             columns = _on_log_odds(columns, tests.categories, confidence_level, len(keys) == 2)
@@ -99,7 +93,7 @@ class Comparison(Summarised):
             keys=keys,
             reference=study.reference,
             pairs=np.array([base[0], other[0]]),
-            lone=keys[lone],
+            lone=keys[groups.sums(lone_rows(rows, groups))[0, 0] > 0],
             weighting=weighting,
             confidence_level=confidence_level,
         )

@@ -79,15 +79,17 @@ class GroupMeans(NamedTuple):
         """The (sites, K) groups that an effect runs from and to.
 
         It runs from the `reference` to the group furthest from it. Without one, it runs from the first of two groups,
-        or from the least of more.
+        or from the least of more. A group of one row or cluster is passed over wherever the test passes over it.
         """
         present = ~np.isnan(self.means)
-        if reference is None:
-            least = np.where(present, self.means, 2).argmin(axis=2)
-            base = np.where(present.sum(axis=2) > 2, least, present.argmax(axis=2))
-        else:
-            base = np.full(self.means.shape[:2], reference)
-        distance = np.nan_to_num(np.abs(self.means - _pick(self.means, base)[..., None]), nan=-1)
+        own = self.leverages if self.leverages.ndim == 3 else self.leverages.diagonal(0, 2, 3)
+        replicated = present & ((own < 1 - NO_RESIDUAL) | self.known)
+        tested = np.where(replicated.sum(axis=2, keepdims=True) > 1, replicated, present)
+        least = np.where(tested, self.means, 2).argmin(axis=2)
+        base = np.where(tested.sum(axis=2) > 2, least, tested.argmax(axis=2))
+        if reference is not None:
+            base[(tested == present)[..., reference]] = reference
+        distance = np.where(tested, np.nan_to_num(np.abs(self.means - _pick(self.means, base)[..., None])), -1)
         np.put_along_axis(distance, base[..., None], -2, 2)
         return base, distance.argmax(axis=2)
 

@@ -27,6 +27,7 @@ TOPICS = [
     "new_rows",
     "sites",
     "trees",
+    "caveats",
 ]
 
 for topic in sys.argv[1:] or TOPICS:

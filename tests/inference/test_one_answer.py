@@ -264,3 +264,15 @@ def test_one_cluster_has_no_test_in_any_coding():
             table.polya.regress(formula, [0, 1], cluster="animal", method=method).test(term)
     tidy = table.polya.regress("~ arm * x", [0, 1], cluster="animal", method="mle").tidy()
     assert tidy["pvalue"][tidy["term"].str.contains("T.c")].isna().all()
+
+
+@pytest.mark.parametrize("reference", [None, "a", "c"])
+@pytest.mark.parametrize("cluster", [None, "unit"])
+def test_the_effect_at_a_site_passes_over_a_group_of_one(reference, cluster):
+    table = pd.DataFrame({"x": [3, 5, 9, 12, 20, 15, 39, 38], "g": list("aaabbbcc"), "unit": [0, 1, 2, 3, 4, 5, 6, 6]})
+    table = table if cluster else table[:-1]
+    options = {"successes": "x", "trials": 40, "reference": reference, "cluster": cluster}
+    whole = polya.compare(table, "g", **options).categories.loc["success", ["effect", "conf_low", "conf_high"]]
+    site = polya.compare_by(table, np.zeros(len(table)), "g", rho="own", **options).filter(like="_success").iloc[0]
+    assert whole["effect"] == pytest.approx((47 - 17) / 120)
+    assert_allclose(site, whole.astype(float))
