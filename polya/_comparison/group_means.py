@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._inference.estimates import Estimate, error_at_limit
-from polya._inference.weights import NO_RESIDUAL, WeightedSites
+from polya._inference.estimates import Estimate
+from polya._inference.weights import NO_RESIDUAL, WeightedSites, error_at_limit
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import TINY, Array
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._inference.mean_test import FTest
-from polya._numerics.f_law import t_quantile, t_statistic, wilson_bound
+from polya._numerics.f_law import t_quantile, t_statistic
 from polya._numerics.types import Array
 
 _RATIOS = ["ratio", "ratio_low", "ratio_high"]
@@ -72,11 +72,6 @@ def effects(
     columns = differences(difference, confidence_level, test, pairs) | dict(zip(_RATIOS, ratios, strict=True))
     log_pvalue = np.broadcast_to(test.log_pvalue, difference.value.shape)
     return columns | {"pvalue": np.exp(log_pvalue), "log_pvalue": log_pvalue}
-
-
-def error_at_limit(draws: Array | float) -> Array:
-    """A proportion of 0 or 1 has no residuals. This is the error whose 95% margin reaches Wilson's bound."""
-    return wilson_bound(draws, 0.95) / t_quantile(np.inf, 0.95)
 
 
 def _reach(test: FTest, confidence_level: float) -> Array:

@@ -16,7 +16,7 @@ from polya._inference.hypotheses import Hypothesis
 from polya._inference.responses import SEPARATED, Regressed, of_log_odds, of_logits, of_shares
 from polya._inference.sites import occurring, weighted_mean
 from polya._inference.units import Units
-from polya._inference.weights import NO_RESIDUAL, WeightedSites
+from polya._inference.weights import NO_RESIDUAL, WeightedSites, error_at_limit
 from polya._numerics.least_squares import Partition, dot, squared_length
 from polya._numerics.types import TINY, Array
 
@@ -49,6 +49,7 @@ class Evidence(NamedTuple):
     # For two categories and one tested column: the first's mean change for a unit of it, and that at `explained` = 1.
     effect: Array
     effect_unit: Array
+    limit_error: Array  # what a side of that change adds to its least error, if its shares are all 0 or all 1
 
     def take(self, sites: Array | slice) -> "Evidence":
         return Evidence._make(values[sites] for values in self)
@@ -73,6 +74,7 @@ class _Sums(NamedTuple):
     contrasts: Array  # the most in any category
     effect: Array
     effect_unit: Array
+    limit_error: Array
 
 
 def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
@@ -148,6 +150,7 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
         nobs=everything.sum(axis=(1, 2)),
         effect=sums.effect * (dimension > 0) + 0.0,
         effect_unit=sums.effect_unit * skew,
+        limit_error=sums.limit_error,
     )
 
 
@@ -198,11 +201,14 @@ def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites,
 
     noise = fit.share * fit.noise
     products = contrast_products(units) if fit.contrasts.max() > 1.5 else np.zeros((2, 1))
-    effect = effect_unit = np.full(len(shares), np.nan)
+    effect = effect_unit = limit_error = np.full(len(shares), np.nan)
     if tested.shape[2] == 1 and shares.shape[1] == 1:
-        length = dot(tested[:, 0, 0], hypothesis.full.columns[:, -1] * fit.root[:, 0])
-        effect_unit = np.ravel(fit.unit) * (importance[:, 0] > 0) / np.where(length > 0, length, np.nan)
-        effect = dot(tested[:, 0, 0], fit.change[:, 0]) * effect_unit
+        direction = tested[:, :, 0]
+        length = dot(direction, hypothesis.full.columns[:, -1:] * fit.root).ravel()
+        length[length <= 0] = np.nan
+        effect_unit = np.ravel(fit.unit) * (importance[:, 0] > 0) / length
+        effect = dot(direction, fit.change).ravel() * effect_unit
+        limit_error = _limit_error(direction * fit.root * (fit.share > 0), rows) / length
     return _Sums(
         explained=dot(importance, squared_length(fit.change)),
         sandwich=dot(importance, sandwich),
@@ -220,7 +226,16 @@ def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites,
         contrasts=fit.contrasts,
         effect=effect,
         effect_unit=effect_unit,
+        limit_error=limit_error,
     )
+
+
+def _limit_error(contrast: Array, rows: WeightedSites) -> Array:
+    """(sites,): Wilson's error for each side of a `contrast` of the rows' shares that has only one category."""
+    sides = np.maximum(contrast * [[1], [-1]], 0)
+    draws = dot(rows.draws * rows.sites.frequency, sides > 0)
+    at_limit = ~occurring(rows.shares, sides) & (rows.log_odds is None)
+    return np.sqrt(squared_length(at_limit * sides.sum(axis=2) * error_at_limit(draws)))
 
 
 def _is_separated(shares: Array, change: Array, frequency: Array) -> Array:

@@ -13,6 +13,7 @@ from scipy.special import chdtri
 from polya._estimation.scales import effective_draws
 from polya._inference.hypotheses import MeanModel
 from polya._inference.sites import Sites, occurring, weighted_mean
+from polya._numerics.f_law import t_quantile, wilson_bound
 from polya._numerics.least_squares import Partition, Projection, dot, squared_length
 from polya._numerics.types import TINY, Array
 
@@ -125,6 +126,11 @@ def weigh(
         per=per,
         known=False,
     )
+
+
+def error_at_limit(draws: Array | float) -> Array:
+    """A proportion of 0 or 1 has no residuals. This is the error whose 95% margin reaches Wilson's bound."""
+    return wilson_bound(draws, 0.95) / t_quantile(np.inf, 0.95)
 
 
 def fitted_exactly(leverage: Array, frequency: Array) -> Array:

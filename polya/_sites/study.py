@@ -103,4 +103,5 @@ class Study(NamedTuple):
             sampling=found.sampling * inflation,
             effect=found.effect * size,
             effect_unit=found.effect_unit * abs(size),
+            limit_error=found.limit_error * abs(size),
         )

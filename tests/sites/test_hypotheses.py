@@ -205,3 +205,22 @@ def test_clusters_of_one_row_leave_a_test_of_several_expected_shares_as_it_is():
     clustered = table.polya.regress_by("site", "~ 1", cluster="animal", **options).test("Intercept")
     plain = table.polya.regress_by("site", "~ 1", **options).test("Intercept")
     assert_allclose(clustered["pvalue"], plain["pvalue"])
+
+
+@pytest.mark.parametrize("rho", ["moderated", "own"])
+@pytest.mark.parametrize(("shares", "depths"), [((0.002, 0.03), (900, 15)), ((0.98, 0.9), (30, 5))])
+def test_an_effect_is_covered_where_a_shallow_group_often_has_one_category(rho, shares, depths):
+    samples = pd.DataFrame({"arm": np.repeat([0, 1], 3)})
+    hits, trials = simulated(np.tile(np.repeat(shares, 3), (2000, 1)), np.repeat(depths, 3), 0.01)
+    tests = polya.regress_features(hits, samples, "~ arm", trials=trials, rho=rho).test("arm")
+    change = shares[1] - shares[0]
+    assert np.mean((tests["conf_low"] < change) & (change < tests["conf_high"])) > 0.93
+
+
+def test_a_site_of_one_category_has_one_interval_by_any_call():
+    table = pd.DataFrame({"x": 0, "n": [5, 50, 20, 9, 30, 14], "arm": list("aaabbb"), "site": 0})
+    counts = {"successes": "x", "trials": "n"}
+    wanted = polya.compare(table, "arm", **counts).categories.loc["success", ["conf_low", "conf_high"]]
+    assert wanted["conf_high"] > 0.05
+    found = polya.regress_by(table, "site", "~ arm", **counts).test("arm")
+    assert_allclose(found.loc[0, wanted.index].astype(float), wanted.astype(float))

@@ -36,10 +36,10 @@ class Tested(NamedTuple):
     def estimate(self) -> Estimate:
         """For two categories and one tested column: the change in the first's mean response."""
         evidence = self.evidence
-        # A category that never occurs has an effect of 0, and no spread to judge that by.
-        unit = np.where(evidence.dimension > 0, evidence.effect_unit, np.nan)
+        # Log odds that have no effect have no error either.
+        unit = evidence.effect_unit + 0 * evidence.effect
         error = unit * np.sqrt(self.test.variance)
-        least = unit * np.sqrt(evidence.sampling * np.minimum(evidence.within, 1))
+        least = np.hypot(unit * np.sqrt(evidence.sampling * np.minimum(evidence.within, 1)), evidence.limit_error)
         return Estimate(evidence.effect, error, self.test.df_denominator, least)
 
 

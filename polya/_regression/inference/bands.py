@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from polya._inference.estimates import Estimate, error_at_limit
+from polya._inference.estimates import Estimate
+from polya._inference.weights import error_at_limit
 from polya._numerics.f_law import wilson_bound
 from polya._numerics.least_squares import dot
 from polya._numerics.special import sum_of_others
