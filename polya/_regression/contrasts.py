@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import null_space
 
 from polya._comparison.frames import effects_of, frame_of, mirrored, qvalues_of, result_of
 from polya._data.tables import as_frame
@@ -21,6 +20,7 @@ from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
 from polya._regression.inference.bands import Side
+from polya._regression.inference.likelihood_tests import loadings_of
 from polya._regression.state import Kept, Training
 
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
@@ -209,10 +209,7 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     if found.layout.free * len(places) > MOST_DENSE_COLUMNS:
         raise ValueError(f"Under method='mle', a test is limited to {MOST_DENSE_COLUMNS:,} coefficients.")
     hypothesis = training.design.dropping(places)
-    loadings = found.mean.terms.rows(np.array(places)).sums(np.eye(len(places)))
-    # Without an intercept, a factor's columns hold the constant, and it outlives them.
-    if len(places) > 1 and "Intercept" not in training.estimates.mean.names:
-        loadings = null_space((loadings @ training.rows.mean.constant)[None].round(6)).T @ loadings
+    loadings = loadings_of(training.rows.mean, places)
     loadings = np.pad(np.kron(np.eye(found.layout.free), loadings), ((0, 0), (0, found.layout.spread)))
     bounded = bool(np.isfinite(found.layout.split(found.estimate)[0][:, places]).all())
     return training.joint_test(hypothesis, loadings, bounded), len(loadings)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
 from polya._regression.inference.term_tests import TermTests
-from polya._regression.inference.worth import Worth, with_gain
+from polya._regression.inference.worth import Worth
 from polya._report import label
 
 # The tests of all pairs of a factor's levels are saved if they take fewer operations than this.
@@ -93,13 +93,11 @@ class Training:
             model, _, optimum = checked(best_fit(self.rows.model, self.rows.mean, self.rows.spread))
         return model.loglik(optimum.parameters)
 
-    @cached_property
+    @property
     def concentration(self) -> Coefficients | None:
         if self.estimates.spread is None:
             return None
-        if self.estimates.method == "mle":
-            return self.estimates.found
-        return Coefficients.of(self._spread_solution, self.rows.spread.scaling)
+        return self.estimates.found if self.estimates.method == "mle" else cast(Spread, self.spread).found
 
     @cached_property
     def weighted(self) -> WeightedSites:
@@ -109,8 +107,14 @@ class Training:
         model = self.solution.model
         means = self.estimates.found.short_of_limits(model.mean, model.offset)
         sites = sites_of(model, self.rows.clusters)
-        rows = weigh(sites, self._design, self.rows.weighting, lambda shares, _: means[None, : shares.shape[1]])
+        design = MeanModel(model.mean.dense[None], model.mean.levels)
+        rows = weigh(sites, design, self.rows.weighting, lambda shares, _: means[None, : shares.shape[1]])
         return rows._replace(weights=rows.draws, per=0 * rows.per)
+
+    @cached_property
+    def draws(self) -> Array:
+        """What each row is worth, with all its copies."""
+        return self.weighted.draws.ravel() * self.rows.model.frequency
 
     @cached_property
     def bands(self) -> Bands:
@@ -129,12 +133,14 @@ class Training:
         weights = self.weighted.weights.ravel() * frequency * ~((variance > 0) & (variance < _CERTAIN * variance.max()))
         lone = [Partition((groups.codes + 1) * rows, groups.size + 1) for groups, _, rows in self._lone.values()]
         freedom = Freedom.of(model.mean, weights, frequency, rows.clusters, lone if rows.clusters else [])
-        return Bands(found, sandwich(model, found, frequency, rows.clusters), freedom, least)
+        # A likelihood that holds the concentration too has one sandwich for both.
+        robust = self.spread.sandwich if found.layout.spread and self.spread else sandwich(model, found, rows)
+        return Bands(found, robust, freedom, least)
 
     @cached_property
     def worth(self) -> Worth:
-        nodes = None if self.spread is None else self.spread.nodes()
-        return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, self._draws, nodes)
+        nodes = self.spread.nodes() if self.spread and self.rows.spread.is_constant else None
+        return Worth.of(self.estimates.found, self.rows.model, self.draws, nodes)
 
     @cached_property
     def own_nodes(self) -> list[Array]:
@@ -143,16 +149,17 @@ class Training:
         model = self.rows.model
         counts = self.estimates.of_all(model.counts)
         means = self.estimates.of_all(self.estimates.found.proportions(model.mean, model.offset))
-        nodes = map(self.spread.nodes_against_the_rest, counts, means)
-        return [with_gain(own, model, self.rows.clusters, self._draws) for own in nodes]
+        return list(map(self.spread.nodes_against_the_rest, counts, means))
 
     @cached_property
     def spread(self) -> Spread | None:
-        if (found := self.concentration) is None:
+        if self.estimates.spread is None:
             return None
-        root = np.sqrt(self._draws)[None, None]
-        leverage = self._design.projection(root).leverage().ravel()
-        return Spread(self.rows, self._spread_solution, found, leverage)
+        if self.estimates.method == "mle":
+            return Spread(self.rows, self.solution, self.estimates.found, self.draws)
+        model = at_means(self.rows.model, self.solution)
+        solution = checked(best_fit(model, empty_design(model), self.rows.spread))
+        return Spread(self.rows, solution, Coefficients.of(solution, self.rows.spread.scaling), self.draws)
 
     @cached_property
     def term_tests(self) -> TermTests:
@@ -245,7 +252,7 @@ class Training:
 
     def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
         """Under "mle": Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
-        residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows.model.frequency, self.rows.clusters)
+        residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows)
         test = corrected_test(None, loadings, self.estimates.found, self.bands.sandwich, residual)
         # Leaving a lone group out would take another fit.
         bounded &= hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
@@ -281,13 +288,6 @@ class Training:
         )
 
     @cached_property
-    def _spread_solution(self) -> Solution:
-        if self.estimates.method == "mle":
-            return self.solution
-        model = at_means(self.rows.model, self.solution)
-        return checked(best_fit(model, empty_design(model), self.rows.spread))
-
-    @cached_property
     def _lone(self) -> dict[Hashable, tuple[Partition, pd.Index, Array]]:
         """Each factor's groups and levels, and the rows of those that have one row or cluster."""
         found = {}
@@ -295,14 +295,6 @@ class Training:
             others = groups.sums(~lone_rows(self.weighted, groups))
             found[name] = groups, keys, groups.of_rows(others) == 0
         return found
-
-    @property
-    def _draws(self) -> Array:
-        return self.weighted.draws.ravel() * self.rows.model.frequency
-
-    @property
-    def _design(self) -> MeanModel:
-        return MeanModel(self.rows.mean.basis[None], self.rows.mean.columns.levels)
 
 
 def checked(solution: Solution) -> Solution:

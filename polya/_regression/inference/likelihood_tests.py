@@ -8,14 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polya._errors import warn_unconverged
 from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import FTest
 from polya._inference.units import Units
 from polya._inference.weights import NO_RESIDUAL
-from polya._numerics.least_squares import Partition, dot
+from polya._numerics.least_squares import dot
 from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Coefficients
+from polya._regression.fitting.design import Design
 from polya._regression.fitting.information import Covariance
+from polya._regression.fitting.newton import NewtonResult
+from polya._regression.inference.rows import Rows
 
 
 class Residual(NamedTuple):
@@ -25,7 +29,8 @@ class Residual(NamedTuple):
     df: float
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, weights: Array, frequency: Array, clusters: Partition | None) -> "Residual":
+    def of(cls, hypothesis: Hypothesis, weights: Array, rows: Rows) -> "Residual":
+        frequency, clusters = rows.model.frequency, rows.clusters
         hypothesis = hypothesis if clusters is None else hypothesis.with_columns()
         null, full = hypothesis.projections(np.sqrt(weights * frequency)[None, None])
         share = full.leverage() - null.leverage()
@@ -37,6 +42,28 @@ class Residual(NamedTuple):
         if dot(share, units.freedom <= NO_RESIDUAL) > 1e-3:
             return cls(np.nan, np.nan)
         return cls((dot(share, units.freedom) / units.contrasts).item(), units.degrees_of_freedom().item())
+
+
+def loadings_of(design: Design, places: list[int]) -> Array:
+    """(n, P + L): the combinations of a design's parameters that are 0 where these terms have no effect."""
+    loadings = design.scaling.terms.rows(np.array(places)).sums(np.eye(len(places)))
+    loadings /= np.abs(loadings).max(axis=1, keepdims=True)
+    # Without an intercept, a factor's columns hold the constant, and it outlives them.
+    if len(places) > 1 and np.allclose(design.columns.times(design.constant), 1):
+        return null_rows((loadings @ design.constant)[None].round(6)) @ loadings
+    return loadings
+
+
+def null_rows(matrix: Array) -> Array:
+    """A basis of the null space of a matrix that is 0 or has independent rows. SciPy refuses one without columns."""
+    _, values, vectors = np.linalg.svd(matrix)
+    return vectors[np.count_nonzero(values) :]
+
+
+def converged_null(found: NewtonResult) -> NewtonResult:
+    if not found.converged:
+        warn_unconverged("The regression without that term stopped short of its maximum.")
+    return found
 
 
 def corrected_test(

@@ -7,13 +7,14 @@ from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.information import Covariance, row_slices
 from polya._regression.fitting.likelihood import RegressionModel, by_parameter
+from polya._regression.inference.rows import Rows
 
 
-def sandwich(model: RegressionModel, found: Coefficients, frequency: Array, clusters: Partition | None) -> Covariance:
+def sandwich(model: RegressionModel, found: Coefficients, rows: Rows) -> Covariance:
     """The sum over units of the square of how far each moves the estimate. It is not yet corrected for leverage."""
-    layout = found.layout
+    layout, clusters = found.layout, rows.clusters
     # The model's weights hold each row's `frequency`. Without clusters, its square counts once for each copy.
-    scale = model.frequency / np.sqrt(frequency) if clusters is None else model.frequency
+    scale = model.frequency / np.sqrt(rows.model.frequency) if clusters is None else model.frequency
     of_mean, of_spread = (scores * scale for scores in model.row_scores(found.parameters))
     if layout.levels:
         return _with_levels(model, found.covariance, clusters, of_mean, of_spread)

@@ -4,25 +4,17 @@ The delta method gives a prediction at a limit of 0 or 1 no error at all. Its ef
 they give it a bound. They also give a row's prior its uncertainty.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.integration import POINTS, refine, step_per_sd
-from polya._estimation.priors import Logistic
-from polya._estimation.scales import effective_draws
-from polya._information.hyperposterior import NEGLIGIBLE, Hyperposterior, gauss_rule
-from polya._numerics.least_squares import Partition
+from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Columns
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.inference.freedom import LeastSquares
-
-# With a standard deviation below this, the posterior of log theta is nearly normal, and a short grid will do.
-_NEARLY_NORMAL, _FEW_POINTS = 0.3, 11
 
 
 class Worth(NamedTuple):
@@ -32,15 +24,10 @@ class Worth(NamedTuple):
     nodes: Array | None  # (3, J), if one rho was fitted: weights, theta, and the draws there over those of `fits`
 
     @classmethod
-    def of(
-        cls, found: Coefficients, model: RegressionModel, clusters: Partition | None, draws: Array, nodes: Array | None
-    ) -> "Worth":
-        """`nodes` lacks its last row."""
+    def of(cls, found: Coefficients, model: RegressionModel, draws: Array, nodes: Array | None) -> "Worth":
         x = model.mean
         limited = np.flatnonzero(at_limit(found.proportions(x, model.offset)).any(axis=1))
         weights = [draws, *draws * _variance(found, x, model.offset)[limited]]
-        if nodes is not None:
-            nodes = with_gain(nodes, model, clusters, draws)
         return cls([LeastSquares.of(x, own) for own in weights], limited, nodes)
 
     def of_rows(self, found: Coefficients, x: Columns, offset: Array | None) -> Array:
@@ -92,17 +79,6 @@ class Worth(NamedTuple):
         return Hyperposterior(weight, theta, p, 1 / (1 + draws))
 
 
-def with_gain(nodes: Array, model: RegressionModel, clusters: Partition | None, draws: Array) -> Array:
-    """Adds the last row of `Worth.nodes`."""
-    # A cluster counts as one row with all its counts, which errs on the safe side.
-    copies, totals = model.frequency, model.totals
-    if clusters is not None:
-        totals = np.maximum(clusters.sums((copies * totals)[None, None])[0, 0], 1)
-        copies = np.ones(len(totals))
-    gain = [(copies * effective_draws(totals, theta / (1 + theta))).sum() / draws.sum() for theta in nodes[1]]
-    return np.vstack([nodes, gain])
-
-
 def at_limit(proportions: Array) -> Array:
     return (proportions == 0) | (sum_of_others(proportions, axis=0) == 0)
 
@@ -111,20 +87,3 @@ def _variance(found: Coefficients, x: Columns, offset: Array | None) -> Array:
     """(K, rows): p (1 − p) where the search stopped, which is short of any limit."""
     p = found.short_of_limits(x, offset)
     return p * sum_of_others(p, axis=0)
-
-
-def theta_nodes(model: RegressionModel, loglik: Callable[[float], float], peak: float, information: float) -> Array:
-    """(2, J) weights and values of theta: the Gauss rule of a likelihood of its log, times the weak prior of `fit`."""
-    if information > 1 / NEGLIGIBLE:
-        return np.array([[1.0], [np.exp(peak)]])
-    prior = Logistic(-np.average(np.log(model.totals), weights=model.frequency))
-    centre, deviation, points = float(prior.location), 2.1, POINTS
-    if information > _NEARLY_NORMAL**-2:
-        centre, deviation, points = peak, 1.3 / np.sqrt(information), _FEW_POINTS
-
-    def log_density(grid: Array, _: Array) -> Array:
-        return prior.log_density(grid) + np.vectorize(loglik)(grid)
-
-    grid = refine(log_density, np.array([centre]), np.array([deviation * step_per_sd(points)]), points)
-    log_theta, weights = gauss_rule(*grid)
-    return np.array([weights[:, 0], np.exp(log_theta[:, 0])])

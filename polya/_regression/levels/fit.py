@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from polya._errors import warn_unconverged
 from polya._numerics.types import Array
 from polya._regression.fitting.coefficients import Solution
 from polya._regression.fitting.design import Columns, Design
 from polya._regression.fitting.information import Information
 from polya._regression.fitting.likelihood import Derivatives, RegressionModel
 from polya._regression.fitting.newton import NewtonResult, newton_raphson
+from polya._regression.inference.likelihood_tests import converged_null, null_rows
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.equations import Levels
 from polya._regression.levels.laplace import Laplace, Restricted
@@ -81,7 +81,7 @@ class LevelsFit(NamedTuple):
         """That these (n, parameters) combinations are 0. Each is of the mean's or of the concentration's alone."""
         likelihood, size = self.likelihood, self.likelihood.layout.dense
         count = len(likelihood.levels.codes)
-        of_mean, of_spread = (_null_space(part) for part in np.split(loadings, [size], axis=1))
+        of_mean, of_spread = (null_rows(part) for part in np.split(loadings, [size], axis=1))
         null = replace(
             likelihood,
             mean=Columns(of_mean @ likelihood.mean.dense),
@@ -89,10 +89,7 @@ class LevelsFit(NamedTuple):
             last=[0 * likelihood.last[0]],
         )
         start = block_diag(of_mean, of_spread, np.eye(count)) @ self.start
-        found = null.maximum(start)
-        if not found.converged:
-            warn_unconverged("The regression without that term stopped short of its maximum.")
-        return max(2 * (self.maximum.value - found.value), 0.0)
+        return max(2 * (self.maximum.value - converged_null(null.maximum(start)).value), 0.0)
 
     def loglik(self) -> float:
         """With the binomial coefficients."""
@@ -100,9 +97,3 @@ class LevelsFit(NamedTuple):
         mode = likelihood.mode(parameters)
         exact = likelihood.given(mode.log_odds).loglik(parameters[likelihood.layout.dense :])
         return float(self.maximum.value + exact - mode.terms.value.sum())
-
-
-def _null_space(matrix: Array) -> Array:
-    """As rows. SciPy's refuses a matrix without columns."""
-    _, values, vectors = np.linalg.svd(matrix)
-    return vectors[np.count_nonzero(values) :]

@@ -13,7 +13,6 @@ from polya._regression.estimates import Direction
 from polya._regression.fitting.information import Covariance
 from polya._regression.inference.freedom import Freedom, LeastSquares, root_of_fourth
 from polya._regression.inference.likelihood_tests import Residual, corrected_test
-from polya._regression.inference.worth import Worth
 from polya._regression.levels.bands import LevelBands, LevelErrors
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.fit import LevelsFit
@@ -65,18 +64,18 @@ class LevelsTraining(Training):
         return LevelBands(found, sandwich, freedom, 1.0, self.effects, errors)
 
     @cached_property
-    def spread(self) -> LevelSpread:  # type: ignore[override]
-        return LevelSpread(self.fit, self.rows.spread, self.estimates.found)
+    def spread(self) -> LevelSpread:
+        return LevelSpread(self.rows, self.solution, self.estimates.found, self.draws, self.fit)
 
     @cached_property
-    def worth(self) -> Worth:
-        """Its draws serve only for a prediction of 0 or 1. They allow for each row's levels at the pooled share."""
-        model, levels = self.rows.model, self.fit.restricted.levels
-        draws = self._draws
+    def draws(self) -> Array:
+        """They serve only for a prediction of 0 or 1, and allow for each row's levels at the pooled share."""
+        model, restricted = self.rows.model, self.fit.restricted
+        levels = restricted.levels
+        draws = self.weighted.draws.ravel() * model.frequency
         pooled = np.prod(model.counts @ model.frequency / (model.totals @ model.frequency))
-        shared = levels.sums(draws[None])[0] * self.fit.restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
-        worth = Worth.of(self.estimates.found, model, None, draws / (1 + pooled * levels.times(shared)), None)
-        return worth._replace(nodes=self.spread.nodes())
+        shared = levels.sums(draws[None])[0] * restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
+        return draws / (1 + pooled * levels.times(shared))
 
     @cached_property
     def report(self) -> Report:
