@@ -1,9 +1,9 @@
 """Contrasts between two sets of covariates, and the tests of a term that go with them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from polya._comparison.frames import effects_of, frame_of, mirrored, qvalues_of,
 from polya._data.tables import as_frame
 from polya._diagnostics.test_result import TestResult
 from polya._inference.estimates import effects
-from polya._inference.evidence import TEST_STATUSES
+from polya._inference.evidence import TEST_STATUSES, examine
 from polya._inference.hypotheses import are_indicators, with_siblings
 from polya._inference.many_sites.site_tests import Tested
 from polya._inference.mean_test import FTest
@@ -26,45 +26,40 @@ from polya._regression.state import Kept, Training
 # Of a covariate's range. Over so short a step, the change in a proportion is its slope.
 _SHORT_STEP = 1e-5
 _MOST_PAIRED_LEVELS = 200
+# The test of a category that never occurs.
+_OF_ABSENT = {
+    "df": 0,
+    "pvalue": 1.0,
+    "qvalue": 1.0,
+    "status": TEST_STATUSES[0],
+    "method": "none",
+    "log_pvalue": 0.0,
+    "effect": 0.0,
+}
 
 
-class Setting(NamedTuple):
-    """One side of a contrast, with the formula's own columns."""
-
-    x: Columns
-    offset: Array | None
-    fractions: Array
-
-    @classmethod
-    def of_table(cls, estimates: RegressionEstimates, data: Any) -> "Setting":
-        table = as_frame(data)
-        rows = len(table.index)
-        return cls(estimates.columns(table), estimates.offset(table), np.ones(rows) / max(rows, 1))
-
-    @classmethod
-    def of_values(cls, training: Training, values: Mapping[Hashable, Any]) -> "Setting":
-        return cls.of_fitted(training, training.design.with_values(values))
-
-    @classmethod
-    def of_fitted(cls, training: Training, x: Columns) -> "Setting":
-        model = training.rows.model
-        return cls(x, model.offset, model.frequency / model.frequency.sum())
+def side_of(estimates: RegressionEstimates, of_rows: Training | Kept, covariates: Any) -> Side:
+    """From a frame, or from a dict of values to set in the fitted rows."""
+    if isinstance(covariates, Mapping):
+        training = of_rows.training("A contrast of dicts")
+        return _fitted_side(training, training.design.with_values(covariates))
+    table = as_frame(covariates)
+    rows = len(table.index)
+    return Side(estimates.columns(table), estimates.offset(table), np.ones(rows) / max(rows, 1))
 
 
 def contrast(
-    estimates: RegressionEstimates, of_rows: Training | Kept, settings: list[Setting], confidence_level: float
+    estimates: RegressionEstimates, of_rows: Training | Kept, sides: Sequence[Side], confidence_level: float
 ) -> tuple[dict[str, Array], FTest]:
     """The columns of its frame, and its test, by the model's categories."""
-    sides = [Side(estimates.found.mean.basis(x), offset, fractions) for x, offset, fractions in settings]
-    bands = of_rows.bands
-    means, difference, log_ratio = bands.contrast(sides, lambda: of_rows.worth)
-    direction = _direction(estimates, *settings)
+    means, difference, log_ratio = of_rows.bands.contrast(sides, lambda: of_rows.worth)
+    direction = _direction(estimates, *sides)
     test = difference.wald_test()
     if direction and estimates.is_scored(direction):
         test = of_rows.tests_along([direction]).take(0)
     elif direction and len(estimates.order) == 2:
         # This is the coefficients' own test, unless they are unbounded.
-        own = bands.combination(*map(np.array, zip(*direction, strict=True))).wald_test()
+        own = of_rows.bands.wald_test(direction)
         test = test if np.isnan(own.log_pvalue) else own
     return {"baseline": means[0], "other": means[1], **effects(difference, log_ratio, confidence_level, test)}, test
 
@@ -77,14 +72,14 @@ def frame_of_contrast(estimates: RegressionEstimates, columns: dict[str, Array])
 
 def pairwise(training: Training, factor: Hashable, confidence_level: float) -> pd.DataFrame:
     estimates = training.estimates
-    levels, columns = training.design.at_each_level(factor, _MOST_PAIRED_LEVELS, len(estimates.selection.categories))
-    settings = [Setting.of_fitted(training, x) for x in columns]
-    found = (contrast(estimates, training, list(pair), confidence_level)[0] for pair in combinations(settings, 2))
+    count = len(estimates.selection.categories)
+    levels, columns = training.design.at_each_level(factor, _MOST_PAIRED_LEVELS, count)
+    sides = [_fitted_side(training, x) for x in columns]
+    found = (contrast(estimates, training, pair, confidence_level)[0] for pair in combinations(sides, 2))
     frame = pd.concat(frame_of_contrast(estimates, columns) for columns in found)
     frame = frame.rename(columns={"baseline": "proportion_baseline", "other": "proportion_other"})
-    categories = estimates.selection.categories.to_flat_index()
-    ends = np.repeat(list(combinations(range(len(levels)), 2)), len(categories), axis=0).T
-    keys = [levels[ends[0]], levels[ends[1]], categories[np.resize(range(len(categories)), len(frame))]]
+    first, second = np.repeat(np.triu_indices(len(levels), 1), count, axis=1)
+    keys = [levels[first], levels[second], frame.index.to_flat_index()]
     frame.index = pd.MultiIndex.from_arrays(keys, names=["baseline", "other", "category"])
     return frame.assign(qvalue=qvalues_of(frame))
 
@@ -93,17 +88,17 @@ def test_term(training: Training, places: list[int], n_resamples: int | None, rn
     estimates = training.estimates
     if n_resamples and estimates.factors:
         raise ValueError("Rows of one level cannot be permuted with the others. Use cluster= in place of (1 | g).")
-    free = estimates.found.layout.free
     tests = training.term_tests
-    df = free * len(places)
-    if df == 1 and estimates.is_scored(((places[0], 1),)):
-        test = training.tests_along([((places[0], 1),)])
-    elif df == 1:
-        test = training.bands.combination(np.array(places), np.ones(1)).wald_test()
+    df = estimates.found.layout.free * len(places)
+    if df == 1:
+        direction = ((places[0], 1),)
+        test = (
+            training.tests_along([direction]) if estimates.is_scored(direction) else training.bands.wald_test(direction)
+        )
     elif estimates.method == "mle":
         test, df = _wald_test(training, places)
     else:
-        evidence = tests.joint(training.design.dropping(places))
+        evidence = examine(training.weighted, training.design.dropping(places))
         test = tests.of(evidence)
         df = int(evidence.contrasts[0] * evidence.dimension[0])
     result = result_of(test, df)
@@ -115,7 +110,7 @@ def test_term(training: Training, places: list[int], n_resamples: int | None, rn
         cause = f"the {units} are too few for so many coefficients"
         if lone := training.report.lone:
             cause += f", as at {lone[0]}"
-        elif not np.isfinite(estimates.found.layout.split(estimates.found.estimate)[0][:, places]).all():
+        elif not estimates.are_bounded(places):
             cause = "a coefficient is unbounded, so it has no Wald test"
         remedy = "" if estimates.method == "quasi" else ", or the default method"
         remedy = "cluster= in place of the random intercept" if estimates.factors else f"n_resamples={remedy}"
@@ -138,26 +133,28 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     if len(places) == 1 and estimates.method == "quasi" and not estimates.of_factors[places[0]]:
         columns = mirrored(effects_of(Tested(evidence, test), False, confidence_level), count)
     elif len(places) == 1:
-        settings, step = _unit_change(training, places[0])
-        found, test = contrast(estimates, training, settings, confidence_level)
+        sides, step = _unit_change(training, places[0])
+        found, test = contrast(estimates, training, sides, confidence_level)
         columns = {name: found[name] / step for name in ("effect", "conf_low", "conf_high")}
     elif estimates.method == "mle":
         test = _wald_test(training, places)[0]
     # Two categories share one test, and one that never occurs is added last.
-    each = np.arange(count) % len(evidence.status)
+    evidence = evidence.take(np.arange(count) % len(evidence.status))
     test = test.take(np.arange(count) % len(test.statistic))
-    frame = frame_of(Tested(evidence.take(each), test), evidence.rho[each]).assign(**columns)
-    absent = {"df": 0, "pvalue": 1.0, "qvalue": 1.0, "status": TEST_STATUSES[0], "method": "none", "log_pvalue": 0.0}
+    frame = frame_of(Tested(evidence, test), evidence.rho).assign(**columns)
+    absent = _OF_ABSENT | dict(frame.loc[0, ["nobs", "per"]])
     frame = frame.set_axis(estimates.order).reindex(range(len(estimates.selection.categories)))
-    never = ~frame.index.isin(estimates.order)
-    if never.any():
-        frame.loc[never] = frame.loc[never].fillna(
-            absent | {"effect": 0.0} | dict(frame.iloc[estimates.order[0]][["nobs", "per"]])
-        )
+    for name in frame.columns.intersection(list(absent)):
+        frame.loc[estimates.absent, name] = absent[name]
     return frame.astype({"df": int}).set_axis(estimates.selection.categories)
 
 
-def _direction(estimates: RegressionEstimates, baseline: Setting, other: Setting) -> Direction | None:
+def _fitted_side(training: Training, x: Columns) -> Side:
+    model = training.rows.model
+    return Side(x, model.offset, model.frequency / model.frequency.sum())
+
+
+def _direction(estimates: RegressionEstimates, baseline: Side, other: Side) -> Direction | None:
     """The combination of coefficients that is 0 exactly if the contrast is, where other calls can ask about it too.
 
     With two categories, that is so if every row switches the same levels, or moves the same way along one slope.
@@ -186,21 +183,20 @@ def _direction(estimates: RegressionEstimates, baseline: Setting, other: Setting
     return direction if switches and np.allclose(before[others], estimates.column_means[others], 1e-9, 1e-12) else None
 
 
-def _unit_change(training: Training, place: int) -> tuple[list[Setting], float]:
+def _unit_change(training: Training, place: int) -> tuple[list[Side], float]:
     """The fitted rows without and with a level, or a short step apart in a quantity; and the length of that step."""
     x = training.rows.mean.terms
-    siblings = next((own for own in training.estimates.terms.values() if place in own), [place])
     if place >= len(x.dense):
-        sides = [x._replace(codes=np.full(x.dense.shape[1], code)) for code in (x.n_levels, place - len(x.dense))]
-        return [Setting.of_fitted(training, side) for side in sides], 1.0
+        codes = x.n_levels, place - len(x.dense)
+        return [_fitted_side(training, x._replace(codes=np.full(x.dense.shape[1], code))) for code in codes], 1.0
     before = x.dense.copy()
     step = _SHORT_STEP * (np.ptp(before[place]) or 1)
     if are_indicators(before[[place]]):
-        before[siblings] = 0
+        before[[place, *with_siblings(training.estimates.terms, [place])]] = 0
         step = 1.0
     after = before.copy()
     after[place] += step
-    return [Setting.of_fitted(training, x._replace(dense=dense)) for dense in (before, after)], step
+    return [_fitted_side(training, x._replace(dense=dense)) for dense in (before, after)], step
 
 
 def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
@@ -208,8 +204,6 @@ def _wald_test(training: Training, places: list[int]) -> tuple[FTest, int]:
     found = training.estimates.found
     if found.layout.free * len(places) > MOST_DENSE_COLUMNS:
         raise ValueError(f"Under method='mle', a test is limited to {MOST_DENSE_COLUMNS:,} coefficients.")
-    hypothesis = training.design.dropping(places)
     loadings = loadings_of(training.rows.mean, places)
     loadings = np.pad(np.kron(np.eye(found.layout.free), loadings), ((0, 0), (0, found.layout.spread)))
-    bounded = bool(np.isfinite(found.layout.split(found.estimate)[0][:, places]).all())
-    return training.joint_test(hypothesis, loadings, bounded), len(loadings)
+    return training.joint_test(places, loadings), len(loadings)

@@ -67,18 +67,22 @@ class RegressionEstimates:
         levels = all("[T." in name for name in names[1:]) and ":" not in "".join(self.mean.terms)
         return names[:1] == ["Intercept"] and len(self.mean.terms) == 1 and levels and not self.offsets
 
+    def are_bounded(self, places: list[int]) -> bool:
+        """Whether these coefficients are finite for every category."""
+        return bool(np.isfinite(self.found.layout.split(self.found.estimate)[0][:, places]).all())
+
     def is_scored(self, direction: Direction) -> bool:
         """Whether the hypothesis that it is 0 gets the test of mean proportions, and not Wald's.
 
         A combination that compares nothing, as the intercept does, is a prediction, and has a band's interval.
         With random intercepts, only an unbounded one is so tested, and by its likelihood ratio.
         """
-        level = sum(sign for place, sign in direction if place in self.of_constant)
+        places = [place for place, _ in direction]
+        if abs(sum(sign for place, sign in direction if place in self.of_constant)) > 1e-6:
+            return False
         if self.factors:
-            return abs(level) < 1e-6 and not all(np.isfinite(self.found.estimate[place]) for place, _ in direction)
-        return (
-            self.method == "quasi" and abs(level) < 1e-6 and all(place not in self._of_many for place, _ in direction)
-        )
+            return not self.are_bounded(places)
+        return self.method == "quasi" and self._of_many.isdisjoint(places)
 
     @cached_property
     def of_constant(self) -> set[int]:

@@ -25,32 +25,36 @@ from polya._regression.levels.factors import RandomFactor
 from polya._regression.state import Kept, Report
 from polya._storage.values import Record
 
-# The keys of each part that is a tuple, in the order of its fields. A key that has parts of its own names their type.
-_KEYS: dict[Any, dict[str, Any]] = {
-    Layout: dict.fromkeys(["free", "dense", "levels", "spread", "by_category"]),
-    Scaling: dict.fromkeys(["to_terms", "centres"]),
-    Covariance: {"layout": Layout, "blocks": None, "factor": None, "core": None},
-    Flat: dict.fromkeys(["own", "shared"]),
-    Separation: {"layout": Layout, "flat": Flat, "rising": None},
-    Coefficients: {
-        "parameters": None,
-        "mean": Scaling,
-        "spread": Scaling,
-        "covariance": Covariance,
-        "separation": Separation,
-        "estimate": None,
-        "std_error": None,
-    },
+# The keys of each part that is a tuple, in the order of its fields.
+_KEYS: dict[type, list[str]] = {
+    Layout: ["free", "dense", "levels", "spread", "by_category"],
+    Scaling: ["to_terms", "centres"],
+    Covariance: ["layout", "blocks", "factor", "core"],
+    Flat: ["own", "shared"],
+    Separation: ["layout", "flat", "rising"],
+    Coefficients: ["parameters", "mean", "spread", "covariance", "separation", "estimate", "std_error"],
     # Those of random intercepts. The last field of `Coefficients` is saved with them.
-    LevelEffects: dict.fromkeys(["factor", "effects", "std", "std_error"]),
-    RandomFactor: dict.fromkeys(["name", "columns", "keys", "place"]),
-    Levels: dict.fromkeys(["codes", "factor"]),
-    LevelErrors: {"cells": Levels, **dict.fromkeys(["weights", "std", "absorbed", "shifts", "df"])},
-    LeastSquares: dict.fromkeys(["whiten", "centres", "level_variance"]),
-    Freedom: {"fit": LeastSquares, "missed": None, "level_squares": None, "fourth": None},
-    Worth: {"fits": LeastSquares, "limited": None, "nodes": None},
-    Report: dict.fromkeys(["n_clusters", "single_draws", "adjusted_rho", "terms_of_spread", "lone", "pooled"]),
-    Kind: dict.fromkeys(["is_factor", "categories", "ordered"]),
+    LevelEffects: ["factor", "effects", "std", "std_error"],
+    RandomFactor: ["name", "columns", "keys", "place"],
+    Levels: ["codes", "factor"],
+    LevelErrors: ["cells", "weights", "std", "absorbed", "shifts", "df"],
+    LeastSquares: ["whiten", "centres", "level_variance"],
+    Freedom: ["fit", "missed", "level_squares", "fourth"],
+    Worth: ["fits", "limited", "nodes"],
+    Report: ["n_clusters", "single_draws", "adjusted_rho", "terms_of_spread", "lone", "pooled"],
+    Kind: ["is_factor", "categories", "ordered"],
+}
+# The part that one of those keys holds, unless it holds a plain value.
+_PARTS = {
+    "layout": Layout,
+    "flat": Flat,
+    "mean": Scaling,
+    "spread": Scaling,
+    "covariance": Covariance,
+    "separation": Separation,
+    "cells": Levels,
+    "fit": LeastSquares,
+    "fits": LeastSquares,
 }
 
 
@@ -160,8 +164,8 @@ def _write(part: Any) -> Any:
 
 
 def _read(kind: Any, record: Any) -> Any:
-    if kind is None or record is None:
-        return record
     if isinstance(record, list):
         return [_read(kind, item) for item in record]
-    return kind(*(_read(inner, record[key]) for key, inner in _KEYS[kind].items()))
+    if kind is None or not isinstance(record, dict):
+        return record
+    return kind(*(_read(_PARTS.get(key), record[key]) for key in _KEYS[kind]))

@@ -22,7 +22,6 @@ from polya._numerics.types import Array
 from polya._ranking.posterior import Interval, Posterior
 from polya._regression import contrasts, records, tables
 from polya._regression.checks import Observed, totals_of
-from polya._regression.contrasts import Setting
 from polya._regression.design_terms import check_sides
 from polya._regression.estimates import Method, RegressionEstimates
 from polya._regression.formula import is_intercept
@@ -270,18 +269,13 @@ class Regression(Scored, Saved):
         """
         tail_probability(confidence_level)
         check_sides(baseline, other)
-        settings = [
-            Setting.of_values(self._of_rows.training("A contrast of dicts"), side)
-            if isinstance(side, Mapping)
-            else Setting.of_table(self._estimates, side)
-            for side in (baseline, other)
-        ]
-        first, second = (len(setting.fractions) for setting in settings)
+        sides = [contrasts.side_of(self._estimates, self._of_rows, side) for side in (baseline, other)]
+        first, second = (len(side.fractions) for side in sides)
         if first != second or not first:
             raise ValueError(
                 f"A contrast needs two frames with equally many rows, and at least one; got {first:,} and {second:,}."
             )
-        columns = contrasts.contrast(self._estimates, self._of_rows, settings, confidence_level)[0]
+        columns = contrasts.contrast(self._estimates, self._of_rows, sides, confidence_level)[0]
         return contrasts.frame_of_contrast(self._estimates, columns)
 
     @with_shared_help

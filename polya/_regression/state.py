@@ -15,9 +15,8 @@ from scipy.special import logit
 
 from polya._comparison.summary import pooled_shares
 from polya._errors import warn_unconverged
-from polya._inference.estimates import Estimate
 from polya._inference.evidence import lone_rows
-from polya._inference.hypotheses import Hypothesis, MeanModel
+from polya._inference.hypotheses import MeanModel
 from polya._inference.mean_test import FTest
 from polya._inference.weights import PERS, WeightedSites, weigh
 from polya._numerics.least_squares import Partition
@@ -208,21 +207,15 @@ class Training:
         """For `what` needs the rows, and so is refused by `Kept`."""
         return self
 
-    def coefficients(self) -> tuple[Estimate, FTest]:
-        """(K − 1, places). With more than two categories each is a ratio of two, which only Wald's test can test."""
-        found = self.estimates.found
-        estimate = self.bands.coefficients()
-        test = estimate.wald_test()
-        count = self.estimates.n_mean_parameters if found.layout.free == 1 else 0
-        places = [place for place in range(count) if self.estimates.is_scored(((place, 1),))]
-        if places:
-            for values, scored in zip(test, self.tests_along([((place, 1),) for place in places]), strict=True):
-                values[0, places] = scored[:, 0]
-        return estimate, test
-
     def intervals(self, confidence_level: float) -> Array:
         """(4, parameters): the two ends, the robust error and the log p-value."""
-        estimate, test = self.coefficients()
+        estimate = self.bands.coefficients()
+        test = estimate.wald_test()
+        # With more than two categories each coefficient is a ratio of two, which only Wald's test can test.
+        count = estimate.value.size if len(estimate.value) == 1 else 0
+        if scored := [place for place in range(count) if self.estimates.is_scored(((place, 1),))]:
+            for values, own in zip(test, self.tests_along([((place, 1),) for place in scored]), strict=True):
+                values[0, scored] = own[:, 0]
         low, high = estimate.interval(confidence_level, test)
         places = [place for place in self.estimates.of_constant if np.isinf(estimate.value[0, place])]
         if places and len(low) == 1:
@@ -250,13 +243,14 @@ class Training:
         self.tests.update(zip(missing, found, strict=True))
         return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
 
-    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
-        """Under "mle": Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
+    def joint_test(self, places: list[int], loadings: Array) -> FTest:
+        """Under "mle": Wald's test that these coefficients are 0, as these combinations of the parameters then are."""
+        hypothesis = self.design.dropping(places)
         residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows)
         test = corrected_test(None, loadings, self.estimates.found, self.bands.sandwich, residual)
         # Leaving a lone group out would take another fit.
-        bounded &= hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
-        return FTest._make(np.where(bounded, test, np.nan))
+        replicated = hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
+        return FTest._make(np.where(replicated and self.estimates.are_bounded(places), test, np.nan))
 
     def kept(self) -> Kept:
         """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""

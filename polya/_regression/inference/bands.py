@@ -1,6 +1,6 @@
 """The errors of a regression's coefficients, predictions and contrasts, by the delta method. They need no row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,10 +8,12 @@ import numpy as np
 from scipy.special import expit
 
 from polya._inference.estimates import Estimate, error_at_limit
+from polya._inference.mean_test import FTest
 from polya._numerics.f_law import wilson_bound
 from polya._numerics.least_squares import dot
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
+from polya._regression.estimates import Direction
 from polya._regression.fitting.coefficients import Coefficients
 from polya._regression.fitting.design import Columns
 from polya._regression.fitting.information import Covariance, row_slices
@@ -20,9 +22,9 @@ from polya._regression.inference.worth import Worth, at_limit
 
 
 class Side(NamedTuple):
-    """Rows of covariates, over which a contrast averages."""
+    """Rows of covariates, in the formula's own columns, over which a contrast averages."""
 
-    x: Columns  # in the design's basis
+    x: Columns
     offset: Array | None
     fractions: Array  # they sum to 1
 
@@ -49,17 +51,26 @@ class Bands:
         value, error = (found.layout.split(values)[0] for values in (found.estimate, found.std_error))
         return self.estimate(value, lambda covariance: covariance.of_ratios(x) + 0 * error, x.dense.T, x.indicators())
 
-    def combination(self, places: Array, signs: Array) -> Estimate:
-        """Of two categories' coefficients. It has no error if it is unbounded."""
+    def of_gradient(self, value: Array, gradient: Array, loadings: Array) -> Estimate:
+        """Of n functions with this (n, parameters) gradient, and these (n or 1, P + L) loadings on the design."""
+        dense, levels = np.split(loadings, [self.found.layout.dense], axis=1)
+        return self.estimate(value, lambda own: dot(own.times(gradient), gradient).clip(0), dense, levels)
+
+    def gradient(self, direction: Direction) -> Array:
+        """(1, parameters): of a combination of two categories' coefficients."""
+        places, signs = map(np.array, zip(*direction, strict=True))
+        return np.pad(self.found.mean.terms.rows(places).sums(signs[None]), ((0, 0), (0, self.found.layout.spread)))
+
+    def wald_test(self, direction: Direction) -> FTest:
+        """That the combination is 0. There is none if it is unbounded."""
         found = self.found
-        loadings = found.mean.terms.rows(places).sums(signs[None])
-        gradient = np.pad(loadings, ((0, 0), (0, found.layout.spread)))
+        gradient = self.gradient(direction)
+        loadings = found.layout.split(gradient[0])[0]
         own, shared = found.separation.flat
         flat = np.append(shared @ gradient[0], own[:, 0, 0] * loadings[0, found.layout.dense :] if len(own) else [])
         if np.abs(flat).max(initial=0) > 1e-4 * np.abs(gradient).max():
             gradient = gradient * np.nan
-        value = gradient @ found.parameters
-        return self.estimate(value, quadratic_form(gradient), *np.split(loadings, [found.layout.dense], axis=1))
+        return self.of_gradient(gradient @ found.parameters, gradient, loadings).wald_test()
 
     def of_predictions(
         self, x: Columns, offset: Array | None, confidence_level: float, worth: Callable[[], Worth | None]
@@ -75,8 +86,9 @@ class Bands:
         room = np.nan if known is None else wilson_bound(known.of_rows(self.found, x, offset), confidence_level)
         return np.where(limits, p * (1 - room), low), np.where(limits, p + rest * room, high)
 
-    def contrast(self, sides: list[Side], worth: Callable[[], Worth | None]) -> tuple[Array, Estimate, Estimate]:
+    def contrast(self, sides: Sequence[Side], worth: Callable[[], Worth | None]) -> tuple[Array, Estimate, Estimate]:
         """The (2, K) mean proportions of two sides; their difference; and their log ratio."""
+        sides = [side._replace(x=self.found.mean.basis(side.x)) for side in sides]
         shares = [self.found.proportions(side.x, side.offset) for side in sides]
         means = np.array([p @ side.fractions for p, side in zip(shares, sides, strict=True)])
         limits = np.array([at_limit(p).all(axis=1) for p in shares])
@@ -104,9 +116,8 @@ class Bands:
     def _of_sides(self, value: Array, sides: list[Side], shares: list[Array], slopes: Array) -> Estimate:
         """(K,): of functions that have these (sides, K) slopes in the sides' mean proportions."""
         change = sides[1].x.sums(sides[1].fractions[None]) - sides[0].x.sums(sides[0].fractions[None])
-        loadings = np.split(change, [self.found.layout.dense], axis=1)
         parts = [
-            self.estimate(value[some], quadratic_form(self._gradient(sides, shares, slopes, some)), *loadings)
+            self.of_gradient(value[some], self._gradient(sides, shares, slopes, some), change)
             for some in row_slices(len(value), max(self.found.layout.size, sides[0].x.dense.size))
         ]
         error = np.concatenate([part.error for part in parts])
@@ -126,7 +137,3 @@ class Bands:
             for k in range(len(chosen) if layout.levels else 0):
                 of_mean[k, :, layout.dense :] -= x.level_sums(weights[k] * p[:-1])
         return gradient
-
-
-def quadratic_form(gradient: Array) -> Callable[[Covariance], Array]:
-    return lambda covariance: dot(covariance.times(gradient), gradient).clip(0)

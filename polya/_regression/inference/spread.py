@@ -192,7 +192,7 @@ class Spread:
             ends = profile.peak + np.array([-1, 1]) * cutoff * profile.error
         else:
             limits = np.array([-_FAR, _FAR + np.log(self.rows.model.totals.max())]) * design.constant
-            ends = profile.interval(cutoff, *np.sort(limits))
+            ends = profile.interval(float(cutoff), *np.sort(limits))
         ends = np.append(ends * design.to_terms[0], estimate.value)
         return np.array([ends.min(), ends.max()])
 

@@ -1,8 +1,8 @@
 """The test of mean proportions, for the hypotheses that a regression's methods name."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from polya._inference.many_sites.batches import each_category, in_order
 from polya._inference.many_sites.pairs import pair_tests
 from polya._inference.mean_test import FTest, mean_test
 from polya._inference.permutation import permutation_test
+from polya._inference.sites import Sites
 from polya._inference.weights import WeightedSites, weigh
 from polya._numerics.least_squares import Partition, Projection
 from polya._numerics.special import sum_of_others
@@ -21,30 +22,34 @@ from polya._regression.design_terms import DesignTerms
 from polya._regression.inference.rows import Rows
 
 
+class _Batch(NamedTuple):
+    """Some categories, each against the rest with weights of its own."""
+
+    categories: Array
+    rows: WeightedSites
+    offset: Array | None
+
+
 @dataclass(frozen=True, eq=False)
 class TermTests:
     rows: Rows
     weighted: WeightedSites
     design: DesignTerms
 
-    def joint(self, hypothesis: Hypothesis) -> Evidence:
-        return examine(self.weighted, hypothesis)
-
     def each_category(self, hypothesis: Hypothesis) -> Evidence:
         """Of each category against the rest. Two categories have one test, which stands once."""
 
-        def test(batch: tuple[Array, WeightedSites, Array | None]) -> tuple[Array, Evidence]:
-            categories, rows, offset = batch
-            return categories, examine(rows, hypothesis.with_offset(offset))
+        def test(batch: _Batch) -> tuple[Array, Evidence]:
+            return batch.categories, examine(batch.rows, hypothesis.with_offset(batch.offset))
 
-        return Evidence._make(in_order(each(test, self._categories)))
+        return Evidence._make(in_order(each(test, self._batches)))
 
     def of_pairs(self, base: Array, other: Array) -> FTest:
         """(pairs, categories), in a design of one factor. Its groups are its columns, and then the baseline."""
         x = self.design.x
         indicators = np.vstack([x.dense[1:], np.full(x.dense.shape[1], 0.5)])
         groups = x.levels or Partition(indicators.argmax(axis=0)[None, None], x.width)
-        return pair_tests([rows for _, rows, _ in self._categories], groups, base, other).test
+        return pair_tests([batch.rows for batch in self._batches], groups, base, other).test
 
     def of(self, evidence: Evidence) -> FTest:
         return mean_test(evidence, self.rows.known_rho)
@@ -68,24 +73,20 @@ class TermTests:
         return permutation_test(self.weighted.sites, labels.ravel(), relabelled, self.rows.weighting, count, rng)
 
     @cached_property
-    def _categories(self) -> list[tuple[Array, WeightedSites, Array | None]]:
-        """Batches of categories, each against the rest with weights of its own, and their offsets."""
+    def _batches(self) -> list[_Batch]:
+        sites, model = self.weighted.sites, self.design.model
+        odds = model.offset
         if self.weighted.shares.shape[1] == 1:
-            return [(np.zeros(1, np.intp), self.weighted, self.design.model.offset)]
-
-        def weighted(batch: tuple[Array, Array | None]) -> tuple[Array, WeightedSites, Array | None]:
-            (categories, sites), offset = batch
-            return categories, weigh(sites, self.design.model._replace(offset=offset), self.rows.weighting), offset
-
-        return list(each(weighted, self._with_offsets()))
-
-    def _with_offsets(self) -> Iterator[tuple]:
-        sites = self.weighted.sites
-        odds = self.design.model.offset
+            return [_Batch(np.zeros(1, np.intp), self.weighted, odds)]
         if odds is not None:
             # What the offsets add to each category's log odds, at the pooled proportions.
             pooled = sites.counts[0] @ sites.frequency[0].T
             logs = odds[0] - odds[0].max(axis=0)
-            odds = (logs - np.log(sum_of_others(pooled * np.exp(logs), 0) / sum_of_others(pooled, 0) + TINY))[:, None]
-        for batch in each_category(sites):
-            yield batch, None if odds is None else odds[batch[0]]
+            odds = logs - np.log(sum_of_others(pooled * np.exp(logs), 0) / sum_of_others(pooled, 0) + TINY)
+
+        def weighted(batch: tuple[Array, Sites]) -> _Batch:
+            categories, pairs = batch
+            offset = None if odds is None else odds[categories, None]
+            return _Batch(categories, weigh(pairs, model._replace(offset=offset), self.rows.weighting), offset)
+
+        return list(each(weighted, each_category(sites)))

@@ -16,7 +16,7 @@ from polya._numerics.f_law import t_quantile
 from polya._numerics.least_squares import dot, squared_length
 from polya._numerics.types import Array
 from polya._regression.fitting.design import Columns
-from polya._regression.inference.bands import Bands, Side, quadratic_form
+from polya._regression.inference.bands import Bands, Side
 from polya._regression.inference.worth import Worth, at_limit
 from polya._regression.levels.effects import LevelEffects, averaged
 from polya._regression.levels.equations import Equations, Levels
@@ -87,10 +87,10 @@ class LevelBands(Bands):
             gradient += np.hstack([x.sums(weights), Levels.of(x, self.effects.factor).sums(weights)])
         of_columns, of_levels = np.split(gradient, [self.found.layout.dense], axis=1)
         moved = of_columns - of_levels @ self.errors.absorbed.T
-        variance = quadratic_form(np.pad(moved, ((0, 0), (0, self.found.layout.spread))))
+        estimate = self.of_gradient(value, np.pad(moved, ((0, 0), (0, self.found.layout.spread))), moved)
         scaled = self._equations.scale * of_levels
         more = dot(self._equations.solve(scaled), scaled) + squared_length(gradient @ self.errors.shifts.T)
-        return _widened(self.estimate(value, variance, moved, None), more)
+        return _widened(estimate, more)
 
     @cached_property
     def _equations(self) -> Equations:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import FTest
 from polya._numerics.least_squares import column_squares
 from polya._numerics.types import Array
@@ -88,16 +87,12 @@ class LevelsTraining(Training):
 
     def tests_along(self, directions: list[Direction]) -> FTest:
         for direction in set(directions) - set(self.tests):
-            places, signs = map(np.array, zip(*direction, strict=True))
-            loadings = self.estimates.found.mean.terms.rows(places).sums(signs[None])
-            self.tests[direction] = np.array(
-                self._ratio_test(np.pad(loadings, ((0, 0), (0, len(self.rows.spread.basis)))))
-            )
+            self.tests[direction] = np.array(self._ratio_test(self.bands.gradient(direction)))
         return super().tests_along(directions)
 
-    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
+    def joint_test(self, places: list[int], loadings: Array) -> FTest:
         """Its freedom and degrees of freedom are means over contrasts whose estimates are uncorrelated."""
-        if not bounded:
+        if not self.estimates.are_bounded(places):
             return self._ratio_test(loadings)
         freedom = self.bands.freedom
         assert freedom is not None
@@ -109,10 +104,8 @@ class LevelsTraining(Training):
 
     def _ratio_test(self, loadings: Array) -> FTest:
         """For unbounded coefficients, which have no error. It takes the degrees of freedom of the fewest levels."""
-        count = len(loadings)
-        return FTest.of(
-            np.array([self.fit.likelihood_ratio(loadings)]), np.array([count]), count, self.bands.errors.df.min()
-        )
+        statistic = np.array([self.fit.likelihood_ratio(loadings)])
+        return FTest.of(statistic, np.array(len(loadings)), len(loadings), self.bands.errors.df.min())
 
     def _shifts(self) -> Array:
         """One for each parameter of the restricted posterior, and last the distance from its mode to the estimate."""
