@@ -21,6 +21,15 @@ def table_of(rows, rho=0.1, seed=0):
     return table.assign(y=polya.BetaBinomial(60, p=expit(table["x"].to_numpy() - 1), rho=rho).rvs(rng=rng))
 
 
+@pytest.mark.parametrize("method", ["quasi", "mle"])
+def test_without_an_intercept_only_a_factor_keeps_the_constant(method):
+    table = table_of(60).assign(dose=np.linspace(1, 2, 60), diet=list("abc") * 20)
+    assert table.polya.regress("~ 0 + poly(dose, 2, raw=True)", **OUT_OF, method=method).test("dose").df == 2
+    tests = [table.polya.regress(text, **OUT_OF, method=method).test("diet") for text in ("~ 0 + diet", "~ diet")]
+    assert tests[0].df == 2
+    assert_allclose(tests[0].pvalue, tests[1].pvalue, rtol=1e-6)
+
+
 def test_with_many_rows_the_test_is_the_generalised_score_test():
     table = table_of(4000).assign(z=lambda t: t["x"] + t["arm"])
     null, share = np.c_[np.ones(4000), table["x"]], table["y"].to_numpy() / 60

@@ -237,6 +237,8 @@ def test_a_term_of_the_concentration_has_the_likelihood_ratio():
     result = model.test("arm", part="concentration")
     assert_allclose(result.statistic, 2 * (model.loglik - fitted(table).loglik), atol=1e-6)
     assert_allclose(model.tidy()["pvalue"][3], stats.chi2.sf(result.statistic, 1))
+    by_level = fitted(table, concentration="~ 0 + C(arm)").test("arm", part="concentration")
+    assert_allclose([by_level.statistic, by_level.df], [result.statistic, 1], atol=1e-5)
 
 
 @settings(max_examples=5)
