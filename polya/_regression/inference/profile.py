@@ -13,7 +13,7 @@ QUADRATIC_WITHIN = 0.1
 _LONGEST_FIRST_STEP = 3.0
 
 
-class Profile(NamedTuple):
+class ParameterProfile(NamedTuple):
     drop: Callable[[float], float]  # how far the log-likelihood at a value lies below its peak
     peak: float
     error: float  # from the curvature there, or NaN

@@ -29,7 +29,7 @@ from polya._regression.inference.likelihood_tests import (
     loadings_of,
     null_rows,
 )
-from polya._regression.inference.profile import QUADRATIC_WITHIN, Profile
+from polya._regression.inference.profile import QUADRATIC_WITHIN, ParameterProfile
 from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 
@@ -66,10 +66,10 @@ class _Adjusted(RegressionModel):
         information.corner[:] -= (z * half * (deep * (1 - deep) - single * (1 - single))) @ z.T
         return Derivatives(value + half @ np.log1p((self.totals - 1) * single), gradient, information)
 
-    def profile(self, peak: NewtonResult) -> Profile:
+    def profile(self, peak: NewtonResult) -> ParameterProfile:
         """Of the one parameter of a constant concentration."""
         error = max(peak.derivatives.information.corner.item(), TINY) ** -0.5
-        return Profile(
+        return ParameterProfile(
             lambda value: peak.value - self.derivatives(np.array([value])).value, peak.parameters[0], error, _TOLERANCE
         )
 
@@ -209,7 +209,7 @@ class Spread:
         hypothesis = Hypothesis.of_columns(np.delete(z, dropped, axis=0), z[dropped], MeanModel(z), None)
         return Residual.of(hypothesis, (self.rows.model.totals > 1) + 1e-10, self.rows)
 
-    def _nodes(self, profile: Profile) -> Array:
+    def _nodes(self, profile: ParameterProfile) -> Array:
         """The Gauss rule of this likelihood, times the weak prior of `fit`."""
         model, clusters = self.rows.model, self.rows.clusters
         to_log_theta = -self.rows.spread.basis[0, 0]
@@ -252,5 +252,5 @@ class Spread:
         return self._climb(self._adjusted, _TOLERANCE)
 
     @property
-    def _profile(self) -> Profile:
+    def _profile(self) -> ParameterProfile:
         return self._adjusted.profile(self._peak)

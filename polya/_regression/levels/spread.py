@@ -8,7 +8,7 @@ from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
 from polya._regression.fitting.likelihood import Derivatives
 from polya._regression.fitting.newton import newton_raphson
-from polya._regression.inference.profile import QUADRATIC_WITHIN, Profile
+from polya._regression.inference.profile import QUADRATIC_WITHIN, ParameterProfile
 from polya._regression.inference.spread import Spread
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.fit import LevelsFit
@@ -65,12 +65,12 @@ class LevelSpread(Spread):
         return self.fit.likelihood_ratio(loadings)
 
     @property
-    def _profile(self) -> Profile:
+    def _profile(self) -> ParameterProfile:
         found = self.found
         error = found.std_error[-1] / abs(found.spread.to_terms.item())
         return self._profile_of(found.layout.dense, found.parameters[-1], error)
 
-    def _profile_of(self, place: int, peak: float, error: float) -> Profile:
+    def _profile_of(self, place: int, peak: float, error: float) -> ParameterProfile:
         likelihood, maximum = self.fit.likelihood, self.fit.maximum
         size = self.found.layout.dense
         parts = {field.name: getattr(likelihood, field.name) for field in fields(Laplace) if field.init}
@@ -81,4 +81,4 @@ class LevelSpread(Spread):
             start[place] = value
             return maximum.value - newton_raphson(held, start, _ROUGH_TOLERANCE).value
 
-        return Profile(drop, peak, error, _ROOT_TOLERANCE)
+        return ParameterProfile(drop, peak, error, _ROOT_TOLERANCE)
