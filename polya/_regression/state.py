@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,8 @@ from scipy.special import logit
 
 from polya._comparison.summary import pooled_shares
 from polya._errors import warn_unconverged
-from polya._inference.estimates import Estimate
 from polya._inference.evidence import lone_rows
-from polya._inference.hypotheses import Hypothesis, MeanModel
+from polya._inference.hypotheses import MeanModel
 from polya._inference.mean_test import FTest
 from polya._inference.weights import PERS, WeightedSites, weigh
 from polya._numerics.least_squares import Partition
@@ -34,7 +33,7 @@ from polya._regression.inference.rows import Rows
 from polya._regression.inference.sandwich import sandwich
 from polya._regression.inference.spread import Spread
 from polya._regression.inference.term_tests import TermTests
-from polya._regression.inference.worth import Worth, with_gain
+from polya._regression.inference.worth import Worth
 from polya._report import label
 
 # The tests of all pairs of a factor's levels are saved if they take fewer operations than this.
@@ -93,13 +92,11 @@ class Training:
             model, _, optimum = checked(best_fit(self.rows.model, self.rows.mean, self.rows.spread))
         return model.loglik(optimum.parameters)
 
-    @cached_property
+    @property
     def concentration(self) -> Coefficients | None:
         if self.estimates.spread is None:
             return None
-        if self.estimates.method == "mle":
-            return self.estimates.found
-        return Coefficients.of(self._spread_solution, self.rows.spread.scaling)
+        return self.estimates.found if self.estimates.method == "mle" else cast(Spread, self.spread).found
 
     @cached_property
     def weighted(self) -> WeightedSites:
@@ -109,8 +106,14 @@ class Training:
         model = self.solution.model
         means = self.estimates.found.short_of_limits(model.mean, model.offset)
         sites = sites_of(model, self.rows.clusters)
-        rows = weigh(sites, self._design, self.rows.weighting, lambda shares, _: means[None, : shares.shape[1]])
+        design = MeanModel(model.mean.dense[None], model.mean.levels)
+        rows = weigh(sites, design, self.rows.weighting, lambda shares, _: means[None, : shares.shape[1]])
         return rows._replace(weights=rows.draws, per=0 * rows.per)
+
+    @cached_property
+    def draws(self) -> Array:
+        """What each row is worth, with all its copies."""
+        return self.weighted.draws.ravel() * self.rows.model.frequency
 
     @cached_property
     def bands(self) -> Bands:
@@ -129,12 +132,14 @@ class Training:
         weights = self.weighted.weights.ravel() * frequency * ~((variance > 0) & (variance < _CERTAIN * variance.max()))
         lone = [Partition((groups.codes + 1) * rows, groups.size + 1) for groups, _, rows in self._lone.values()]
         freedom = Freedom.of(model.mean, weights, frequency, rows.clusters, lone if rows.clusters else [])
-        return Bands(found, sandwich(model, found, frequency, rows.clusters), freedom, least)
+        # A likelihood that holds the concentration too has one sandwich for both.
+        robust = self.spread.sandwich if found.layout.spread and self.spread else sandwich(model, found, rows)
+        return Bands(found, robust, freedom, least)
 
     @cached_property
     def worth(self) -> Worth:
-        nodes = None if self.spread is None else self.spread.nodes()
-        return Worth.of(self.estimates.found, self.rows.model, self.rows.clusters, self._draws, nodes)
+        nodes = self.spread.nodes() if self.spread and self.rows.spread.is_constant else None
+        return Worth.of(self.estimates.found, self.rows.model, self.draws, nodes)
 
     @cached_property
     def own_nodes(self) -> list[Array]:
@@ -143,16 +148,17 @@ class Training:
         model = self.rows.model
         counts = self.estimates.of_all(model.counts)
         means = self.estimates.of_all(self.estimates.found.proportions(model.mean, model.offset))
-        nodes = map(self.spread.nodes_against_the_rest, counts, means)
-        return [with_gain(own, model, self.rows.clusters, self._draws) for own in nodes]
+        return list(map(self.spread.nodes_against_the_rest, counts, means))
 
     @cached_property
     def spread(self) -> Spread | None:
-        if (found := self.concentration) is None:
+        if self.estimates.spread is None:
             return None
-        root = np.sqrt(self._draws)[None, None]
-        leverage = self._design.projection(root).leverage().ravel()
-        return Spread(self.rows, self._spread_solution, found, leverage)
+        if self.estimates.method == "mle":
+            return Spread(self.rows, self.solution, self.estimates.found, self.draws)
+        model = at_means(self.rows.model, self.solution)
+        solution = checked(best_fit(model, empty_design(model), self.rows.spread))
+        return Spread(self.rows, solution, Coefficients.of(solution, self.rows.spread.scaling), self.draws)
 
     @cached_property
     def term_tests(self) -> TermTests:
@@ -201,21 +207,15 @@ class Training:
         """For `what` needs the rows, and so is refused by `Kept`."""
         return self
 
-    def coefficients(self) -> tuple[Estimate, FTest]:
-        """(K − 1, places). With more than two categories each is a ratio of two, which only Wald's test can test."""
-        found = self.estimates.found
-        estimate = self.bands.coefficients()
-        test = estimate.wald_test()
-        count = self.estimates.n_mean_parameters if found.layout.free == 1 else 0
-        places = [place for place in range(count) if self.estimates.is_scored(((place, 1),))]
-        if places:
-            for values, scored in zip(test, self.tests_along([((place, 1),) for place in places]), strict=True):
-                values[0, places] = scored[:, 0]
-        return estimate, test
-
     def intervals(self, confidence_level: float) -> Array:
         """(4, parameters): the two ends, the robust error and the log p-value."""
-        estimate, test = self.coefficients()
+        estimate = self.bands.coefficients()
+        test = estimate.wald_test()
+        # With more than two categories each coefficient is a ratio of two, which only Wald's test can test.
+        count = estimate.value.size if len(estimate.value) == 1 else 0
+        if scored := [place for place in range(count) if self.estimates.is_scored(((place, 1),))]:
+            for values, own in zip(test, self.tests_along([((place, 1),) for place in scored]), strict=True):
+                values[0, scored] = own[:, 0]
         low, high = estimate.interval(confidence_level, test)
         places = [place for place in self.estimates.of_constant if np.isinf(estimate.value[0, place])]
         if places and len(low) == 1:
@@ -243,13 +243,14 @@ class Training:
         self.tests.update(zip(missing, found, strict=True))
         return FTest._make(np.stack([self.tests[direction] for direction in directions], axis=1))
 
-    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
-        """Under "mle": Wald's test of that hypothesis, which is that these combinations of the parameters are 0."""
-        residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows.model.frequency, self.rows.clusters)
+    def joint_test(self, places: list[int], loadings: Array) -> FTest:
+        """Under "mle": Wald's test that these coefficients are 0, as these combinations of the parameters then are."""
+        hypothesis = self.design.dropping(places)
+        residual = Residual.of(hypothesis, self.weighted.draws.ravel(), self.rows)
         test = corrected_test(None, loadings, self.estimates.found, self.bands.sandwich, residual)
         # Leaving a lone group out would take another fit.
-        bounded &= hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
-        return FTest._make(np.where(bounded, test, np.nan))
+        replicated = hypothesis.groups is None or not lone_rows(self.weighted, hypothesis.groups).any()
+        return FTest._make(np.where(replicated and self.estimates.are_bounded(places), test, np.nan))
 
     def kept(self) -> Kept:
         """With the tests that contrasts are likely to need: of each coefficient, and of each pair of levels."""
@@ -281,13 +282,6 @@ class Training:
         )
 
     @cached_property
-    def _spread_solution(self) -> Solution:
-        if self.estimates.method == "mle":
-            return self.solution
-        model = at_means(self.rows.model, self.solution)
-        return checked(best_fit(model, empty_design(model), self.rows.spread))
-
-    @cached_property
     def _lone(self) -> dict[Hashable, tuple[Partition, pd.Index, Array]]:
         """Each factor's groups and levels, and the rows of those that have one row or cluster."""
         found = {}
@@ -295,14 +289,6 @@ class Training:
             others = groups.sums(~lone_rows(self.weighted, groups))
             found[name] = groups, keys, groups.of_rows(others) == 0
         return found
-
-    @property
-    def _draws(self) -> Array:
-        return self.weighted.draws.ravel() * self.rows.model.frequency
-
-    @property
-    def _design(self) -> MeanModel:
-        return MeanModel(self.rows.mean.basis[None], self.rows.mean.columns.levels)
 
 
 def checked(solution: Solution) -> Solution:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from polya._inference.hypotheses import Hypothesis
 from polya._inference.mean_test import FTest
 from polya._numerics.least_squares import column_squares
 from polya._numerics.types import Array
@@ -13,7 +12,6 @@ from polya._regression.estimates import Direction
 from polya._regression.fitting.information import Covariance
 from polya._regression.inference.freedom import Freedom, LeastSquares, root_of_fourth
 from polya._regression.inference.likelihood_tests import Residual, corrected_test
-from polya._regression.inference.worth import Worth
 from polya._regression.levels.bands import LevelBands, LevelErrors
 from polya._regression.levels.effects import LevelEffects
 from polya._regression.levels.fit import LevelsFit
@@ -65,18 +63,18 @@ class LevelsTraining(Training):
         return LevelBands(found, sandwich, freedom, 1.0, self.effects, errors)
 
     @cached_property
-    def spread(self) -> LevelSpread:  # type: ignore[override]
-        return LevelSpread(self.fit, self.rows.spread, self.estimates.found)
+    def spread(self) -> LevelSpread:
+        return LevelSpread(self.rows, self.solution, self.estimates.found, self.draws, self.fit)
 
     @cached_property
-    def worth(self) -> Worth:
-        """Its draws serve only for a prediction of 0 or 1. They allow for each row's levels at the pooled share."""
-        model, levels = self.rows.model, self.fit.restricted.levels
-        draws = self._draws
+    def draws(self) -> Array:
+        """They serve only for a prediction of 0 or 1, and allow for each row's levels at the pooled share."""
+        model, restricted = self.rows.model, self.fit.restricted
+        levels = restricted.levels
+        draws = self.weighted.draws.ravel() * model.frequency
         pooled = np.prod(model.counts @ model.frequency / (model.totals @ model.frequency))
-        shared = levels.sums(draws[None])[0] * self.fit.restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
-        worth = Worth.of(self.estimates.found, model, None, draws / (1 + pooled * levels.times(shared)), None)
-        return worth._replace(nodes=self.spread.nodes())
+        shared = levels.sums(draws[None])[0] * restricted.std(self.fit.peak.parameters)[levels.factor] ** 2
+        return draws / (1 + pooled * levels.times(shared))
 
     @cached_property
     def report(self) -> Report:
@@ -89,16 +87,12 @@ class LevelsTraining(Training):
 
     def tests_along(self, directions: list[Direction]) -> FTest:
         for direction in set(directions) - set(self.tests):
-            places, signs = map(np.array, zip(*direction, strict=True))
-            loadings = self.estimates.found.mean.terms.rows(places).sums(signs[None])
-            self.tests[direction] = np.array(
-                self._ratio_test(np.pad(loadings, ((0, 0), (0, len(self.rows.spread.basis)))))
-            )
+            self.tests[direction] = np.array(self._ratio_test(self.bands.gradient(direction)))
         return super().tests_along(directions)
 
-    def joint_test(self, hypothesis: Hypothesis, loadings: Array, bounded: bool) -> FTest:
+    def joint_test(self, places: list[int], loadings: Array) -> FTest:
         """Its freedom and degrees of freedom are means over contrasts whose estimates are uncorrelated."""
-        if not bounded:
+        if not self.estimates.are_bounded(places):
             return self._ratio_test(loadings)
         freedom = self.bands.freedom
         assert freedom is not None
@@ -110,10 +104,8 @@ class LevelsTraining(Training):
 
     def _ratio_test(self, loadings: Array) -> FTest:
         """For unbounded coefficients, which have no error. It takes the degrees of freedom of the fewest levels."""
-        count = len(loadings)
-        return FTest.of(
-            np.array([self.fit.likelihood_ratio(loadings)]), np.array([count]), count, self.bands.errors.df.min()
-        )
+        statistic = np.array([self.fit.likelihood_ratio(loadings)])
+        return FTest.of(statistic, np.array(len(loadings)), len(loadings), self.bands.errors.df.min())
 
     def _shifts(self) -> Array:
         """One for each parameter of the restricted posterior, and last the distance from its mode to the estimate."""
