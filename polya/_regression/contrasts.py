@@ -16,6 +16,8 @@ from polya._inference.evidence import TEST_STATUSES, examine
 from polya._inference.hypotheses import are_indicators, with_siblings
 from polya._inference.many_sites.site_tests import Tested
 from polya._inference.mean_test import FTest
+from polya._inference.weights import error_at_limit
+from polya._numerics.f_law import t_quantile
 from polya._numerics.types import Array
 from polya._regression.estimates import Direction, RegressionEstimates, direction_of
 from polya._regression.fitting.design import MOST_DENSE_COLUMNS, Columns
@@ -64,9 +66,21 @@ def contrast(
     return {"baseline": means[0], "other": means[1], **effects(difference, log_ratio, confidence_level, test)}, test
 
 
-def frame_of_contrast(estimates: RegressionEstimates, columns: dict[str, Array]) -> pd.DataFrame:
-    absent = {"pvalue": 1.0, "ratio": np.nan, "ratio_low": np.nan, "ratio_high": np.nan}
-    full = {name: estimates.of_all(values, absent.get(name, 0.0)) for name, values in columns.items()}
+def frame_of_contrast(
+    estimates: RegressionEstimates, of_rows: Training | Kept, sides: Sequence[Side], confidence_level: float
+) -> pd.DataFrame:
+    """With the categories that never occur, whose effect of 0 has the error of two proportions of 0."""
+    columns = contrast(estimates, of_rows, sides, confidence_level)[0]
+    margin = np.nan
+    if len(estimates.absent) and of_rows.worth is not None:
+        found = estimates.found
+        draws = np.array([of_rows.worth.of_mean(found, found.mean.basis(x), *rest).max() for x, *rest in sides])
+        margin = min(t_quantile(np.inf, confidence_level) * np.hypot(*error_at_limit(draws)), 1)
+    absent = {"pvalue": 1.0, "conf_low": -margin, "conf_high": margin}
+    full = {
+        name: estimates.of_all(values, absent.get(name, np.nan if name.startswith("ratio") else 0.0))
+        for name, values in columns.items()
+    }
     return pd.DataFrame(full, estimates.selection.categories)
 
 
@@ -75,8 +89,7 @@ def pairwise(training: Training, factor: Hashable, confidence_level: float) -> p
     count = len(estimates.selection.categories)
     levels, columns = training.design.at_each_level(factor, _MOST_PAIRED_LEVELS, count)
     sides = [_fitted_side(training, x) for x in columns]
-    found = (contrast(estimates, training, pair, confidence_level)[0] for pair in combinations(sides, 2))
-    frame = pd.concat(frame_of_contrast(estimates, columns) for columns in found)
+    frame = pd.concat(frame_of_contrast(estimates, training, pair, confidence_level) for pair in combinations(sides, 2))
     frame = frame.rename(columns={"baseline": "proportion_baseline", "other": "proportion_other"})
     first, second = np.repeat(np.triu_indices(len(levels), 1), count, axis=1)
     keys = [levels[first], levels[second], frame.index.to_flat_index()]

@@ -275,8 +275,7 @@ class Regression(Scored, Saved):
             raise ValueError(
                 f"A contrast needs two frames with equally many rows, and at least one; got {first:,} and {second:,}."
             )
-        columns = contrasts.contrast(self._estimates, self._of_rows, sides, confidence_level)[0]
-        return contrasts.frame_of_contrast(self._estimates, columns)
+        return contrasts.frame_of_contrast(self._estimates, self._of_rows, sides, confidence_level)
 
     @with_shared_help
     def pairwise(self, factor: Hashable, *, confidence_level: float = 0.95, workers: int | None = None) -> pd.DataFrame:

@@ -276,3 +276,14 @@ def test_the_effect_at_a_site_passes_over_a_group_of_one(reference, cluster):
     site = polya.compare_by(table, np.zeros(len(table)), "g", rho="own", **options).filter(like="_success").iloc[0]
     assert whole["effect"] == pytest.approx((47 - 17) / 120)
     assert_allclose(site, whole.astype(float))
+
+
+@pytest.mark.parametrize("level", [0.9, 0.95])
+def test_a_category_that_never_occurs_has_one_interval(level):
+    table = pd.DataFrame({"a": [3, 5, 9, 12, 20], "b": [30, 2, 11, 40, 9], "never": 0, "g": list("uuuvv")})
+    ends = ["conf_low", "conf_high"]
+    wanted = polya.compare(table, "g", confidence_level=level).categories.loc["never", ends].astype(float)
+    model = polya.regress(table, "~ g", ["a", "b", "never"])
+    assert wanted["conf_high"] > 0.05
+    assert_allclose(model.contrast({"g": "u"}, {"g": "v"}, confidence_level=level).loc["never", ends], wanted)
+    assert_allclose(model.pairwise("g", confidence_level=level).iloc[2][ends], wanted)
