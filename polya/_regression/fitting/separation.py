@@ -43,7 +43,7 @@ class Separation(NamedTuple):
         # A row of one draw, or of one possible category, has no say in its concentration.
         rows = (model.totals > 1) & (p.max(axis=0) < 1 - 1e-7)
         z = model.concentration[:, rows] * np.where(concentrations[rows] > 1, 1, -1)
-        return separation._replace(rising=_distinct(np.vstack([*rising, _distinct(separation._spread(z))[0]]))[0])
+        return separation._replace(rising=_distinct(np.vstack([*rising, separation._spread(z)]))[0])
 
     @property
     def exists(self) -> bool:
@@ -121,19 +121,17 @@ def _distinct(functions: Array) -> tuple[Array, Array]:
 
 
 def _is_inside(unit: Array, cone: Array) -> bool:
-    """Whether it is a positive combination of the rows, by the active-set method of Lawson and Hanson (1974).
+    """Whether it is a positive combination of the rows. They are many, so only those that help are fitted.
 
     SciPy's `nnls` from 1.12 to 1.14 cycles on such dependent vectors.
     """
-    used, amounts, residual = np.zeros(0, np.intp), np.zeros(0), unit
-    for _ in range(10 * len(unit) + 10):
-        closeness, distance = cone @ residual, np.sqrt(residual @ residual)
-        if distance < _INSIDE_CONE or closeness.max(initial=0) < (_ROUNDING if len(used) else _INSIDE_CONE):
-            break
-        used, amounts = np.append(used, closeness.argmax()), np.append(amounts, 0)
-        while ((best := np.linalg.lstsq(cone[used].T, unit, rcond=None)[0]) < 0).any():
-            room = np.where(best < 0, amounts / np.where(best < 0, amounts - best, 1), np.inf)
-            amounts = amounts + room.min() * (best - amounts)
-            used, amounts = np.delete(used, room.argmin()), np.delete(amounts, room.argmin())
-        amounts, residual = best, unit - best @ cone[used]
-    return bool(residual @ residual < _INSIDE_CONE**2)
+    from scipy.optimize import lsq_linear
+
+    used, residual = np.zeros(len(cone), bool), unit
+    while np.linalg.norm(residual) > _INSIDE_CONE:
+        closeness = cone @ residual * ~used
+        if closeness.max(initial=0) < _ROUNDING:
+            return False
+        used[closeness.argmax()] = True
+        residual = -lsq_linear(cone[used].T, unit, (0, np.inf), "bvls").fun
+    return True
