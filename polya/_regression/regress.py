@@ -28,7 +28,7 @@ from polya._regression.fitting import design
 from polya._regression.fitting.coefficients import Coefficients, best_fit
 from polya._regression.fitting.likelihood import RegressionModel
 from polya._regression.fitting.quasi import empty_design, fit_quasi
-from polya._regression.formula import Formula, checked_design, is_intercept, scope_of, split_random
+from polya._regression.formula import Formula, is_intercept, scope_of, split_random
 from polya._regression.inference.rows import Rows
 from polya._regression.levels.factors import read_factors, require_estimable
 from polya._regression.levels.fit import LevelsFit
@@ -148,7 +148,12 @@ def regress(
     terms = terms._replace(random=levels and levels.codes)
     mean_design, fixed = mean.design(terms, row_weights), 0.0
     if rho is None:
-        spread, spread_design = checked_design(concentration, table, rows, scope, 1, row_weights)
+        if split_random(concentration)[1]:
+            raise ValueError(
+                f"concentration= takes no random intercept; got {concentration!r}. For a value by level, use C()."
+            )
+        spread, spread_terms = Formula.fit(concentration, table, rows, scope, 1, absorb=False)
+        spread_design = spread.design(spread_terms, row_weights)
         if not spread.names:
             raise ValueError("concentration= needs a term. For one value in all rows, give '~ 1'.")
     else:
@@ -199,8 +204,8 @@ def regress(
 
 def _of_factors(formula: Formula, terms: design.Columns) -> Array:
     found = are_indicators(terms.dense, terms.n_levels)
-    for term, own in formula.terms.items():
-        found[formula.places[own]] |= all(formula.levels.get(factor) for factor in term.split(":"))
+    for term, own in formula.term_places.items():
+        found[own] |= all(formula.levels.get(factor) for factor in term.split(":"))
     return found
 
 

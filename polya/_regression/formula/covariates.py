@@ -32,12 +32,13 @@ def has_covariate(table: RawTable, name: str) -> bool:
 
 def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, fitted: Kind | None) -> pd.Series:
     """A column or a level of the index. `as_labels` says that the formula declares it a factor."""
-    if not has_covariate(table, name):
-        raise ValueError(f"A covariate is missing. {table.unknown(name)}")
     if table.has(name):
-        column = table.column(table.position(name)).iloc[rows]
+        column = table.column(table.position(name))
+    elif name in table.index.names:
+        column = arrow.readable(pd.Series(table.index.get_level_values(name), table.index))
     else:
-        column = arrow.readable(pd.Series(table.index.get_level_values(name), table.index)).iloc[rows]
+        raise ValueError(f"A covariate is missing. {table.unknown(name)}")
+    column = column.iloc[rows]
     check_single(column, f"The covariate {name!r}")
     if (missing := column.isna().to_numpy()).any():
         raise ValueError(
@@ -45,19 +46,16 @@ def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, 
             f"Fill it in, or drop such rows with dropna(subset=[{name!r}])."
         )
     index, column = column.index, column.reset_index(drop=True)
-    if fitted is not None and fitted.categories is not None:
-        codes, levels = pd.factorize(column)
-        return categorical(
-            codes_among(name, codes, levels, fitted.categories, index), fitted.categories, fitted.ordered
-        )
-    if fitted is not None and fitted.is_factor:
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if fitted is None:
+        return column.cat.remove_unused_categories() if is_categorical else _by_content(column, name, as_labels)
+    if fitted.categories is not None:
+        codes = codes_among(name, *pd.factorize(column), fitted.categories, index)
+        return categorical(codes, fitted.categories, fitted.ordered)
+    if fitted.is_factor:
         return column.astype(object)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if fitted is None:
-            return column.cat.remove_unused_categories()
-        column = column.astype(object)
-    column = _by_content(column, name, as_labels)
-    if fitted is not None and _is_factor(column):
+    column = _by_content(column.astype(object) if is_categorical else column, name, as_labels)
+    if _is_factor(column):
         raise ValueError(f"The covariate {name!r} held numbers in the fit, but holds {shown(column.iloc[0])} here.")
     return column
 

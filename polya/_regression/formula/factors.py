@@ -43,26 +43,32 @@ class Factor(NamedTuple):
     functions: list[str]  # and those that it calls, which `code` has as _function0 and so on
     declared: str | None  # the column, if this is C(column, ...)
     own_coding: bool  # whether it may choose its contrasts or the order of its levels
+    context: Mapping[str, Any]  # the caller's names
+    state: dict[str, Any]  # transforms such as center() fill an empty one, and obey a filled one
 
     @classmethod
-    def of(cls, text: str, is_code: bool, is_column: Callable[[str], bool]) -> "Factor":
+    def of(
+        cls, text: str, is_code: bool, is_column: Callable[[str], bool], context: Mapping[str, Any], state: Any
+    ) -> "Factor":
         if not is_code:
-            return cls(text, None, [text] * is_column(text), [text] * (not is_column(text)), [], None, False)
+            columns, values = ([text], []) if is_column(text) else ([], [text])
+            return cls(text, None, columns, values, [], None, False, context, state)
         source = _TEXT_OR_BACKTICKS.sub(lambda found: found[1] or f" Q({found[2]!r}) ", text)
         tree = ast.parse(source.strip(), mode="eval").body
         names = _Names(tree, is_column)
         code = ast.unparse(tree := names.visit(tree))
         declared = names.columns[0] if re.match(r"_function0\(_column0[,)]", code) and text[:2] == "C(" else None
         plain = text[:2] == "C(" and isinstance(tree, ast.Call) and len(tree.args) + len(tree.keywords) == 1
-        return cls(text, code, names.columns, names.values, names.functions, declared, not plain)
+        return cls(text, code, names.columns, names.values, names.functions, declared, not plain, context, state)
 
-    def evaluate(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any]) -> Any:
-        """Transforms such as center() fill an empty `state`, and obey a filled one."""
+    def evaluate(self, frame: pd.DataFrame) -> Any:
         if self.code is None:
-            return frame[self.text] if self.columns else context[self.text]
-        scope = formulaic("transforms").TRANSFORMS | {name: _unpacked(value) for name, value in context.items()}
+            return frame[self.text] if self.columns else self.context[self.text]
+        scope = formulaic("transforms").TRANSFORMS | {name: _unpacked(value) for name, value in self.context.items()}
         scope |= {f"_column{k}": frame[name] for k, name in enumerate(self.columns)}
-        scope |= {f"_function{k}": function(name, context) for k, name in enumerate(self.functions)}
+        scope |= {f"_function{k}": function(name, self.context) for k, name in enumerate(self.functions)}
+        # Once it is filled, no later call may change it.
+        state = copy.deepcopy(self.state) or self.state
         stateful_eval = formulaic("utils.stateful_transforms").stateful_eval
         try:
             with np.errstate(all="ignore"):
@@ -70,7 +76,7 @@ class Factor(NamedTuple):
         except Exception as error:
             raise ValueError(f"{self.text} in the formula failed with {type(error).__name__}: {error}") from error
 
-    def is_rowwise(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any], value: Any) -> bool:
+    def is_rowwise(self, frame: pd.DataFrame, value: Any) -> bool:
         """Whether the rows with the extremes of `value` and of each column get the same alone, and as a pair."""
         if self.code is None or self.declared:
             return True
@@ -81,24 +87,30 @@ class Factor(NamedTuple):
             ends = int(ranks.argmin()), int(ranks.argmax())
             subsets |= {ends, ends[:1], ends[1:]}
         return all(
-            alike(self.attempt(frame.take(rows).reset_index(drop=True), context, state), whole.take(rows, axis=0))
+            alike(self.attempt(frame.take(rows).reset_index(drop=True)), whole.take(rows, axis=0))
             for rows in map(list, subsets)
         )
 
-    def attempt(self, frame: pd.DataFrame, context: Mapping[str, Any], state: dict[str, Any]) -> Array:
+    def attempt(self, frame: pd.DataFrame) -> Array:
         """The value as a table, which is empty if the code fails on these rows."""
         try:
-            return _as_table(self.evaluate(frame, context, copy.copy(state)))
+            return _as_table(self.evaluate(frame))
         except ValueError:
             return np.zeros((0, 0))
 
+    def probed(self, probe: dict[str, pd.Index]) -> Array:
+        """Numbers or text, which a file can hold."""
+        table = self.attempt(pd.DataFrame(probe))
+        return table if table.dtype.kind == "f" else np.vectorize(str)(table)
+
     def levels(self, value: Any, known: list[Any] | None, index: pd.Index) -> tuple[Array, list[Any]] | None:
         """Each row's code, and the levels. None if the value is numbers."""
-        kind = getattr(getattr(bare(value), "dtype", None), "kind", "")
-        if known is None and kind in ("M", "m") and not is_declared(value):
-            raise ValueError(f"{self.text} holds dates. Turn them into numbers, or into levels with C(...).")
-        if known is None and kind not in ("O", "U", "T") and not is_declared(value):
-            return None
+        if known is None and not is_declared(value):
+            kind = getattr(getattr(bare(value), "dtype", None), "kind", "")
+            if kind in ("M", "m"):
+                raise ValueError(f"{self.text} holds dates. Turn them into numbers, or into levels with C(...).")
+            if kind not in ("O", "U", "T"):
+                return None
         column = pd.Series(bare(value)).astype("category")
         codes, levels = column.cat.codes.to_numpy(np.intp), list(column.cat.categories)
         if len(codes) != len(index):

@@ -1,6 +1,5 @@
 """A formula's terms, as columns of a design. formulaic parses the text, codes the levels and names the columns."""
 
-import copy
 import hashlib
 import math
 import re
@@ -53,31 +52,26 @@ class Formula:
         cls, text: str, table: RawTable, rows: Array | slice, caller: Mapping[str, Any], copies: int, absorb: bool
     ) -> tuple["Formula", Columns]:
         """The model will have `copies` coefficients for each column. Random intercepts are left to the caller."""
-        parsed = _parse(text)
-        fixed = split_random(text)[0]
-        _check_powers(fixed, parsed)
-        _check_names(fixed)
-        factors = _factors(parsed, lambda name: has_covariate(table, name))
-        formula = cls(text, {name: None for factor in factors for name in factor.columns})
-        formula._parsed = parsed
-        formula._factors = factors
+        formula = cls(text, {})
+        _check_tokens(split_random(text)[0], formula._parsed)
+        factors = formula._factors = formula._factors_among(lambda name: has_covariate(table, name))
+        formula.kinds = {name: None for factor in factors for name in factor.columns}
         formula._take_names(caller, table)
         frame, index = formula.covariates(table, rows), table.index[rows]
         for name in {factor.text if factor.code is None else factor.declared for factor in factors} & set(frame):
             if frame[name].dtype == object:
                 check_spelling(frame[name].unique(), f"The covariate {name!r}")
         formula.kinds = {name: Kind.of(frame[name]) for name in formula.kinds}
-        formula.state = {factor.text: {} for factor in factors}
-        values, codes = formula._values(frame, index, formula.state)
+        values, codes = formula._values(frame, index)
         formula.absorbed = formula._widest(values) if absorb else None
         columns = formula._columns(values, codes, index, copies)
-        if not all(f.is_rowwise(frame, formula.context, formula.state[f.text], values[f.text]) for f in factors):
-            formula.only_for = _digest(frame)
         for factor in factors:
+            if not factor.is_rowwise(frame, values[factor.text]):
+                formula.only_for = _digest(frame)
             if not all(_is_fixed(formula.context.get(name)) for name in factor.values + factor.functions):
                 probe = {name: _spread_of(frame[name]) for name in factor.columns}
                 if is_plain(probe):
-                    formula.probes[factor.text] = probe, formula._probed(factor, probe)
+                    formula.probes[factor.text] = probe, factor.probed(probe)
         return formula, columns
 
     def without_code(self) -> "Formula":
@@ -103,7 +97,7 @@ class Formula:
         supplied = {name: kept(name, caller[name], None) for name in self.left_out}
         formula = replace(self, context=self.context | supplied, left_out=[])
         for factor in formula._factors if self.probes else ():
-            if (probe := self.probes.get(factor.text)) and not alike(formula._probed(factor, probe[0]), probe[1]):
+            if (probe := self.probes.get(factor.text)) and not alike(factor.probed(probe[0]), probe[1]):
                 raise ValueError(
                     f"{factor.text} no longer gives the values that it gave in the fit. Before load(), define "
                     f"{listed(self.left_out)} as for the fit, or else fit again."
@@ -118,9 +112,8 @@ class Formula:
     @cached_property
     def places(self) -> Array:
         """For each of `names`, its place in a design, where the absorbed levels come last."""
-        is_level = np.zeros(len(self.names), bool)
-        is_level[self._absorbed_span.start : self._absorbed_span.stop] = True
-        return np.where(is_level, (~is_level).sum() + is_level.cumsum(), (~is_level).cumsum()) - 1
+        is_level = np.isin(range(len(self.names)), self._absorbed_span)
+        return is_level.argsort(kind="stable").argsort()
 
     @cached_property
     def term_places(self) -> dict[str, list[int]]:
@@ -150,7 +143,7 @@ class Formula:
                 f"In {self.text!r} a row's terms depend on the other rows, as in x - x.mean(), so new rows would get "
                 "other values than the fit did. Use center(), scale() or a constant."
             )
-        return self._columns(*self._values(frame, table.index, copy.deepcopy(self.state)), table.index, 1)
+        return self._columns(*self._values(frame, table.index), table.index, 1)
 
     def refuse_random(self, name: Any) -> None:
         """For a name that turned out to be no term or covariate."""
@@ -200,17 +193,20 @@ class Formula:
 
     @cached_property
     def _factors(self) -> list[Factor]:
-        return _factors(self._parsed, self.kinds.__contains__)
+        return self._factors_among(self.kinds.__contains__)
+
+    def _factors_among(self, is_column: Any) -> list[Factor]:
+        methods = {factor.expr: factor.eval_method.value for term in self._parsed for factor in term.factors}
+        return [
+            Factor.of(text, method == "python", is_column, self.context, self.state.setdefault(text, {}))
+            for text, method in methods.items()
+            if method != "literal"
+        ]
 
     @property
     def _absorbed_span(self) -> range:
         spans = (self.spans[str(term)] for term in self._parsed if term.factors[0].expr == self.absorbed)
         return next(spans, range(0))
-
-    def _probed(self, factor: Factor, probe: dict[str, pd.Index]) -> Array:
-        """Numbers or text, which a file can hold."""
-        table = factor.attempt(pd.DataFrame(probe), self.context, self.state[factor.text])
-        return table if table.dtype.kind == "f" else np.vectorize(str)(table)
 
     def _take_names(self, caller: Mapping[str, Any], table: RawTable) -> None:
         for factor in self._factors:
@@ -231,12 +227,12 @@ class Formula:
             columns[name] = covariate(table, name, rows, as_labels, kind)
         return pd.DataFrame(columns, index=pd.RangeIndex(len(table.index[rows])), copy=False)
 
-    def _values(self, frame: pd.DataFrame, index: pd.Index, state: Any) -> tuple[dict[str, Any], dict[str, Array]]:
+    def _values(self, frame: pd.DataFrame, index: pd.Index) -> tuple[dict[str, Any], dict[str, Array]]:
         """Of each factor, and the codes of those that have levels. The first call learns the levels."""
         values = {}
         codes: dict[str, Array] = {}
         for factor in self._factors:
-            values[factor.text] = value = factor.evaluate(frame, self.context, state[factor.text])
+            values[factor.text] = value = factor.evaluate(frame)
             found = factor.levels(value, self.levels.get(factor.text), index)
             if self.levels.setdefault(factor.text, found and found[1]) is None and found:
                 raise ValueError(f"{factor.text} held numbers in the fit, but holds {shown(found[1][0])} here.")
@@ -269,17 +265,17 @@ class Formula:
         what = f"{self.text!r}, mostly by {max(sizes, key=sizes.__getitem__, default='')},"
         require_room(what, sum(sizes.values()), len(index), copies)
         matrix, spec = self._encode(given, index)
-        require_room(what, matrix.shape[1], len(index), copies)
+        require_room(what, len(matrix), len(index), copies)
 
         if not self.names:
             self._learn_names(spec)
         if self.absorbed is None:
-            return Columns(matrix.T)
+            return Columns(matrix)
         span = self._absorbed_span
         count = len(self.levels[self.absorbed] or ())
         dropped = count - len(span)
-        dense = np.delete(matrix, span[: 2 - dropped], axis=1)
-        return Columns(dense.T, (codes[self.absorbed] - dropped) % count, len(span))
+        dense = np.delete(matrix, span[: 2 - dropped], axis=0)
+        return Columns(dense, (codes[self.absorbed] - dropped) % count, len(span))
 
     def _learn_names(self, spec: Any) -> None:
         for term, own in zip(self._parsed, spec.term_indices.values(), strict=True):
@@ -311,7 +307,7 @@ class Formula:
                 f"The term {matrix.model_spec.column_names[column]!r} is {numbers[row, column]} in row "
                 f"{shown(index[row])}. Change the formula, or drop the row."
             )
-        return numbers, matrix.model_spec
+        return numbers.T.copy(), matrix.model_spec
 
 
 def scope_of(caller: FrameType) -> Mapping[str, Any]:
@@ -327,16 +323,6 @@ def _unspaced(text: str) -> str:
     return str(text).replace(" ", "")
 
 
-def checked_design(
-    text: str, table: RawTable, rows: Array | slice, scope: Any, copies: int, weights: Array | None
-) -> tuple[Formula, Design]:
-    """With no factor absorbed, so that `design.basis.T @ design.triangle` is the (rows, terms) matrix."""
-    if split_random(text)[1]:
-        raise ValueError(f"concentration= takes no random intercept; got {text!r}. For a value by level, use C().")
-    formula, columns = Formula.fit(text, table, rows, scope, copies, absorb=False)
-    return formula, formula.design(columns, weights)
-
-
 def _parse(text: Any) -> Any:
     try:
         parsed = formulaic().Formula(split_random(text)[0])
@@ -349,11 +335,13 @@ def _parse(text: Any) -> Any:
     return parsed
 
 
-def _check_powers(text: str, parsed: Any) -> None:
-    """A formula's power crosses terms, so that of one term is the term itself."""
-    if "**" not in text and "^" not in text:
-        return
-    for operator, power in pairwise(formulaic("parser.algos.tokenize").tokenize(text)):
+def _check_tokens(text: str, parsed: Any) -> None:
+    tokens = list(formulaic("parser.algos.tokenize").tokenize(text))
+    # formulaic compares terms by their text.
+    if any(token.token == "1" and token.kind.value == "name" for token in tokens):
+        raise ValueError(f"In {text!r}, `1` would be taken for the intercept. For the column, write Q('1').")
+    # A formula's power crosses terms, so that of one term is the term itself.
+    for operator, power in pairwise(tokens):
         if operator.token in ("**", "^") and power.token.isdigit() and int(power.token) > 1:
             before, after = text[: operator.source_start], text[power.source_end + 1 :]
             if set(_parse(before + after)) == set(parsed):
@@ -361,13 +349,6 @@ def _check_powers(text: str, parsed: Any) -> None:
                     f"In a formula, {operator.token} crosses terms, and after {before.strip()!r} it would change "
                     f"nothing. Write a power inside I(), as in I(x**{power.token})."
                 )
-
-
-def _check_names(text: str) -> None:
-    """formulaic compares terms by their text, so it would take this column for the intercept."""
-    tokens = formulaic("parser.algos.tokenize").tokenize(text) if "`1`" in text else ()
-    if any(token.token == "1" and token.kind.value == "name" for token in tokens):
-        raise ValueError(f"In {text!r}, `1` would be taken for the intercept. For the column, write Q('1').")
 
 
 def _is_fixed(value: Any) -> bool:
@@ -379,11 +360,6 @@ def _spread_of(column: pd.Series) -> pd.Index:
     """Distinct values from the least to the greatest. Each column is sorted apart, so they are no rows of the data."""
     distinct = pd.factorize(column, sort=True)[1]
     return distinct[np.linspace(0, len(distinct) - 1, _PROBE_ROWS).round().astype(int)]
-
-
-def _factors(parsed: Any, is_column: Any) -> list[Factor]:
-    methods = {factor.expr: factor.eval_method.value for term in parsed for factor in term.factors}
-    return [Factor.of(text, method == "python", is_column) for text, method in methods.items() if method != "literal"]
 
 
 def _parts(term: str) -> frozenset[str]:
