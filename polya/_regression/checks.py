@@ -84,10 +84,6 @@ class Observed(NamedTuple):
     def _residuals(self, categories: slice, rng: np.random.Generator) -> Array:
         counts, laws = self.counts[categories], self._marginals(categories)
         residuals = quantile_residuals(counts.ravel(), laws, rng).reshape(counts.shape)
-        # A count that the model rules out is infinitely far from its expectation.
-        residuals = np.where(
-            np.isinf(residuals), np.copysign(np.inf, counts - laws.p.reshape(counts.shape) * self.totals), residuals
-        )
         return np.where(self.totals > 0, residuals, np.nan)
 
     def _clearest(self, residuals: Array, rows: Array) -> Hashable:

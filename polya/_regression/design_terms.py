@@ -13,7 +13,7 @@ from polya._data.tables import as_frame
 from polya._inference.hypotheses import Hypothesis, MeanModel, groups_in, require_room_for_clusters, with_siblings
 from polya._numerics.least_squares import Partition
 from polya._numerics.types import Array
-from polya._regression.fitting.design import Columns
+from polya._regression.fitting.design import Columns, require_room
 from polya._regression.formula import Formula
 from polya._report import listed, shown, type_name
 
@@ -105,7 +105,8 @@ class DesignTerms:
         """The absorbed levels become columns if one of them is tested, or the intercept, which is their baseline."""
         x = self.x
         if x.levels is not None and (max(places) >= len(x.dense) or not np.ptp(x.dense[places], axis=1).all()):
-            return Columns(x.matrix().T)
+            require_room("a test of the factor with the most levels", x.width, len(self.covariates), 1)
+            return Columns(np.vstack([x.dense, x.codes == np.arange(x.n_levels)[:, None]]))
         return x
 
     def _hypothesis(self, kept: Array, tested: Array, x: Columns, places: list[int]) -> Hypothesis:

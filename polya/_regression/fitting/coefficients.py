@@ -102,23 +102,23 @@ def best_fit(model: RegressionModel, mean: Design, spread: Design) -> Solution:
     the search goes on from there if that is no worse for the whole table.
     """
     optimum = maximise(model, mean, spread)
+    found = Solution(model, mean, optimum)
     ratios = model.predictors(optimum.parameters)[0]
     certain = predictions(ratios, np.zeros(1))[0].max(axis=0) > 1 - _CERTAIN
     if not certain.any():
-        return Solution(model, mean, optimum)
-    terms = mean.terms
-    sizes = np.abs(terms.dense)
+        return found
+    sizes = np.abs(mean.terms.dense)
     usual = sizes[:, ~certain].max(axis=1, initial=0)
     # A column that is 0 in the other rows, to rounding, has no scale to go by.
     scaled = usual > 1e-14 * sizes.max(axis=1)
     excess = (sizes[scaled] / usual[scaled, None]).max(axis=0, initial=1)
     if excess.max() < _FAR_OUT:
-        return Solution(model, mean, optimum)
-    design = Design.of(terms, mean.fractions / excess**2)
+        return found
+    design = Design.of(mean.terms, mean.fractions / excess**2)
     rescaled = replace(model, mean=design.columns)
     start = np.append(np.zeros(model.layout.size - model.layout.spread), model.layout.split(optimum.parameters)[1])
     start = newton_raphson(rescaled.rows(np.flatnonzero(excess < _FAR_OUT)), start, TOLERANCE).parameters
     if not rescaled.derivatives(start).value > optimum.value - 1e-6:
-        return Solution(model, mean, optimum)
+        return found
     further = newton_raphson(rescaled, start, TOLERANCE)
     return Solution(rescaled, design, further._replace(n_iter=optimum.n_iter + further.n_iter))

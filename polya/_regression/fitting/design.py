@@ -69,13 +69,6 @@ class Columns(NamedTuple):
         rows = np.flatnonzero(self.codes < self.n_levels)
         return csr_array((np.ones(len(rows)), (rows, self.codes[rows])), shape=(len(self.codes), self.n_levels))
 
-    def matrix(self) -> Array:
-        """(rows, P + L), with the levels as columns too."""
-        if self.codes is None:
-            return self.dense.T
-        require_room("a test of the factor with the most levels", self.width, len(self.codes), 1)
-        return np.hstack([self.dense.T, self.codes[:, None] == np.arange(self.n_levels)])
-
 
 class Scaling(NamedTuple):
     """Between the terms of a formula and the basis of its design."""
@@ -100,9 +93,9 @@ class Scaling(NamedTuple):
 class Design(NamedTuple):
     """The rows of `basis` are orthogonal to each other and to the absorbed levels, under the weights `fractions`."""
 
+    terms: Columns  # the formula's own
     columns: Columns  # in the basis
     scaling: Scaling
-    triangle: Array  # the inverse of `scaling.to_terms`
     fractions: Array
 
     @classmethod
@@ -124,9 +117,8 @@ class Design(NamedTuple):
             # What is left of the intercept marks the first level, which should have the same scale as the others.
             triangle *= np.abs(np.linalg.solve(triangle.T, dense)).max(axis=1)[:, None]
         to_terms = np.linalg.inv(triangle)
-        return cls(
-            columns._replace(dense=thin_product(to_terms.T, dense)), Scaling(to_terms, centres), triangle, fractions
-        )
+        in_basis = columns._replace(dense=thin_product(to_terms.T, dense))
+        return cls(columns, in_basis, Scaling(to_terms, centres), fractions)
 
     @property
     def basis(self) -> Array:
@@ -136,14 +128,6 @@ class Design(NamedTuple):
     @property
     def to_terms(self) -> Array:
         return self.scaling.to_terms
-
-    @property
-    def terms(self) -> Columns:
-        """The formula's own columns."""
-        dense, codes = self.triangle.T @ self.basis, self.columns.codes
-        if codes is not None:
-            dense += np.pad(self.scaling.centres, ((0, 0), (0, 1)))[:, codes]
-        return self.columns._replace(dense=dense)
 
     def nearest(self, predictors: Array) -> Array:
         """The (k, P + L) coefficients that come nearest to (k, rows) predictors."""

@@ -3,7 +3,7 @@
 The last category is the reference. `Layout` gives the order of the parameters.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 from typing import NamedTuple
@@ -96,6 +96,15 @@ class RegressionModel:
     def frequency(self) -> Array:
         return np.ones(len(self.totals)) if self.weights is None else self.weights
 
+    @cached_property
+    def mean_weight(self) -> float:
+        return float(self.frequency.mean())
+
+    @cached_property
+    def noise(self) -> float:
+        """The rounding error of the log-likelihood."""
+        return 1e-13 * float((self.totals * self.frequency).sum())
+
     def rows(self, rows: slice | Array) -> "RegressionModel":
         weights, offset = (None if part is None else part[..., rows] for part in (self.weights, self.offset))
         designs = self.mean.rows(rows), self.concentration[:, rows]
@@ -117,12 +126,8 @@ class RegressionModel:
 
     def loglik(self, parameters: Array) -> float:
         """Multinomial coefficient included, and exact for any totals."""
-
-        def of(block: RegressionModel) -> Array:
-            proportions, concentration = predictions(*block.predictors(parameters))
-            return block.frequency @ mass.logpmf(block.counts.T, block.totals, proportions.T, concentration)
-
-        return float(sum(map(of, self.blocks())))
+        proportions, concentration = predictions(*self.predictors(parameters))
+        return float(dot(self.frequency, mass.logpmf(self.counts.T, self.totals, proportions.T, concentration)))
 
     def derivatives(self, parameters: Array) -> Derivatives:
         layout = self.layout
@@ -132,7 +137,7 @@ class RegressionModel:
             return Derivatives(float(terms.value.sum()), self._gradient(terms), information)
 
         def of(block: RegressionModel) -> tuple[float, Array, Array]:
-            terms = block._row_terms(parameters, block.frequency)
+            terms = block._row_terms(parameters)
             return float(terms.value.sum()), block._gradient(terms), block._half_hessian(terms)
 
         value, gradient, half = reduce(lambda sums, more: tuple(map(add, sums, more)), each(of, self.blocks()))
@@ -140,17 +145,18 @@ class RegressionModel:
 
     def row_terms(self, parameters: Array) -> RowTerms:
         if self.counts.size <= _CELLS_AT_ONCE:
-            return self._row_terms(parameters, self.frequency)
-        parts = zip(*each(lambda block: block._row_terms(parameters, block.frequency), self.blocks()), strict=True)
+            return self._row_terms(parameters)
+        parts = zip(*each(lambda block: block._row_terms(parameters), self.blocks()), strict=True)
         return RowTerms(*(np.concatenate(part, axis=-1) for part in parts))
 
     def row_scores(self, parameters: Array) -> tuple[Array, Array]:
         """The derivatives of one copy of each row in its (K − 1, rows) log ratios, and in its log A."""
-        parts = list(each(lambda block: block._row_terms(parameters, 1.0), self.blocks()))
-        return np.hstack([part.score for part in parts]), np.hstack([part.spread_score for part in parts])
+        terms = replace(self, weights=None).row_terms(parameters)
+        return terms.score, terms.spread_score
 
-    def _row_terms(self, parameters: Array, weights: Array | float) -> RowTerms:
+    def _row_terms(self, parameters: Array) -> RowTerms:
         p, concentration = predictions(*self.predictors(parameters))
+        weights = self.frequency
         if p.max() == 1:
             # A row that is fitted with certainty has only rounding errors to add, which a far covariate would magnify.
             weights = ((p * self.counts).sum(axis=0) < self.totals) * weights
@@ -219,20 +225,18 @@ class RegressionModel:
         return first, Partition(codes.reshape(1, 1, -1), len(first))
 
 
-def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array | float) -> RowTerms:
+def _multinomial_terms(p: Array, counts: Array, totals: Array, weights: Array) -> RowTerms:
     expected = p[:-1] * (totals * weights)
     none = np.zeros(expected.shape)
     value = np.einsum("kn,kn->n", counts, np.log(p)) * weights
     return RowTerms(value, counts[:-1] * weights - expected, p[:-1], expected / 2, -expected, none, none[0], none[0])
 
 
-def _cell_terms(alpha: Array, counts: Array) -> Array:
+def _cell_terms(alpha: Array, counts: Array) -> list[Array]:
     """The three `rising_terms`, which are 0 where the count is."""
     filled = np.flatnonzero(counts)
-    terms = np.zeros((3, counts.size))
-    for whole, part in zip(terms, rising_terms(alpha.take(filled), counts.take(filled).astype(float)), strict=True):
-        whole[filled] = part
-    return terms.reshape(3, *counts.shape)
+    terms = rising_terms(alpha.take(filled), counts.take(filled).astype(float))
+    return [np.bincount(filled, term, counts.size).reshape(counts.shape) for term in terms]
 
 
 def by_parameter(by_category: Array, by_term: Array) -> Array:

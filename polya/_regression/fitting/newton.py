@@ -85,7 +85,7 @@ def maximise(model: RegressionModel, mean_design: Design, spread_design: Design)
         # Log ratios beyond 12 suggest separation, and a start out there could not come back.
         start = found if np.abs(model.mean.times(found)).max(initial=0) < 12 else mean
         other = newton_raphson(model, np.append(start, concentration), _ROUGH_TOLERANCE, _MOST_ROUGH_ITER)
-        if other.value > optimum.value + 1e-7 * _mean_weight(model):
+        if other.value > optimum.value + 1e-7 * model.mean_weight:
             optimum = newton_raphson(model, other.parameters, TOLERANCE)
     return optimum
 
@@ -93,26 +93,30 @@ def maximise(model: RegressionModel, mean_design: Design, spread_design: Design)
 def newton_raphson(
     model: RegressionModel, parameters: Array, tolerance: float, max_iter: int = MAX_ITER
 ) -> NewtonResult:
-    here, noise, last = model.derivatives(parameters), _rounding_error(model), 0 * parameters
+    here = model.derivatives(parameters)
+    last = 0 * parameters
     for iteration in range(1, max_iter + 1):
-        scale = _step_scale(model, here.information, noise)
+        scale = _step_scale(model, here.information)
         step = _newton_step(here, scale)
         gain, stride = float(step @ here.gradient), np.abs(step).max(initial=0)
         # What is left along a direction with less information than the ridge cannot be told from rounding.
         unresolved = 2 * float(np.minimum(step * step, 1) @ scale**-2)
-        enough = tolerance * _mean_weight(model) + 1e-15 * noise + unresolved
+        enough = tolerance * model.mean_weight + 1e-15 * model.noise + unresolved
         converged = gain <= enough
         if converged and (tolerance > TOLERANCE or stride < 1e-7):
             return NewtonResult(parameters + step * (stride < 0.1), here, iteration, True)
         # Toward a supremum the steps repeat, and each divides the gain by e. So several are taken at once.
-        repeats = not converged and gain < _mean_weight(model) and np.abs(step - last).max() < _SAME_STEP * stride
+        repeats = not converged and gain < model.mean_weight and np.abs(step - last).max() < _SAME_STEP * stride
         times = min(1 + np.log(gain / enough), _MOST_STEPS_AT_ONCE) if repeats else 1.0
-        length, last = times * _longest_step(model, parameters, times * step), step * (not repeats)
-        there = model.derivatives(parameters + length * step)
-        while not _meets_armijo(here, there, min(length, 1) * gain, noise):
+        last = step * (not repeats)
+        length = times * _longest_step(model, parameters, times * step)
+        while True:
+            there = model.derivatives(parameters + length * step)
+            # Armijo's condition, which a step that led to NaN fails too.
+            if there.value >= here.value + _ARMIJO * min(length, 1) * gain - model.noise:
+                break
             if (length := length / 3) < 1e-12:
                 return NewtonResult(parameters, here, iteration, converged)
-            there = model.derivatives(parameters + length * step)
         parameters, here = parameters + length * step, there
         if converged:
             return NewtonResult(parameters, here, iteration, True)
@@ -121,10 +125,10 @@ def newton_raphson(
 
 def flat_directions(model: RegressionModel, optimum: NewtonResult) -> tuple[Covariance, Flat]:
     """The covariance in the directions that have information, and the rest."""
-    information, noise = optimum.derivatives.information, _rounding_error(model)
-    scale = _scale(information, _NO_INFORMATION * _mean_weight(model) + noise / 10, _ROUNDING)
+    information = optimum.derivatives.information
+    scale = _scale(information, _NO_INFORMATION * model.mean_weight + model.noise / 10, _ROUNDING)
     scaled = information.scaled(scale)
-    step_scale = _step_scale(model, information, noise)
+    step_scale = _step_scale(model, information)
     inner = model.layout.places()[0]
     ridges = (scale / step_scale) ** 2
 
@@ -160,11 +164,6 @@ def flat_directions(model: RegressionModel, optimum: NewtonResult) -> tuple[Cova
     return covariance, Flat(projection, np.linalg.qr(shared.T)[0].T)
 
 
-def _meets_armijo(here: Derivatives, there: Derivatives, predicted: float, noise: float) -> bool:
-    """False, too, if the step led to NaN."""
-    return there.value >= here.value + _ARMIJO * predicted - noise
-
-
 def _after_subsample(model: RegressionModel, start: Array) -> Array:
     """Most of the way can be gone on a few of the rows, unless these leave some coefficient unknown."""
     stride = model.counts.size // max(_SUBSAMPLE_CELLS, 100 * len(start))
@@ -175,16 +174,7 @@ def _after_subsample(model: RegressionModel, start: Array) -> Array:
         return start
     rough = newton_raphson(few, start, 0.1, 12)
     least = np.linalg.eigvalsh(rough.derivatives.information.corner).min()
-    return rough.parameters if rough.converged and least > 25 * _mean_weight(few) else start
-
-
-def _rounding_error(model: RegressionModel) -> float:
-    """The rounding error of the log-likelihood."""
-    return 1e-13 * float((model.totals * model.frequency).sum())
-
-
-def _mean_weight(model: RegressionModel) -> float:
-    return float(model.frequency.mean())
+    return rough.parameters if rough.converged and least > 25 * few.mean_weight else start
 
 
 def _scale(information: Information, floor: float, fraction: float) -> Array:
@@ -195,9 +185,9 @@ def _scale(information: Information, floor: float, fraction: float) -> Array:
     return (floor + fraction * np.append(mean, concentration)) ** -0.5
 
 
-def _step_scale(model: RegressionModel, information: Information, noise: float) -> Array:
+def _step_scale(model: RegressionModel, information: Information) -> Array:
     """A ridge of 1 on this scale keeps rounding errors from making long steps."""
-    return _scale(information, 1e-13 * _mean_weight(model) + 1e-3 * noise, _ROUNDING / 100)
+    return _scale(information, 1e-13 * model.mean_weight + 1e-3 * model.noise, _ROUNDING / 100)
 
 
 def _newton_step(here: Derivatives, scale: Array) -> Array:
@@ -223,11 +213,8 @@ def _newton_step(here: Derivatives, scale: Array) -> Array:
 
 def _longest_step(model: RegressionModel, parameters: Array, step: Array) -> float:
     """The likelihood is flat far out, so a long step there would never come back. Rows already far may go further."""
-
-    def stretch(block: RegressionModel) -> float:
-        (mean, concentration), (mean_step, concentration_step) = block.predictors(parameters), block.changes(step)
-        of_mean = np.abs(mean_step) / (5 + np.abs(mean))
-        of_concentration = np.abs(concentration_step) / (2 + np.maximum(np.abs(concentration) - 20, 0))
-        return float(max(of_mean.max(initial=1), of_concentration.max(initial=1)))
-
-    return 1 / max(map(stretch, model.blocks()))
+    mean, concentration = model.predictors(parameters)
+    mean_step, concentration_step = model.changes(step)
+    of_mean = np.abs(mean_step) / (5 + np.abs(mean))
+    of_concentration = np.abs(concentration_step) / (2 + np.maximum(np.abs(concentration) - 20, 0))
+    return 1 / max(of_mean.max(initial=1), of_concentration.max())

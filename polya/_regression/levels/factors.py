@@ -85,18 +85,17 @@ def require_estimable(factors: list[RandomFactor], levels: Levels, model: Regres
         remedy = "Drop it" if draws.max() <= 1 else "Drop it, since rho measures the same thing, or pass rho=0"
         raise ValueError(f"Each level of {first} has one row, so its random intercept cannot be fitted. {remedy}.")
     has_both = levels.sums(model.counts).min(axis=0) > 0
+    x, fractions = model.mean.dense, model.frequency / model.frequency.sum()
+    # The columns are orthonormal, so a level that they span has all of its indicator's length in them.
+    spanned = (levels.sums(x * fractions) ** 2 / levels.sums(fractions[None])).sum(axis=0) > 1 - 1e-6
     for factor in factors:
-        if not has_both[levels.factor == factor.place].any():
+        own = levels.factor == factor.place
+        if not has_both[own].any():
             raise ValueError(
                 f"Every level of {factor.name} has no events, or nothing but events, so their standard deviation has "
                 f"no finite estimate. Drop the random intercept, and pass cluster={factor.name!r}."
             )
-    x, fractions = model.mean.dense, model.frequency / model.frequency.sum()
-    between = levels.sums(x * fractions) ** 2 / levels.sums(fractions[None])
-    # The columns are orthonormal, so a level that they span has all of its indicator's length in them.
-    spanned = np.bincount(levels.factor, between.sum(axis=0) < 1 - 1e-6) == 0
-    for factor in factors:
-        if spanned[factor.place]:
+        if spanned[own].all():
             raise ValueError(
                 f"The formula's terms already give each level of {factor.name} a value of its own, which leaves "
                 "nothing to its random intercept. Drop one or the other."

@@ -15,7 +15,7 @@ from polya._numerics.least_squares import dot
 from polya._numerics.products import thin_product
 from polya._numerics.types import TINY, Array
 from polya._regression.fitting.design import Columns
-from polya._regression.fitting.information import Information, Layout
+from polya._regression.fitting.information import Information
 from polya._regression.fitting.likelihood import Derivatives, RegressionModel, RowTerms
 from polya._regression.fitting.newton import TOLERANCE, NewtonResult, newton_raphson
 from polya._regression.levels.equations import Equations, Levels
@@ -74,10 +74,6 @@ class Laplace(RegressionModel):
     last: list[Array] = field(repr=False)  # the latest mode's effects, from which the next search starts
     exact: bool = False  # if not, the coefficients' information leaves out the determinant's part
     differenced: list[Array] = field(default_factory=list, init=False)  # the latest parameters, and what that gave
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(1, len(self.mean.dense), 0, len(self.concentration))
 
     def std(self, parameters: Array) -> Array:
         return np.abs(parameters[-len(self.levels.codes) :])
