@@ -121,9 +121,9 @@ def _distinct(functions: Array) -> tuple[Array, Array]:
 
 
 def _is_inside(unit: Array, cone: Array) -> bool:
-    """Whether it is a positive combination of the rows. They are many, so only those that help are fitted.
+    """Whether it is a positive combination of the rows. They are many, so they enter the fit one at a time.
 
-    SciPy's `nnls` from 1.12 to 1.14 cycles on such dependent vectors.
+    That is the method of Lawson and Hanson (1974). SciPy's `nnls` from 1.12 to 1.14 cycles on such dependent vectors.
     """
     from scipy.optimize import lsq_linear
 

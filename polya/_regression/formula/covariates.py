@@ -50,7 +50,8 @@ def covariate(table: RawTable, name: str, rows: Array | slice, as_labels: bool, 
     if fitted is None:
         return column.cat.remove_unused_categories() if is_categorical else _by_content(column, name, as_labels)
     if fitted.categories is not None:
-        codes = codes_among(name, *pd.factorize(column), fitted.categories, index)
+        codes, levels = pd.factorize(column)
+        codes = codes_among(name, codes, levels, fitted.categories, index)
         return categorical(codes, fitted.categories, fitted.ordered)
     if fitted.is_factor:
         return column.astype(object)

@@ -288,7 +288,7 @@ class Formula:
             self.names += names
 
     def _encode(self, values: dict[str, Any], index: pd.Index) -> tuple[Array, Any]:
-        """Every factor is looked up by its text, which formulaic then uses in the names of the columns."""
+        """The (columns, rows) matrix. Each factor is looked up by its text, which formulaic then uses in the names."""
         types, errors = formulaic("parser.types"), formulaic("errors")
         terms = [
             types.Term(types.Factor(f.expr, eval_method="lookup") if f.expr in values else f for f in term.factors)
