@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from polya._aliases import Seed
 from polya._blocks import threads
-from polya._distributions import checks, moments, tails
+from polya._distributions import checks, moments, support, tails
 from polya._distributions.labels import Labels, RowValues
 from polya._distributions.laws import Laws
 from polya._distributions.parameters import Distribution, Parameters, show
@@ -191,7 +191,7 @@ class BetaBinomial(Distribution):
 
     def entropy(self) -> RowValues:
         """The entropy −E[log P(X)], in nats."""
-        return self._for_each_law(moments.entropy)
+        return self._for_each_law(support.entropy)
 
     def mgf(self, t: ArrayLike) -> RowValues:
         """The moment-generating function E[exp(t X)], for n up to 1e7."""

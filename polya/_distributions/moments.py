@@ -4,7 +4,6 @@ import numpy as np
 
 from polya._blocks import slices
 from polya._distributions.laws import Laws, rho_and_complement
-from polya._distributions.support import expectation
 from polya._numerics.types import Array
 
 _BLOCK_CELLS = 65_536
@@ -41,10 +40,6 @@ def raw_moment(laws: Laws, order: int) -> Array:
             terms[1:] = (drawn + 1) * terms[1:] + np.where(growth > 0, growth * terms[:-1], 0)
             terms[0] = 0
         return terms.sum(axis=0)
-
-
-def entropy(laws: Laws) -> Array:
-    return expectation(laws, lambda nodes: -nodes.log_mass)
 
 
 def exponential_moment(laws: Laws, law: Array, t: Array) -> Array:
