@@ -74,17 +74,7 @@ def summed_cases(rng):
             "logsf": [float(mp.log(mp.fsum(mass[k + 1 :]))) for k in counts],
             "two_sided": [float(mp.log(mp.fsum(m for m in mass if m <= mass[k]))) for k in counts],
             "entropy": float(-mp.fsum(m * mp.log(m) for m in mass)),
-            "information": float(information(mass, a)),
         }
-
-
-def information(mass, a):
-    """E[ψ′(a) − ψ′(a + X)]."""
-    total = difference = mp.mpf(0)
-    for x, m in enumerate(mass):
-        total += m * difference
-        difference += 1 / (mp.mpf(a) + x) ** 2
-    return total
 
 
 def log_cdf_for_whole_b(k, n, a, b):
