@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polya._aliases import Seed
 from polya._blocks import threads
 from polya._distributions import checks, moments, support, tails
 from polya._distributions.labels import Labels, RowValues
@@ -19,10 +18,9 @@ from polya._numerics.types import Array
 _LARGEST_ORDER = 10_000
 _LARGEST_N_FOR_TRANSFORMS = 10**7
 _MOST_TERMS = 10**9
-_NO_LABELS = Labels()
 
 
-class BetaBinomial(Distribution):
+class BetaBinomial(Distribution[RowValues]):
     """The successes in `n` trials whose common chance is drawn from Beta(a, b).
 
     Give `a` and `b`, or else `p` with one of `rho` and `concentration`. Parameters and arguments broadcast. Those that
@@ -80,7 +78,7 @@ class BetaBinomial(Distribution):
             self._parameters = Parameters.checked(n, _pair(p=chance, q=1 - chance), total)
         else:
             raise TypeError("Give either a and b, or p= with one of rho= and concentration=.")
-        self._labels = _NO_LABELS.with_rows_of(n=n, a=a, b=b, p=p, rho=rho, concentration=concentration)
+        self._labels = Labels().with_rows_of(n=n, a=a, b=b, p=p, rho=rho, concentration=concentration)
 
     def __repr__(self) -> str:
         if np.all((self.concentration > 0) & (self.concentration < np.inf)):
@@ -95,7 +93,7 @@ class BetaBinomial(Distribution):
     @property
     def a(self) -> RowValues:
         """The alpha of the successes."""
-        return _first(self._parameters.alpha())
+        return self._parameters.alpha()[..., 0][()]
 
     @property
     def b(self) -> RowValues:
@@ -105,7 +103,7 @@ class BetaBinomial(Distribution):
     @property
     def p(self) -> RowValues:
         """The mean chance of success, a / (a + b)."""
-        return _first(self._parameters.proportions())
+        return self._parameters.proportions()[..., 0][()]
 
     @property
     def concentration(self) -> RowValues:
@@ -158,22 +156,6 @@ class BetaBinomial(Distribution):
         outside = (1 - checks.probability("confidence_level", confidence_level)) / 2
         return self.ppf(outside), self.isf(outside)
 
-    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> RowValues:
-        """Random counts, each with a chance of its own. `rng` goes to `numpy.random.default_rng`."""
-        return self._labelled(self._parameters.draw(size, rng)[..., 0])
-
-    def mean(self) -> RowValues:
-        """The mean count, n p."""
-        return self._labelled(self._parameters.mean()[..., 0])
-
-    def var(self) -> RowValues:
-        """The variance, n p (1 − p) [1 + (n − 1) rho]."""
-        return self._labelled(self._parameters.variance()[..., 0])
-
-    def std(self) -> RowValues:
-        """The standard deviation."""
-        return np.sqrt(self.var())
-
     def moment(self, order: int) -> RowValues:
         """The raw moment E[X^order], for a whole order up to 10,000."""
         power = checks.one_whole("order", order)
@@ -225,6 +207,9 @@ class BetaBinomial(Distribution):
         labels = self._labels.with_rows_of(successes=successes, trials=trials, failures=failures, n=n)
         return self._of(self._parameters.updated(counts, n), labels)
 
+    def _of_counts(self, values: Array) -> Any:
+        return self._labelled(values[..., 0])
+
     def _law(self) -> tuple[Array, Array, Array, Array]:
         n, weights, concentration = self._parameters
         return n, weights[..., 0], weights[..., 1], concentration
@@ -269,7 +254,3 @@ def _pair(**named: Array) -> Array:
         return np.array([first, second])
     checks.common_shape(**{name: array.shape for name, array in named.items()})
     return np.moveaxis(np.array(np.broadcast_arrays(first, second)), 0, -1)
-
-
-def _first(values: Array) -> Any:
-    return values[..., 0][()]

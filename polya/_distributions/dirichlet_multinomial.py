@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polya._aliases import ByCategory, Seed
+from polya._aliases import ByCategory
 from polya._data.tables import as_table, is_sparse
 from polya._distributions import checks, mass
 from polya._distributions.beta_binomial import BetaBinomial
@@ -21,7 +21,7 @@ from polya._numerics.types import Array
 Label = TypeVar("Label", bound=Hashable)
 
 
-class DirichletMultinomial(Distribution):
+class DirichletMultinomial(Distribution[CategoryValues]):
     """The counts, by category, of `n` draws whose common probabilities are drawn from Dirichlet(alpha).
 
     Give `alpha`, or else `proportions` with one of `rho` and `concentration`. The last axis is the categories, and the
@@ -102,12 +102,12 @@ class DirichletMultinomial(Distribution):
     @property
     def alpha(self) -> CategoryValues:
         """The Dirichlet parameters: inf at rho = 0, and 0 at rho = 1."""
-        return self._labels.by_category(self._parameters.alpha())
+        return self._of_counts(self._parameters.alpha())
 
     @property
     def proportions(self) -> CategoryValues:
         """The mean share of each category."""
-        return self._labels.by_category(self._parameters.proportions())
+        return self._of_counts(self._parameters.proportions())
 
     @property
     def concentration(self) -> RowValues:
@@ -130,22 +130,6 @@ class DirichletMultinomial(Distribution):
     def pmf(self, counts: ByCategory) -> RowValues:
         """The probability of each row of counts."""
         return np.exp(self.logpmf(counts))
-
-    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> CategoryValues:
-        """Random counts (*size, K), each row with probabilities of its own. `rng` is a seed or a Generator."""
-        return self._labels.by_category(self._parameters.draw(size, rng))
-
-    def mean(self) -> CategoryValues:
-        """The mean of each count, n × proportions."""
-        return self._labels.by_category(self._parameters.mean())
-
-    def var(self) -> CategoryValues:
-        """The variance of each count, n p (1 − p) [1 + (n − 1) rho] for its proportion p."""
-        return self._labels.by_category(self._parameters.variance())
-
-    def std(self) -> CategoryValues:
-        """The standard deviation of each count."""
-        return np.sqrt(self.var())
 
     def cov(self) -> CategoryValues:
         """The covariance of the counts, (..., K, K)."""

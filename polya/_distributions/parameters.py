@@ -1,6 +1,6 @@
 """Checked parameters, and what both distributions do with them."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from polya._distributions.labels import Labels
 from polya._distributions.moments import variance_scale
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import Array
+
+# What a distribution gives for its counts: a value a row, or one for each category.
+Values = TypeVar("Values")
 
 
 class Parameters(NamedTuple):
@@ -48,9 +51,6 @@ class Parameters(NamedTuple):
         scale = self.concentration / self.weights.sum(axis=-1)
         return self.weights * np.where(self.weights > 0, scale[..., None], 0)
 
-    def mean(self) -> Array:
-        return np.broadcast_to(self.n, self.shape())[..., None] * self.proportions()
-
     def variance(self) -> Array:
         proportions = self.proportions()
         return variance_scale(self.n, self.concentration)[..., None] * proportions * sum_of_others(proportions)
@@ -84,10 +84,6 @@ class Parameters(NamedTuple):
         totals = np.add.reduce(counts, -1) if counts.ndim == 1 else np.einsum("...k->...", counts)
         return np.where(totals == self.n, mass.logpmf(counts, totals, *self[1:]), -np.inf)
 
-    def draw(self, size: checks.Size, rng: Seed) -> Array:
-        shape = checks.sample_shape(size, self.shape())
-        return sampling.dirichlet_multinomial(np.random.default_rng(rng), *self, shape)
-
     def updated(self, counts: Array, n: Any) -> "Parameters":
         """Add counts (..., K) to alpha. At rho = 0 nothing is learnt."""
         self.shape(counts=counts.shape[:-1])
@@ -97,8 +93,8 @@ class Parameters(NamedTuple):
         return Parameters.checked(self.n if n is None else n, weights, concentration)
 
 
-class Distribution:
-    """What both distributions hold: checked parameters, and the labels that results carry."""
+class Distribution(Generic[Values]):
+    """What both distributions share: checked parameters, the labels that results carry, moments and draws."""
 
     __slots__ = ("_labels", "_parameters")
     _labels: Labels
@@ -109,6 +105,31 @@ class Distribution:
         distribution = cls.__new__(cls)
         distribution._parameters, distribution._labels = parameters, labels
         return distribution
+
+    def rvs(self, size: checks.Size = None, *, rng: Seed = None) -> Values:
+        """Random counts, each row with chances of its own. `size` is the shape of the rows.
+
+        `rng` is a seed or a Generator.
+        """
+        shape = checks.sample_shape(size, self._parameters.shape())
+        return self._of_counts(sampling.dirichlet_multinomial(np.random.default_rng(rng), *self._parameters, shape))
+
+    def mean(self) -> Values:
+        """The mean of each count, n p for its proportion p."""
+        n = np.broadcast_to(self._parameters.n, self._parameters.shape())
+        return self._of_counts(n[..., None] * self._parameters.proportions())
+
+    def var(self) -> Values:
+        """The variance of each count, n p (1 − p) [1 + (n − 1) rho] for its proportion p."""
+        return self._of_counts(self._parameters.variance())
+
+    def std(self) -> Values:
+        """The standard deviation of each count."""
+        return self._of_counts(np.sqrt(self._parameters.variance()))
+
+    def _of_counts(self, values: Array) -> Any:
+        """The result for an array (..., K)."""
+        return self._labels.by_category(values)
 
 
 def show(values: Array | float) -> str:
