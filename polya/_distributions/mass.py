@@ -9,12 +9,12 @@ Where log gammas would cancel, the mass takes the saddle-point form of Loader (2
 import numpy as np
 from scipy.special import gammaln
 
-from polya._blocks import each, slices
+from polya._blocks import slices
 from polya._numerics.special import HALF_LOG_TWO_PI, deviance, stirling_remainder
 from polya._numerics.types import Array
+from polya._tallies.block import distinct
 
 _BLOCK_CELLS = 16_384
-_SPARSE_BLOCK_ENTRIES = 2**16
 _TABLE_BLOCK_ROWS = 8_192
 _TABLE_FROM_ROWS = 512
 _MOST_TABULATED = 64
@@ -32,10 +32,8 @@ def logpmf(counts: Array, totals: Array, proportions: Array, concentration: Arra
     """
     concentration = np.asarray(concentration)
     with np.errstate(all="ignore"):
-        if _suits_tables(counts, proportions, concentration):
-            value, trusted = _by_tables(counts, totals, proportions, concentration)
-        else:
-            value, trusted = _by_log_gamma(counts, totals, proportions, concentration)
+        quick = _by_tables if _suits_tables(counts, proportions, concentration) else _by_log_gamma
+        value, trusted = quick(counts, totals, proportions, concentration)
         if np.count_nonzero(trusted) < trusted.size:
             _redo_exactly(value, ~trusted, counts, totals, proportions, concentration)
     return value
@@ -51,25 +49,14 @@ def sparse_logpmf(
     """
     with np.errstate(all="ignore"):
         alpha = proportions * (concentration / proportions.sum())
-        log_gamma = gammaln(alpha)
-
-        def factor(k: Array | slice, x: Array) -> Array:
-            return gammaln(alpha[k] + x) - log_gamma[k] - gammaln(x + 1.0)
-
         # Most of a sparse table's counts are small, and a long table has each many times.
         depth = min(1 + len(values) // (8 * len(alpha)), _MOST_TABULATED)
-        table = np.append(np.log(alpha), factor(slice(None), np.arange(2, depth + 1)[:, None]))
-
-        def factors(part: slice) -> Array:
-            x, k = values[part], columns[part]
-            terms, more = table.take((np.minimum(x, depth) - 1) * len(alpha) + k), np.flatnonzero(x > depth)
-            terms[more] = factor(k[more], x[more])
-            return terms
-
-        terms = np.concatenate(list(each(factors, slices(len(values), _SPARSE_BLOCK_ENTRIES))))
-        largest = gammaln(concentration + totals)
-        value = np.bincount(rows, terms, len(totals)) - (largest - gammaln(concentration) - gammaln(totals + 1.0))
-    if (redo := ~_is_trusted(value, largest)).any():
+        table = np.append(np.log(alpha), _log_ways(alpha, np.arange(2, depth + 1)[:, None]))
+        terms = table.take((np.minimum(values, depth) - 1) * len(alpha) + columns)
+        more = np.flatnonzero(values > depth)
+        terms[more] = _log_ways(alpha[columns[more]], values[more])
+        value = np.bincount(rows, terms, len(totals)) - _log_ways(concentration, totals)
+    if (redo := ~_is_trusted(value, gammaln(concentration + totals))).any():
         entries = redo[rows]
         own = (redo.cumsum() - 1)[rows[entries]], columns[entries], values[entries]
         value[redo] = _sparse_exactly(*own, totals[redo], proportions, concentration)
@@ -134,10 +121,13 @@ def _log_peak(x: Array, alpha: Array) -> Array:
 def _by_log_gamma(counts: Array, totals: Array, proportions: Array, concentration: Array) -> tuple[Array, Array]:
     """The textbook formula, and where it can be trusted."""
     alpha = proportions * (concentration / np.add.reduce(proportions, -1))[..., None]
-    factors = gammaln(alpha + counts) - gammaln(alpha) - gammaln(counts + 1.0)
-    largest = gammaln(concentration + totals)
-    value = np.add.reduce(factors, -1) - (largest - gammaln(concentration) - gammaln(totals + 1.0))
-    return np.asarray(value), _is_trusted(value, largest)
+    value = np.add.reduce(_log_ways(alpha, counts), -1) - _log_ways(concentration, totals)
+    return np.asarray(value), _is_trusted(value, gammaln(concentration + totals))
+
+
+def _log_ways(alpha: Array | float, x: Array) -> Array:
+    """log[Γ(alpha + x) / (Γ(alpha) x!)]"""
+    return gammaln(alpha + x) - gammaln(alpha) - gammaln(x + 1.0)
 
 
 def _is_trusted(value: Array, largest_term: Array) -> Array:
@@ -152,17 +142,13 @@ def _suits_tables(counts: Array, proportions: Array, concentration: Array) -> bo
 
 def _by_tables(counts: Array, totals: Array, proportions: Array, concentration: Array) -> tuple[Array, Array]:
     """Look up each category's factor, all about one centre; and where that can be trusted."""
-    totals, strength = totals.astype(np.int64, copy=False), concentration.reshape(1)
+    strength = concentration.reshape(1)
     centre = np.full(1, max(np.median(totals[:: len(totals) // 64]), 1.0))
-    # The totals bound the counts, which saves a pass unless it would make the tables long.
-    most = totals.max()
-    largest = most if most < len(totals) // 32 else counts.max()
+    largest = counts.max()
     grid = np.arange(min(largest + 1.0, len(totals) // 4))
     value = _sum_look_ups(_log_factor(grid, proportions[:, None], proportions.sum(), strength, centre), counts)
-    if most < len(totals):
-        divisor = _log_factor(np.arange(most + 1.0), np.ones(1), 1.0, strength, centre).take(totals)
-    else:
-        divisor = _log_factor(totals.astype(float), np.ones(1), 1.0, strength, centre)
+    sizes, size = distinct(totals.astype(np.int64, copy=False))
+    divisor = _log_factor(sizes.astype(float), np.ones(1), 1.0, strength, centre)[size]
     value -= divisor
     # The tables' entries are a few times less exact than a log gamma.
     trusted = _is_trusted(value, 8 * divisor)
