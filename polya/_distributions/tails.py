@@ -49,8 +49,9 @@ def quantile(
     level: ArrayLike, n: ArrayLike, p: ArrayLike, q: ArrayLike, concentration: ArrayLike, *, upper: bool
 ) -> Array:
     """The least possible k with P(X ≤ k) ≥ level or, if `upper`, with P(X > k) ≤ level."""
-    level, n = np.broadcast_arrays(level, n, p, q, concentration)[:2]
-    laws, levels = Laws.flat(n, p, q, concentration), level.ravel()
+    level, *law = np.broadcast_arrays(level, n, p, q, concentration)
+    laws = Laws.flat(*law)
+    levels = level.ravel()
     with np.errstate(divide="ignore"):
         log_levels = np.log(levels) * (1 - _TIE if upper else 1 + _TIE)
 
@@ -100,8 +101,6 @@ def _distinct_cases(
 
 def _in_blocks(function: Callable[[Array, Laws], Array], k: Array, laws: Laws) -> Array:
     """Laws of like n go together, so that a recurrence does not take its last steps for a few of them."""
-    if len(k) <= _BLOCK:
-        return function(k, laws)
     value, order = np.empty(len(k)), np.argsort(-laws.n)
     parts = [order[part] for part in slices(len(k), _BLOCK)]
     value[order] = np.concatenate(list(each(lambda part: function(k[part], laws[part]), parts)))

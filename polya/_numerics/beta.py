@@ -21,7 +21,7 @@ def interval(weight: Array, a: Array, b: Array, tail: float) -> tuple[Array, Arr
     shape = a.shape[1:]
     weight, a, b = (np.broadcast_to(part, a.shape).reshape(len(a), -1) for part in (weight, a, b))
     # Quantiles are slow, and most rows of a long table repeat an earlier one.
-    first, law = _distinct_columns(np.vstack([weight, a, b]) if len(a) > 1 else np.vstack([a, b]))
+    first, law = _distinct_columns(np.vstack([weight, a, b]))
     weight, a, b = weight[:, first], a[:, first], b[:, first]
     ends, inside = np.tile(a.any(axis=0) * 1.0, (2, 1)), a.all(axis=0) & b.all(axis=0)
     weight, a, b = weight[:, inside], a[:, inside], b[:, inside]
@@ -49,10 +49,7 @@ def _distinct_columns(values: Array) -> tuple[Array, Array]:
     for row in np.ascontiguousarray(values, float).view(np.uint64):
         hashes = (hashes ^ row) * np.uint64(0x9E3779B97F4A7C15)
         hashes ^= hashes >> np.uint64(32)
-    which = np.unique(hashes, return_inverse=True)[1]
-    example = np.empty(which.max(initial=-1) + 1, np.intp)
-    example[which] = np.arange(len(which))
-    return example, which
+    return np.unique(hashes, return_index=True, return_inverse=True)[1:]
 
 
 def _lower_logit(weight: Array, a: Array, b: Array, tail: float) -> Array:
