@@ -18,7 +18,7 @@ from polya._blocks import each, slices, streams
 from polya._data.counts import Counts
 from polya._diagnostics.exceedance import least_counts
 from polya._diagnostics.frequencies import RowTotals, bins_of, expected_rows, observed_rows
-from polya._diagnostics.predictive import predictive_prior
+from polya._diagnostics.predictive import are_same_rows, predictive_prior
 from polya._diagnostics.test_result import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._distributions import sampling, tails
 from polya._estimation.estimators import Estimator, estimate
@@ -30,7 +30,7 @@ from polya._numerics.f_law import log_chi_square_tail
 from polya._numerics.special import sum_of_others
 from polya._numerics.types import TINY, Array
 from polya._report import MOST_ROWS, Grid, Summarised, Summary, amount, label, number
-from polya._tallies.tallies import Tallies, tally
+from polya._tallies.tallies import tally
 
 # Cochran's rule: every cell expects a row, and four cells in five expect 5. Fewer rows than 5 are not tested at all.
 _FEWEST_ROWS = 5
@@ -149,7 +149,7 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
     block, weights, _ = counts.filled()
     tallies = tally(block, weights if weights is None else whole_rows(weights).astype(float))
     rows = RowTotals(*tallies.entries(block.n_categories))
-    estimated = _are_same(tallies, fitted.tallies)
+    estimated = are_same_rows(tallies, fitted.tallies)
     largest = np.argsort(-fitted.proportions, kind="stable")[: min(_MOST_TESTED, np.count_nonzero(fitted.proportions))]
     tested = [0] if block.n_categories == 2 else largest.tolist()
 
@@ -196,10 +196,6 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
         method=method,
         _frequencies=_table(fitted, rows, margins, observed),
     )
-
-
-def _are_same(tallies: Tallies, other: Tallies) -> bool:
-    return all(np.array_equal(getattr(tallies, name), getattr(other, name)) for name in ("cell", "value", "weight"))
 
 
 def _suits_chi_square(fitted: TableEstimate, rows: RowTotals, margin: _Margin, df: int | None) -> bool:

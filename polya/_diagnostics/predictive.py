@@ -35,37 +35,43 @@ def predictive_tails(
 ) -> tuple[Array, Array]:
     """(K, rows) log p-values, and the K shares that are expected. Two categories have one row of two-sided ones."""
     x = block.dense()
-    n = block.totals
-    given = fitted.estimator.proportions
-    theta = fitted.estimator.held_theta
-    if len(x) > 2:
-        if given is None or theta is None:
-            margins = against_the_rest(*_fitted_rows(fitted, block, weights), np.arange(len(x)))
-            prior = predictive_prior(margins, None if given is None else _pairs(given), theta)
-            # The predictive mean would overstate a rare category's share: it is mostly the prior's where rho is large.
-            share = estimate(margins, Estimator(theta=theta)).proportions[:, 0] if given is None else given
-            return _judged(TAILS[alternative], margins, prior, x, n), share
-        nodes = Hyperposterior.known(_pairs(given), theta)
-        return _by_category(TAILS[alternative], nodes, x, n), fitted.proportions
-    margins = fitted.tallies
-    prior = predictive_prior(fitted.tallies, given, theta)
-    # An outcome of one category is as likely as the matching outcome of the other.
-    sides = {"two-sided": ["two-sided"], "greater": ["greater", "less"], "less": ["less", "greater"]}[alternative]
-    return np.vstack([_judged(TAILS[side], margins, prior, x[:1], n) for side in sides]), fitted.proportions
+    margins, prior = _margins(fitted, lambda: _fitted_rows(fitted, block, weights))
+    share = fitted.proportions
+    sides = [alternative]
+    if len(x) == 2:
+        # An outcome of one category is as likely as the matching outcome of the other.
+        x = x[:1]
+        sides += {"two-sided": [], "greater": ["less"], "less": ["greater"]}[alternative]
+    elif prior.proportions is None:
+        # The predictive mean would overstate a rare category's share: it is mostly the prior's where rho is large.
+        share = estimate(margins, Estimator(theta=prior.theta)).proportions[:, 0]
+    return np.vstack([_judged(TAILS[side], margins, prior, x, block.totals) for side in sides]), share
 
 
 def predictive_margins(fitted: TableEstimate) -> Hyperposterior:
     """The law of a new row, with a group for each category against the rest. Two categories are one group."""
+    what = "With three or more categories, a new row's interval"
+    return hyperposterior(*_margins(fitted, lambda: _sampled_rows(fitted, what)))
+
+
+def are_same_rows(tallies: Tallies, other: Tallies) -> bool:
+    """As far as their tallies tell. Weights that were added in another order differ by rounding."""
+    same_values = np.array_equal(tallies.cell, other.cell) and np.array_equal(tallies.value, other.value)
+    return same_values and np.allclose(tallies.weight, other.weight, rtol=1e-9)
+
+
+def _margins(fitted: TableEstimate, rows: Callable[[], tuple[Block, Array | None]]) -> tuple[Tallies, Prior]:
+    """Each category against the rest, and their prior. `rows` gives the fitted rows, which only some fits need."""
+    margins = fitted.tallies
     given = fitted.estimator.proportions
     theta = fitted.estimator.held_theta
-    margins = fitted.tallies
     if margins.n_categories > 2:
-        given = None if given is None else _pairs(given)
+        given = None if given is None else np.stack([given, sum_of_others(given)])
         if given is not None and theta is not None:
-            return Hyperposterior.known(given, theta)
-        rows = _sampled_rows(fitted, "With three or more categories, a new row's interval")
-        margins = against_the_rest(*rows, np.arange(margins.n_categories))
-    return hyperposterior(margins, predictive_prior(margins, given, theta))
+            # Where both are known, nothing else of the tallies or the prior is looked at.
+            return margins, predictive_prior(margins, None, theta)._replace(proportions=given)
+        margins = against_the_rest(*rows(), np.arange(margins.n_categories))
+    return margins, predictive_prior(margins, given, theta)
 
 
 def predictive_prior(tallies: Tallies, proportions: Array | None, theta: float | None) -> Prior:
@@ -144,15 +150,8 @@ def _without(margins: Tallies, count: Array, total: Array) -> Tallies:
 def _fitted_rows(fitted: TableEstimate, block: Block, weights: Array | None) -> tuple[Block, Array | None]:
     """The fitted table or a sample of it, with its weights."""
     sample = fitted.sample
-    mine = fitted.tallies
-    if not (sample and sample.whole[0]):
-        own = tally(block, weights)
-        if (
-            np.array_equal(own.value, mine.value)
-            and np.array_equal(own.cell, mine.cell)
-            and np.allclose(own.weight, mine.weight)
-        ):
-            return block, weights
+    if not (sample and sample.whole[0]) and are_same_rows(tally(block, weights), fitted.tallies):
+        return block, weights
     return _sampled_rows(fitted, "With three or more categories, judging other rows")
 
 
@@ -161,8 +160,3 @@ def _sampled_rows(fitted: TableEstimate, what: str) -> tuple[Block, Array]:
     # A sample knows only as much as its own rows do.
     scale = 1.0 if sample.whole[0] else min(len(sample.weights) / fitted.nobs, 1.0)
     return sample.block, scale * sample.weights
-
-
-def _pairs(proportions: Array) -> Array:
-    """(2, K): each proportion, and the sum of the rest."""
-    return np.stack([proportions, sum_of_others(proportions)])
