@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sized
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 
 import numpy as np
@@ -40,6 +40,8 @@ __all__ = [
 
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
+# More points or bars than this are drawn small, and as an image.
+_MANY = 500
 _MOST_COLOURS = 9
 _MOST_BARS = 100_000
 _MOST_GROUPS = 100
@@ -184,17 +186,16 @@ def shrinkage(
     >>> polya.plot.shrinkage(polya.fit(plots).posterior(plots), "other").get_ylabel()
     'other: shrunken rate'
     """
-    _expect(posterior, "a Posterior, as from fit.posterior(data)", "mean", "counts", "interval")
-    means, counts = posterior.mean, posterior.counts.to_numpy()
-    k = position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
+    means, k = _means(posterior, category)
+    counts = posterior.counts.to_numpy()
     totals = counts.sum(axis=1)
     rows = np.flatnonzero(totals)
     require_counts(len(rows))
     rows = rows[np.argsort(totals[rows], kind="stable")]
     raw, mean = counts[rows, k] / totals[rows], means.to_numpy()[rows, k]
 
-    ax, many = _axes(ax), len(rows) > 500
-    dots = ax.scatter(raw, mean, 5 if many else 24, totals[rows], norm="log", linewidths=0, rasterized=many, zorder=2)
+    ax = _axes(ax)
+    dots = ax.scatter(raw, mean, c=totals[rows], norm="log", zorder=2, **_dots(rows))
     ax.figure.colorbar(dots, ax=ax, label="row total")
     if posterior.has_intervals:
         # Spread over the range of raw rates, where a sample of rows would crowd the middle.
@@ -249,16 +250,15 @@ def ranking(
     >>> polya.plot.ranking(polya.fit(plots).posterior(plots), "other", top=5).get_xlabel()
     'other: proportion'
     """
-    _expect(posterior, "a Posterior, as from fit.posterior(data)", "mean", "counts", "interval")
     if top < 1:
         raise ValueError(f"top must be 1 or more; got {top}.")
     if values is not None and category is not None:
         raise TypeError("Give either a category or values=, not both.")
-    means, name = posterior.mean, "score"
-    require_counts(len(means))
+    means, k = _means(posterior, category)
+    name = "score"
     if values is None:
-        k = position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
-        values, name = 1.0 * (np.arange(means.shape[1]) == k), f"{_text(means.columns[k])}: proportion"
+        values = 1.0 * (np.arange(means.shape[1]) == k)
+        name = f"{_text(means.columns[k])}: proportion"
     numbers = by_category("values", values, means.columns)
     best = posterior.take(np.argsort(-(means.to_numpy() @ numbers), kind="stable")[: int(top)])
     table, counts = best.score(numbers, confidence_level=confidence_level), best.counts.to_numpy()
@@ -268,8 +268,8 @@ def ranking(
     ax.hlines(places, table["conf_low"], table["conf_high"], "C0", label=f"{100 * confidence_level:g}% interval")
     ax.plot(table["mean"].to_numpy(), places, "o", color="C0", markersize=5, label="posterior mean")
     ax.plot(counts[filled] @ numbers / counts[filled].sum(axis=1), places[filled], "x", color="0.4", label="raw")
-    ax.set_yticks(places, [_text(row) for row in table.index])
-    ax.set(xlabel=name, ylim=(len(table) - 0.5, -0.5))
+    _list_downwards(ax, table.index)
+    ax.set_xlabel(name)
     ax.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
@@ -351,43 +351,49 @@ def efficiency(
         table, parameter = table[table["category"].isin([category])], f"{parameter}[{_text(category)}]"
     elif category is not None:
         raise ValueError(f"category= applies to 'alpha' and 'proportion', not to {parameter!r}.")
-    if not ((table[["crlb", "mse"]] > 0) & np.isfinite(table[["crlb", "mse"]])).any(axis=None):
+    values = table[["crlb", "mse", "mse_interior"]].replace(np.inf, np.nan)
+    if not (values[["crlb", "mse"]] > 0).any(axis=None):
         raise ValueError(f"There is nothing to plot: {parameter} has no finite error or bound above 0 in this study.")
-    by_total = table["nobs"].nunique() == 1 and table["n"].nunique() > 1 and table["n"].dtype.kind == "i"
+    whole = table["n"].dtype.kind == "i"
+    by_total = whole and table["nobs"].nunique() == 1 and table["n"].nunique() > 1
     along, across = ("n", "nobs") if by_total else ("nobs", "n")
-    ax, panels = _axes(ax), table.groupby(across, sort=False)
+    ax = _axes(ax)
     ax.set(xscale="log", yscale="log", ylabel=f"mean squared error of {parameter}")
-    ax.set_xlabel("row total" if by_total else "rows" if table["n"].dtype.kind == "i" else "repeats of the totals")
-    values = table[["crlb", "mse", "mse_interior"]].to_numpy()
-    above = 2 * values[np.isfinite(values)].max()
+    ax.set_xlabel("row total" if by_total else "rows" if whole else "repeats of the totals")
+    colours = {key: f"C{number}" for number, key in enumerate(table[across].unique())}
+    several = len(colours) > 1
+    infinite = np.isinf(table["mse"])
+    lost = table[along][infinite & table["mse_interior"].isna()]
+    table = table.assign(mse=values["mse"], interior=table["mse_interior"].where(infinite))
+    table = table.sort_values(along, kind="stable")
+
     # The legend has one entry for each mark and one for each colour, not one for each curve.
     keys: dict[str, dict[str, Any]] = {}
-    style: dict[str, Any]
-    several = panels.ngroups > 1
-    for number, (_, panel) in enumerate(panels):
-        for place, (method, part) in enumerate(panel.sort_values(along).groupby("method", sort=False)):
-            style = {"color": f"C{number if several else place}", "marker": "os^Dv"[place], "markersize": 5, "lw": 1}
-            finite, infinite = part[np.isfinite(part["mse"])], part[np.isinf(part["mse"])]
-            if len(finite):
-                ax.errorbar(finite[along], finite["mse"], finite["mse_std_error"], **style)
-            if (inside := infinite["mse_interior"].notna()).any():
-                ax.plot(infinite[along], infinite["mse_interior"], ls="", fillstyle="none", **style)
-                keys["interior fits only"] = {"color": "0.3", "marker": "o", "fillstyle": "none", "ls": ""}
-            if len(finite) or inside.any():
-                keys[method] = style | ({"color": "0.3"} if several else {})
-            if not inside.all():
-                arrow = keys["infinite error"] = {"color": "0.3", "marker": r"$\uparrow$", "markersize": 9, "ls": ""}
-                ax.plot(infinite[along][~inside], np.full((~inside).sum(), above), **arrow)
-        bound: dict[str, Any] = {"color": "k", "marker": "_", "ls": "--", "lw": 1, "markersize": 14 * (len(part) == 1)}
-        keys["Cramér-Rao bound"] = bound
-        style = {**bound, "color": f"C{number}" if several else "k"}
-        ax.plot(part[along], part["crlb"], **style)
-    names = [*table["method"].unique(), "interior fits only", "infinite error", "Cramér-Rao bound"]
-    keys = {name: keys[name] for name in names if name in keys}
+    for place, (method, own) in enumerate(table.groupby("method", sort=False)):
+        mark: dict[str, Any] = {"marker": "os^Dv"[place], "markersize": 5, "lw": 1}
+        for key, curve in own.groupby(across, sort=False):
+            mark["color"] = colours[key] if several else f"C{place}"
+            finite = curve.dropna(subset="mse")
+            ax.errorbar(finite[along], finite["mse"], finite["mse_std_error"], **mark)
+            ax.plot(curve[along], curve["interior"], ls="", fillstyle="none", **mark)
+        if own[["mse", "interior"]].notna().any(axis=None):
+            keys[method] = mark | {"color": "0.3"} if several else mark
+    if table["interior"].notna().any():
+        keys["interior fits only"] = {"color": "0.3", "marker": "o", "fillstyle": "none", "ls": ""}
+    if len(lost):
+        arrow = keys["infinite error"] = {"color": "0.3", "marker": r"$\uparrow$", "markersize": 9, "ls": ""}
+        ax.plot(lost, np.full(len(lost), 2 * values.max(axis=None)), **arrow)
+    lone = table[along].nunique() == 1
+    bound: dict[str, Any] = {"marker": "_", "ls": "--", "lw": 1, "markersize": 14 * lone}
+    keys["Cramér-Rao bound"] = bound | {"color": "k"}
+    # Every method has the same bound.
+    for key, curve in table.drop_duplicates([along, across]).groupby(across, sort=False):
+        ax.plot(curve[along], curve["crlb"], color=colours[key] if several else "k", **bound)
     if several:
-        keys |= {f"{across} = {_text(key)}": {"color": f"C{k}", "lw": 4} for k, (key, _) in enumerate(panels)}
-    if table[along].nunique() == 1:
-        ax.set_xticks(table[along].iloc[:1], [f"{table[along].iloc[0]:,g}"])
+        keys |= {f"{across} = {_text(key)}": {"color": colour, "lw": 4} for key, colour in colours.items()}
+    if lone:
+        x = table[along].iloc[0]
+        ax.set_xticks([x], [f"{x:,g}"])
         ax.set_xticks([], minor=True)
     _legend_above(ax, keys)
     return ax
@@ -458,14 +464,15 @@ def components(mixture: MixtureLike, *, categories: int = 15, ax: Axes | None = 
     if categories < 1:
         raise ValueError(f"categories must be 1 or more; got {categories}.")
     proportions = mixture.proportions
-    shown = np.argsort(-(proportions.max() - proportions.min() + 1e-9 * proportions.max()).to_numpy())[:categories]
+    values = proportions.to_numpy()
+    shown = np.argsort(-(np.ptp(values, axis=0) + 1e-9 * values.max(axis=0)))[:categories]
     ax, places = _axes(ax), np.arange(len(shown))
-    values = proportions.to_numpy()[:, shown]
+    values = values[:, shown]
     ax.hlines(places, values.min(axis=0), values.max(axis=0), "0.8", zorder=1)
     for number, (weight, row) in enumerate(zip(mixture.weights, values, strict=True)):
         ax.scatter(row, places, marker="osD^vPX"[number % 7], label=f"component {number} ({weight:.0%} of rows)")
-    ax.set_yticks(places, [_text(name) for name in proportions.columns[shown]])
-    ax.set(xlabel="proportion", ylim=(len(shown) - 0.5, -0.5))
+    _list_downwards(ax, proportions.columns[shown])
+    ax.set_xlabel("proportion")
     ax.legend(frameon=False, loc="lower right")
     return ax
 
@@ -517,11 +524,13 @@ def residuals(
     """
     _expect(model, "a Regression", "residual_view")
     name, against, along, values, is_zero, expected = model.residual_view(data, category, against, rng, **counts)
-    ax, many, levels = _axes(ax), len(values) > 500, isinstance(along.dtype, pd.CategoricalDtype)
+    ax = _axes(ax)
+    levels = isinstance(along.dtype, pd.CategoricalDtype)
     x = along.cat.codes.to_numpy(float) if levels else along.to_numpy()
     # An infinite residual is of a count that the model rules out. It is drawn at the edge.
     edge = max(np.abs(values[np.isfinite(values)]).max(initial=0), 3) * 1.05
-    frame = pd.DataFrame({"x": x, "value": values.clip(-edge, edge)})
+    values = values.clip(-edge, edge)
+    frame = pd.DataFrame({"x": x, "value": values})
     count = min(max(len(x) // 15, 2), 10)
     bins = x if levels or frame["x"].nunique() <= 10 else np.ceil(frame["x"].rank(pct=True).to_numpy() * count)
     means, sizes = frame.groupby(bins).mean(), frame.groupby(bins).size()
@@ -533,10 +542,10 @@ def residuals(
             ax.tick_params(axis="x", labelrotation=90)
     ax.axhspan(-1.96, 1.96, color="0.93", zorder=0, label="95% of rows, under the model")
     ax.axhline(0, color="0.5", linestyle=":")
-    dots: dict[str, Any] = {"s": 6 if many else 22, "linewidths": 0, "rasterized": many}
-    ax.scatter(x[~is_zero], frame["value"][~is_zero], color="C0", alpha=0.6, **dots)
+    dots = _dots(values)
+    ax.scatter(x[~is_zero], values[~is_zero], color="C0", alpha=0.6, **dots)
     zeros = f"counts of 0: {is_zero.sum():,} seen, {expected:,.1f} expected"
-    ax.scatter(x[is_zero], frame["value"][is_zero], color="C3", marker="v", label=zeros, **dots)
+    ax.scatter(x[is_zero], values[is_zero], color="C3", marker="v", label=zeros, **dots)
     style, text = "ko" if levels else "ko-", "mean, with its 95% interval"
     ax.errorbar(means["x"], means["value"], 1.96 / np.sqrt(sizes), fmt=style, markersize=4, lw=1.2, label=text)
     ax.set_xlabel(f"{_text(name)}: predicted proportion" if against is None else _text(against))
@@ -550,6 +559,31 @@ def _expect(result: Any, kind: str, *needed: str) -> None:
     if lacking := sorted(set(needed) - set(dir(result))):
         columns = f" without the column {lacking[0]!r}" * isinstance(result, pd.DataFrame)
         raise TypeError(f"This plot takes {kind}, not a {type_name(result)}{columns}.")
+
+
+def _means(posterior: Posterior, category: Category) -> tuple[pd.DataFrame, int]:
+    """The posterior means, and the position of the category to draw."""
+    _expect(posterior, "a Posterior, as from fit.posterior(data)", "mean", "counts", "interval")
+    means = posterior.mean
+    require_counts(len(means))
+    return means, position_or_largest(means.columns, means.to_numpy().sum(axis=0), category)
+
+
+def _dots(points: Sized) -> dict[str, Any]:
+    """The style of a scatter of so many points."""
+    many = len(points) > _MANY
+    return {"s": 6 if many else 24, "linewidths": 0, "rasterized": many}
+
+
+def _legend_of_dots(ax: Axes, points: Sized) -> None:
+    scale = 2 if len(points) > _MANY else 1
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=scale)
+
+
+def _list_downwards(ax: Axes, names: pd.Index) -> None:
+    """Name the heights 0, 1, ..., with the first at the top."""
+    ax.set_yticks(range(len(names)), [_text(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
 
 
 def _legend_above(ax: Axes, keys: dict[str, dict[str, Any]]) -> None:
@@ -589,14 +623,15 @@ def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     if sites.empty:
         raise ValueError("There is nothing to plot: no site has an estimate of rho.")
     by_depth = np.log(sites["depth"]).std() > 0.1
-    along, many = sites["depth" if by_depth else "mean"], len(sites) > 500
+    along = sites["depth" if by_depth else "mean"]
     ax = _axes(ax)
-    style: dict[str, Any] = {"s": 4 if many else 24, "linewidths": 0, "rasterized": many}
-    ax.scatter(along, sites["own_rho"], color="0.65", label="the site's own", **style)
-    if not sites["rho"].equals(sites["own_rho"]):
-        ax.scatter(along, sites["rho"], color="C0", label="moderated", **style)
+    own = sites["own_rho"]
+    rho = sites["rho"]
+    ax.scatter(along, own, color="0.65", label="the site's own", **_dots(sites))
+    if not rho.equals(own):
+        ax.scatter(along, rho, color="C0", label="moderated", **_dots(sites))
     # A logarithmic axis that still has a place for the sites at 0.
-    least = sites["rho"][sites["rho"] > 0].quantile(0.05) if sites["rho"].any() else 0.01
+    least = rho[rho > 0].quantile(0.05) if rho.any() else 0.01
     ax.set_yscale("symlog", linthresh=(edge := 10 ** np.floor(np.log10(least))), linscale=0.5)
     ax.set(xscale="log", xlabel="depth (mean total)" if by_depth else "mean proportion", ylabel="rho")
     ax.xaxis.set_major_formatter("{x:,g}")
@@ -604,8 +639,8 @@ def dispersion(sites: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     if 1 <= decades < 3:
         ax.xaxis.set_major_locator(require("matplotlib.ticker", "plot").LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_minor_formatter("{x:,g}" if decades < 1 else "")
-    ax.set_ylim(-0.2 * edge, 1.5 * max(sites[["own_rho", "rho"]].max(axis=None), edge))
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=3 if many else 1)
+    ax.set_ylim(-0.2 * edge, 1.5 * max(own.max(), rho.max(), edge))
+    _legend_of_dots(ax, sites)
     return ax
 
 
@@ -647,8 +682,7 @@ def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 5, ax: Axes 
     y = -tests["log_pvalue"].to_numpy() / np.log(10)
     found = tests["qvalue"].to_numpy() < level
     ax = _axes(ax)
-    many = len(tests) > 500
-    style: dict[str, Any] = {"s": 6 if many else 24, "linewidths": 0, "rasterized": many}
+    style = _dots(tests)
     ax.axvline(0, color="0.85", lw=0.8, zorder=0)
     ax.scatter(x[~found], y[~found], color="0.65", label=f"others ({(~found).sum():,})", **style)
     ax.scatter(x[found], y[found], color="C3", label=f"q < {level:g} ({found.sum():,})", **style)
@@ -656,7 +690,7 @@ def volcano(tests: pd.DataFrame, *, level: float = 0.05, top: int = 5, ax: Axes 
     ax.set_ylim(0, 1.25 * y.max(initial=1))
     named = np.flatnonzero(found)[:top]
     _label_points(ax, x[named], y[named], tests.index[named])
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=2 if many else 1)
+    _legend_of_dots(ax, tests)
     return ax
 
 
@@ -720,7 +754,7 @@ def composition(
     layers += [(1, f"{len(shares) - len(largest):,} more", "0.85")] * (len(shares) > len(largest))
     ax = _axes(ax)
     bands = [
-        ax.fill_between(edges, top, step="post", color=colour, lw=0, rasterized=len(order) > 500)
+        ax.fill_between(edges, top, step="post", color=colour, lw=0, rasterized=len(order) > _MANY)
         for top, _, colour in layers[::-1]
     ]
     legend = ax.legend(bands, [" "] * len(bands), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))

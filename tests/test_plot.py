@@ -97,6 +97,14 @@ def test_the_legend_of_a_grid_covers_no_data():
     assert np.nanmax(heights) < ax.get_legend().get_window_extent().y0
 
 
+def test_a_method_keeps_its_mark_whatever_the_order_of_the_totals():
+    study = polya.efficiency_study([2, 5], [40, 5, 10], 30, replicates=50, rng=0)
+    first = study[(study["parameter"] == "rho") & (study["method"] == "newton")].sort_values("n")
+    curve = polya.plot.efficiency(study).lines[0]
+    assert (curve.get_marker(), curve.get_color()) == ("o", "C0")
+    assert_allclose(np.asarray(curve.get_ydata(), float), first["mse"])
+
+
 def test_a_volcano_marks_and_names_the_discoveries():
     tests = pd.DataFrame(
         {"log2_fold": [3, -1, np.nan], "log_pvalue": np.log([1e-6, 0.1, 1]), "qvalue": [3e-6, 0.15, 1]},
