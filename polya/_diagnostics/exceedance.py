@@ -62,9 +62,8 @@ def _at_large_totals(edges: Array, k: Array, n: Array, law: Laws) -> Array:
     # A share is sub-Gaussian with at most this variance (Hoeffding 1963; Marchal and Arbel 2017).
     spread = (1 / n + 1 / (1 + law.concentration)) / 4
     far = (edges - law.p) ** 2 > -2 * np.log(_ERROR) * spread
-    if law.concentration[0] > 1e6:
-        return np.where(far, 1.0 * (edges < law.p), np.nan)
-    return np.where(far, 1.0 * (edges < law.p), _by_series(edges, k, n, law))
+    series = np.nan if law.concentration[0] > 1e6 else _by_series(edges, k, n, law)
+    return np.where(far, edges < law.p, series)
 
 
 def _by_series(edges: Array, k: Array, n: Array, law: Laws) -> Array:

@@ -13,11 +13,7 @@ def qvalues(pvalues: Array, tested: Array | None = None, weights: Array | None =
     tested = ~np.isnan(pvalues) if tested is None else tested
     family = pvalues[tested]
     order = np.argsort(family)
-    rank = (
-        np.arange(1, len(family) + 1)
-        if weights is None
-        else np.broadcast_to(weights, tested.shape)[tested][order].cumsum()
-    )
+    rank = np.broadcast_to(1 if weights is None else weights, tested.shape)[tested][order].cumsum()
     family[order] = np.minimum.accumulate((family[order] * rank[-1:] / rank)[::-1])[::-1]
     adjusted = pvalues.copy()
     adjusted[tested] = family
