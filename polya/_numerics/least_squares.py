@@ -12,8 +12,6 @@ from polya._numerics.types import TINY, Array
 
 # A column with less than this share of its squared length left is a combination of the earlier ones.
 _DEPENDENT = 1e-14
-# Up to this many columns, einsum is quicker than a matrix product for each site.
-_FEW_COLUMNS = 4
 
 
 class Partition(NamedTuple):
@@ -97,7 +95,7 @@ class Projection(NamedTuple):
 
         def products(factor: Array) -> list[Array]:
             """Of each column of one basis with each of the other, the levels' columns included."""
-            found = [_product(self.basis * factor[:, :, None], other.basis.swapaxes(2, 3))]
+            found = [(self.basis * factor[:, :, None]) @ other.basis.swapaxes(2, 3)]
             for first, second in ((self, other), (other, self)):
                 if first.levels is not None:
                     found.append(first.levels.sums(second.basis * (first.unit * factor)[:, :, None]))
@@ -120,7 +118,7 @@ def orthonormalise(basis: Array, lengths: Array) -> None:
         done = basis[..., : count // 2, :]
         rest = basis[..., count // 2 :, :]
         orthonormalise(done, lengths[..., : count // 2])
-        rest -= _product(_product(rest, done.swapaxes(-1, -2)), done)
+        rest -= rest @ done.swapaxes(-1, -2) @ done
         orthonormalise(rest, lengths[..., count // 2 :])
 
 
@@ -140,10 +138,5 @@ def column_squares(columns: Array) -> Array:
 
 def gram_squares(left: Array, right: Array) -> Array:
     """The sum of the squared inner products of each column of one with each of the other."""
-    gram = _product(left, right.swapaxes(-1, -2))
+    gram = left @ right.swapaxes(-1, -2)
     return np.einsum("...ij,...ij->...", gram, gram)
-
-
-def _product(left: Array, right: Array) -> Array:
-    small = left.shape[-2] * min(right.shape[-2:]) <= _FEW_COLUMNS
-    return np.einsum("...ij,...jk->...ik", left, right) if small else left @ right
