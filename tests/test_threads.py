@@ -150,10 +150,12 @@ def test_blocks_and_other_peoples_threads_start_none_of_their_own():
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
-def test_dask_data_get_no_threads_of_ours(scheduler, pools):
+def test_dask_data_get_no_threads_of_ours(scheduler, request):
     import dask
     import dask.dataframe as dd
 
+    # Dask subclasses the executor as it is imported, so that is replaced only afterwards.
+    pools = request.getfixturevalue("pools")
     frame = pd.DataFrame(draw(0, [2, 3], np.full(600_000, 30)), columns=["a", "b"])
     with dask.config.set(scheduler=scheduler):
         assert polya.fit(dd.from_pandas(frame, npartitions=2), workers=2).nobs == len(frame)

@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     """The sums behind each site's test. The variances are what `explained` is expected to be under the null."""
 
     explained: Array  # Q: the sum of squares of the tested contrasts
-    sandwich: Array  # T: the variance that the residuals give
+    sandwich: Array  # T: the variance that the residuals give, or that a known rho does
     sampling: Array  # the variance at rho = 0
     slope: Array  # what each unit of rho adds to it
     within: Array  # p (1 − p) at the full model's means, over that at the null's
@@ -133,14 +133,14 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     draws = weighted_mean(rows.totals, everything).ravel()
     return Evidence(
         explained=sums.explained * (dimension > 0),
-        sandwich=sums.sandwich,
+        sandwich=sums.sampling + rows.rho * sums.slope if rows.known else sums.sandwich,
         sampling=sums.sampling,
         slope=sums.slope,
         within=sums.within / (sums.working + TINY),
         contrasts=contrasts,
         dimension=dimension,
         df_numerator=categories * np.maximum(contrasts * evenness, 1),
-        df_denominator=categories * np.maximum(df * evenness, 1),
+        df_denominator=categories * np.maximum(df * evenness, np.inf if rows.known else 1),
         draws=draws,
         mean=weighted_mean(rows.shares[:, :1], rows.weights * everything).ravel(),
         trend=draws if rows.log_odds is None else sums.sampling * sums.effect_unit**2,

@@ -224,3 +224,13 @@ def test_a_site_of_one_category_has_one_interval_by_any_call():
     assert wanted["conf_high"] > 0.05
     found = polya.regress_by(table, "site", "~ arm", **counts).test("arm")
     assert_allclose(found.loc[0, wanted.index].astype(float), wanted.astype(float))
+
+
+def test_in_a_balanced_design_each_sites_own_interval_is_that_of_compare():
+    hits = simulated(np.full((200, 6), 0.3), 20, 0.01)[0]
+    table = pd.DataFrame({"x": hits.ravel(), "site": np.arange(1200) // 6, "arm": np.arange(1200) % 2})
+    options = {"successes": "x", "trials": 20, "rho": "own"}
+    wanted = polya.compare_by(table, "site", "arm", **options)
+    found = polya.regress_by(table, "site", "~ arm", **options).test("arm")
+    assert set(found["method"]) == {"chi-square", "robust F test"}
+    assert_allclose(found[["conf_low", "conf_high"]], wanted[["conf_low_success", "conf_high_success"]], atol=0.01)

@@ -38,9 +38,12 @@ class Tested(NamedTuple):
         evidence = self.evidence
         # Log odds that have no effect have no error either.
         unit = evidence.effect_unit + 0 * evidence.effect
-        error = unit * np.sqrt(self.test.variance)
+        # Where the chi-square gave the larger p-value, the sandwich's t may still give the wider interval.
+        floored = np.isinf(self.test.df_denominator)
+        error = unit * np.sqrt(np.where(floored, evidence.sandwich, self.test.variance))
+        df = np.where(floored, evidence.df_denominator, self.test.df_denominator)
         least = np.hypot(unit * np.sqrt(evidence.sampling * np.minimum(evidence.within, 1)), evidence.limit_error)
-        return Estimate(evidence.effect, error, self.test.df_denominator, least)
+        return Estimate(evidence.effect, error, df, least)
 
 
 @dataclass(frozen=True, eq=False)
