@@ -28,6 +28,9 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
+# 2010 to 2034, as spreadsheets number the days. Only its size tells a date from the failures beside some rare events.
+_FIRST_DAY = 40_179
+_LAST_DAY = 49_309
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +144,7 @@ def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> A
     if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
         may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
-    if (narrow := _is_narrow(columns)).any():
-        may |= narrow & _dwarfs(columns, totals)
+    may |= _is_date(columns)
     if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
         return may
     # Only from all the rows can it be told that distinct values are too far apart to be a sign.
@@ -167,6 +169,10 @@ def _is_narrow(columns: Array) -> Array:
     return columns.max(axis=-1, initial=0) < 1.05 * columns.min(axis=-1, initial=np.inf)
 
 
+def _is_date(columns: Array) -> Array:
+    return ((columns >= _FIRST_DAY) & (columns <= _LAST_DAY)).all(axis=1) & _is_narrow(columns)
+
+
 def _dwarfs(columns: Array, totals: Array) -> Array:
     return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
 
@@ -179,7 +185,7 @@ def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
     margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))
     is_large = (ratio > 100) | ((ratio > 10) & (slope + margin < 1) & (x.std(axis=1) > 0.3))
     rises = (steps < 0).mean(axis=1) < 0.1
-    return ((is_large & rises) | ((ratio > 10) & _is_narrow(columns))) & (abs(slope) < np.fmax(margin, 0.3))
+    return ((is_large & rises) | ((ratio > 10) & _is_date(columns))) & (abs(slope) < np.fmax(margin, 0.3))
 
 
 def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:

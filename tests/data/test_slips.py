@@ -133,6 +133,14 @@ def test_a_dominant_count_is_no_date(totals):
     assert polya.fit(pd.DataFrame(np.asarray(counts), columns=list("abc"))).nobs == 8
 
 
+@pytest.mark.parametrize("total", [200, 2000, 10_000, 40_000, 10**6])
+@pytest.mark.parametrize("rows", [8, 40])
+def test_rare_events_in_nearly_equal_totals_are_no_dates(rows, total):
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(rng.integers(0.98 * total, total, rows), [0.997, 0.002, 0.001])
+    assert polya.fit(pd.DataFrame(counts, columns=["none", "mild", "severe"])).nobs == rows
+
+
 @pytest.mark.parametrize("rows", [4, 6])
 def test_a_year_is_not_proposed_as_the_successes(rows):
     years = [1969, 2004, 2001, 2010, 2008, 2015]
