@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -82,9 +83,7 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
     others = {**others, "weights": selection.weights}
     taken = {table.position(label) for label in columns_used(table, others)}
 
-    dtypes = table.data.dtypes.to_numpy() if table.is_frame else None
     left_out: dict[Any, str] = {}
-    positions: Sequence[int]
     if selection.columns is not None:
         positions = _named(table, selection.columns)
         if both := taken.intersection(positions):
@@ -93,14 +92,12 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
                 "Take it out of columns=; if you mean both, pass its values with to_numpy()."
             )
     elif table.labelled:
-        assert dtypes is not None
-        positions, left_out = _numeric(table, dtypes, taken)
+        positions, left_out = _numeric(table, taken)
     else:
-        every = range(len(table.columns))
-        positions = [position for position in every if position not in taken] if taken else every
+        positions = [position for position in range(len(table.columns)) if position not in taken]
     if len(positions) < 2:
         raise CountsError(_too_few(table, positions, left_out))
-    source = source_of(table, positions, dtypes)
+    source = source_of(table, positions)
     labels = source.names
     assert isinstance(labels, pd.Index)
     if not labels.is_unique:
@@ -110,7 +107,7 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
     automatic = selection.columns is None and table.labelled
     if automatic:
         check_not_counts(table, others, source)
-    return Selection(labels.view(), None, None, None, selection.weights, left_out, automatic, width), source
+    return replace(selection, columns=labels.view(), left_out=left_out, automatic=automatic, from_array=width), source
 
 
 def pick(table: RawTable, selection: Selection) -> CountStorage:
@@ -148,29 +145,25 @@ def _named(table: RawTable, columns: Any) -> list[int]:
     return table.positions(columns) if isinstance(columns, pd.Index) else [table.position(c) for c in columns]
 
 
-def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
+def _numeric(table: RawTable, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
+    """The columns of numbers, and what each of the others holds."""
     positions, left_out = [], {}
-    first_row = None
-    for position, dtype in enumerate(dtypes):
+    opens = cache(lambda: pd.notna(table.data.iloc[:1].to_numpy()).any(axis=0))
+    for position, dtype in enumerate(table.data.dtypes):
         if position in taken:
             continue
-        plain = isinstance(dtype, np.dtype)
-        if plain and dtype.kind == "f" and first_row is None and len(table.index):
-            first_row = table.data.iloc[0].notna().to_numpy()
-        if plain and (dtype.kind in "iu" or (dtype.kind == "f" and first_row is not None and first_row[position])):
-            positions.append(position)
-            continue
-        if isinstance(dtype, pd.SparseDtype) and dtype.kind in "iuf" and not pd.isna(dtype.fill_value):
-            positions.append(position)
-            continue
-        label, column = table.columns[position], table.uncopied(position)
-        content = values.content(column)
+        # Taking out a column is slow, so it is done only where its type and its first value leave a doubt.
+        if isinstance(dtype, np.dtype):
+            certain = dtype.kind in "iu" or (dtype.kind == "f" and opens()[position])
+        else:
+            certain = isinstance(dtype, pd.SparseDtype) and dtype.kind in "iuf" and pd.notna(dtype.fill_value)
+        content = values.NUMBERS if certain else values.content(table.uncopied(position))
         if content == values.NUMBERS_AS_TEXT:
             raise CountsError(_numbers_as_text(table, position))
         if content == values.NUMBERS:
             positions.append(position)
         else:
-            left_out[label] = content
+            left_out[table.columns[position]] = content
     return positions, left_out
 
 

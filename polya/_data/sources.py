@@ -1,4 +1,8 @@
-"""The picked columns of a table, read in blocks of checked counts without copying the whole."""
+"""The picked columns of a table, read in blocks of checked counts without copying the whole.
+
+`Dense` and `Sparse` have the same methods. `parts` gives the rows of each block, and `block` their checked counts.
+`raw` gives some rows as unchecked floats, (K, rows), and `raw_column` and `raw_totals` a float for every row.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,32 +30,11 @@ _FEWEST_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class CountStorage:
-    """The storage behind `Counts`, dense or sparse.
+class _Labelled:
+    """What `Dense` and `Sparse` share: the labels by which an error names its place."""
 
-    `names` are column labels, or an `Argument` for values that came from outside the table.
-    """
-
-    names: Sequence[Any] | pd.Index
+    names: Sequence[Any] | pd.Index  # column labels, or an `Argument` for values that came from outside the table
     index: pd.Index
-
-    def parts(self, least_rows: int = 1) -> list[slice]:
-        """The rows of each block."""
-        raise NotImplementedError
-
-    def block(self, rows: slice) -> Block:
-        """It may be a view of the caller's data."""
-        raise NotImplementedError
-
-    def raw(self, rows: slice) -> Array:
-        """Unchecked floats, (K, rows)."""
-        raise NotImplementedError
-
-    def raw_column(self, column: int) -> Array:
-        raise NotImplementedError
-
-    def raw_totals(self) -> Array:
-        raise NotImplementedError
 
     def place(self, column: int, row: int) -> str:
         return f"{name_of(self.names[column])}, row {shown(self.index[row])},"
@@ -70,7 +53,7 @@ def name_of(name: Any) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(CountStorage):
+class Dense(_Labelled):
     columns: Array | list[Any]  # (K, rows), or one array of any numeric type a column
     with_trials: bool = False  # the second of two columns is the total
 
@@ -80,11 +63,9 @@ class Dense(CountStorage):
         return slices(len(self.index), size)
 
     def block(self, rows: slice) -> Block:
-        scratch = np.empty((len(self.columns) + 1, rows.stop - rows.start), np.int64)
-        counts = values.whole_numbers(self._slab(rows), scratch[:-1], lambda k, row: self.place(k, rows.start + row))
-        totals = scratch[-1]
+        counts = self._counts(rows)
         if self.with_trials:
-            totals[:] = counts[1]
+            totals = counts[1].copy()
             counts[1] -= counts[0]
             if counts[1].min(initial=0) < 0:
                 row = int((counts[1] < 0).argmax())
@@ -96,9 +77,22 @@ class Dense(CountStorage):
         if len(counts) > 512:
             # So many valid counts could wrap round in an integer sum.
             self.check_totals(counts.sum(axis=0, dtype=float), rows.start)
-        np.add.reduce(counts, out=totals)
+        totals = counts.sum(axis=0)
         self.check_totals(totals, rows.start)
         return Block(len(counts), counts, totals)
+
+    def _counts(self, rows: slice) -> Array:
+        """A row whose counts are all missing becomes zeros."""
+        raw = self._slab(rows)
+        counts = np.empty((len(raw), rows.stop - rows.start), np.int64)
+        for target, source in [(counts, raw)] if isinstance(raw, np.ndarray) else zip(counts, raw, strict=True):
+            values.copy_as_integers(target, source)
+        if values.are_not_counts(counts).any():
+            counts[:, np.isnan(raw).all(axis=0)] = 0
+            if (bad := values.are_not_counts(counts)).any():
+                row, column = np.argwhere(bad.T)[0]
+                raise values.not_a_count(raw[column][row], self.place(column, rows.start + row))
+        return counts
 
     def _slab(self, rows: slice) -> Array | list[Array]:
         if isinstance(self.columns, np.ndarray):
@@ -116,7 +110,7 @@ class Dense(CountStorage):
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse(CountStorage):
+class Sparse(_Labelled):
     matrix: Any  # CSR without duplicate entries
 
     def parts(self, least_rows: int = 1) -> list[slice]:
@@ -128,29 +122,27 @@ class Sparse(CountStorage):
                 return parts
 
     def block(self, rows: slice) -> Block:
-        start, stop = rows.start, rows.stop
-        starts = self.matrix.indptr[start : stop + 1]
-        raw, category = (part[starts[0] : starts[-1]] for part in (self.matrix.data, self.matrix.indices))
-        starts = starts - starts[0]
+        starts = self.matrix.indptr[rows.start : rows.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        raw = self.matrix.data[entries]
+        category = self.matrix.indices[entries]
         sizes = np.diff(starts)
-        row = np.repeat(np.arange(stop - start, dtype=np.int32), sizes)
-        counts = raw if raw.dtype == np.int64 else np.empty(len(raw), np.int64)
-        exact = counts is raw or values.copy_as_integers(counts, raw)
-        least, most = int(counts.min(initial=1)), int(counts.max(initial=0))
-        if not (exact and least >= 0 and most <= MAX_TOTAL):
-            blank = np.bincount(row, np.isnan(raw), len(sizes)) == len(self.names)
-            raw = np.where(blank[row], 0, raw)
-            bad = values.are_not_counts(raw)
-            if bad.any():
-                entry = int(bad.argmax())
-                raise values.not_a_count(raw[entry], self.place(category[entry], start + row[entry]))
-            counts, least, most = raw.astype(np.int64), 0, MAX_TOTAL
-        if most * len(self.names) > 2**62:
-            self.check_totals(np.bincount(row, counts), start)
+        row = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+        counts = np.empty(len(raw), np.int64)
+        values.copy_as_integers(counts, raw)
+        if values.are_not_counts(counts).any():
+            blank = np.bincount(row, np.isnan(raw)) == len(self.names)
+            counts[blank[row]] = 0
+            if (bad := values.are_not_counts(counts)).any():
+                entry = bad.argmax()
+                raise values.not_a_count(raw[entry], self.place(category[entry], rows.start + row[entry]))
+        if counts.sum(dtype=float) > 2**62:
+            # An integer sum could wrap round.
+            self.check_totals(np.bincount(row, counts), rows.start)
         totals = np.zeros(len(sizes), np.int64)
-        totals[sizes > 0] = np.add.reduceat(counts, starts[:-1][sizes > 0])
-        self.check_totals(totals, start)
-        if not least:
+        np.add.at(totals, row, counts)
+        self.check_totals(totals, rows.start)
+        if not counts.all():
             stored = counts > 0
             counts, row, category = counts[stored], row[stored], category[stored]
         return Block(len(self.names), counts, totals, row, category)
@@ -169,9 +161,12 @@ class Sparse(CountStorage):
         return self.matrix @ np.ones(len(self.names))
 
 
-def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = None) -> CountStorage:
-    """The columns at `positions`. `dtypes` are the frame's, where the caller has them already."""
-    whole = positions == (every := range(len(table.columns))) or positions == list(every)
+CountStorage = Dense | Sparse
+
+
+def source_of(table: RawTable, positions: Sequence[int]) -> CountStorage:
+    """The columns at `positions`."""
+    whole = list(positions) == list(range(len(table.columns)))
     names = table.columns if whole else table.columns[positions]
     if not table.is_frame:
         if table.data.dtype.kind not in "iufb":
@@ -179,11 +174,12 @@ def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = 
         return Sparse(names, table.index, table.data if whole else table.data[:, positions])
 
     frame = table.data
-    dtypes = frame.dtypes.to_numpy() if dtypes is None else dtypes
-    kinds = set(dtypes if whole else dtypes[positions])
-    if any(isinstance(dtype, pd.SparseDtype) for dtype in kinds):
-        return _from_sparse_columns(CountStorage(names, table.index), frame if whole else frame.iloc[:, positions])
-    alike = len(kinds) == 1 and isinstance(dtype := kinds.pop(), np.dtype) and dtype.kind in "iufb"
+    dtypes = set(frame.dtypes.to_numpy()[positions])
+    # Gaps that are filled with NaN are missing counts, so a valid table with such columns is not sparse.
+    fills = [dtype.fill_value for dtype in dtypes if isinstance(dtype, pd.SparseDtype)]
+    if fills and pd.notna(fills).all():
+        return Sparse(names, table.index, _stored_entries(frame.iloc[:, positions]))
+    alike = len(dtypes) == 1 and values.is_plain(dtypes.pop())
     cheap = whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled)
     if alike and (cheap or (len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS)):
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)
@@ -191,44 +187,17 @@ def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = 
     return Dense(names, table.index, columns)
 
 
-def _from_sparse_columns(source: CountStorage, frame: pd.DataFrame) -> Sparse:
-    """Gather the stored entries. Only a fill value of 0 stands for zeros, and NaN stands for missing counts."""
+def _stored_entries(frame: pd.DataFrame) -> Any:
+    """As CSR. A column that is dense, or whose fill value is not 0, is first made sparse about 0."""
     from scipy.sparse import csc_array
 
-    rows, stored, fills_missing = [], [], []
-    for position, (label, column) in enumerate(frame.items()):
+    arrays = []
+    for label, column in frame.items():
         array = column.array
-        is_sparse = isinstance(array, pd.arrays.SparseArray) and array.dtype.kind in "iufb"
-        if is_sparse and (pd.isna(array.fill_value) or array.fill_value == 0):
-            rows.append(array.sp_index.indices)
-            stored.append(array.sp_values)
-            if pd.isna(array.fill_value):
-                fills_missing.append(position)
-        else:
-            dense = values.to_numpy(array.to_dense() if is_sparse else values.numeric(column, name_of(label)))
-            rows.append(np.flatnonzero(dense))
-            stored.append(dense[rows[-1]])
-    starts = np.cumsum([0, *map(len, rows)])
-    matrix = csc_array((np.concatenate(stored), np.concatenate(rows), starts), shape=frame.shape).tocsr()
-    if fills_missing:
-        _clear_blank_rows(source, matrix, fills_missing)
-    return Sparse(source.names, source.index, matrix)
-
-
-def _clear_blank_rows(source: CountStorage, matrix: Any, fills_missing: list[int]) -> None:
-    """Columns that fill with NaN may have gaps only in rows where every count is missing."""
-    rows, width = matrix.shape
-    row = np.repeat(np.arange(rows), np.diff(matrix.indptr))
-    unfilled = np.isin(matrix.indices, fills_missing)
-    missing = len(fills_missing) + np.bincount(row, np.isnan(matrix.data).astype(int) - unfilled, rows)
-    gaps = (missing > 0) & (missing < width)
-    if gaps.any():
-        first = int(gaps.argmax())
-        entries = row == first
-        absent = np.isin(np.arange(width), fills_missing)
-        absent[matrix.indices[entries]] = np.isnan(matrix.data[entries])
-        raise CountsError(
-            f"{source.place(int(absent.argmax()), first)} is missing: the sparse columns have NaN as their fill "
-            "value, not 0. If missing means none, use fillna(0)."
-        )
-    matrix.data[missing[row] == width] = 0
+        if array.dtype.kind not in "iufb" or getattr(array, "fill_value", None) != 0:
+            array = pd.arrays.SparseArray(values.to_numpy(values.numeric(column, name_of(label))), fill_value=0)
+        arrays.append(array)
+    stored = np.concatenate([array.sp_values for array in arrays])
+    rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
+    starts = np.cumsum([0, *(array.npoints for array in arrays)])
+    return csc_array((stored, rows, starts), shape=frame.shape).tocsr()

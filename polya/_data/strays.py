@@ -75,6 +75,9 @@ def check_columns(source: CountStorage) -> None:
     # Values too wild to add are refused later, by name.
     with np.errstate(all="ignore"):
         head, totals = _opening(source, _HEAD)
+        if not len(totals):
+            # No column could be cleared, so all would be read to the end. Gaps in the first rows are named sooner.
+            source.block(slice(0, min(_HEAD, len(source.index))))
         strays = _unlike_counts(source, head, totals)
         strays |= {k: "is named like an identifier" for k, name in enumerate(names) if _IDENTIFIER.fullmatch(name)}
         trials = {k: below for k in _named_like_trials(names) if (below := _below(source, head, k))}

@@ -2,7 +2,6 @@
 
 import numbers
 import re
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -25,16 +24,10 @@ _OBJECT_KINDS = {"empty": EMPTY, "boolean": "true or false", "date": "dates", "d
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal"}
 _TEXT_SAMPLE = 1000
 
-# Names the column and the row of a value, from their positions.
-Place = Callable[[int, int], str]
-
 
 def content(column: pd.Series) -> str:
     """NUMBERS, NUMBERS_AS_TEXT, EMPTY, or a word for what else the column holds."""
     dtype = column.dtype
-    if isinstance(dtype, pd.SparseDtype) and dtype.kind in "iuf":
-        absent = pd.isna(dtype.fill_value) and pd.isna(column.array.sp_values).all()
-        return EMPTY if absent else NUMBERS
     if isinstance(dtype, pd.CategoricalDtype):
         return "labels"
     if arrow.is_nested(dtype):
@@ -57,10 +50,15 @@ def content(column: pd.Series) -> str:
     return NUMBERS_AS_TEXT if 2 * sum(numerals) > len(numerals) else "text"
 
 
+def is_plain(dtype: Any) -> bool:
+    """Whether NumPy holds the values as numbers, or as true and false."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "iufb"
+
+
 def are_missing(values: Any) -> Array:
     """Arrow tells NaN from null, but both are missing."""
     is_arrow_float = isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "f"
-    return np.asarray(pd.isna(to_numpy(values) if is_arrow_float else values))
+    return pd.isna(to_numpy(values) if is_arrow_float else values)
 
 
 def is_numeral(word: str) -> bool:
@@ -88,7 +86,7 @@ def numeric(column: pd.Series, name: str) -> Any:
     """The array behind a column that was named as numbers. True and False are 1 and 0."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufb":
+    if is_plain(column.dtype):
         return column.to_numpy()
     if arrow.is_nested(column.dtype):
         raise CountsError(f"{name} holds lists or records. Give each count a cell of its own, as with explode().")
@@ -118,50 +116,24 @@ def to_numpy(values: Any) -> Array:
     return floats
 
 
-def whole_numbers(raw: Array | list[Array], scratch: Array, place: Place) -> Array:
-    """Checked int64 counts, (K, rows), which may be in `scratch`. A row whose counts are all missing becomes zeros."""
-    pairs = [(scratch, raw)] if isinstance(raw, np.ndarray) else zip(scratch, raw, strict=True)
-    if all(copy_as_integers(target, source) for target, source in pairs) and in_range(scratch):
-        return scratch
-
-    floats = np.array(raw, float)
-    floats[:, np.isnan(floats).all(axis=0)] = 0
-    bad = are_not_counts(floats)
-    if bad.any():
-        row = int(bad.any(axis=0).argmax())
-        column = int(bad[:, row].argmax())
-        raise not_a_count(raw[column][row], place(column, row))
-    for column, values in enumerate(raw):
-        # Floats round 2**53 + 1 down into range.
-        if values.dtype.kind in "iu" and values.max() > MAX_TOTAL:
-            raise not_a_count(values.max(), place(column, int(values.argmax())))
-    return floats.astype(np.int64)
-
-
-def copy_as_integers(target: Array, source: Array) -> bool:
-    """Copy, and say whether every value was whole."""
-    if source.dtype.kind != "f":
-        target[...] = source
-        return True
+def copy_as_integers(target: Array, source: Array) -> None:
+    """Into int64, with −1 for what is not a whole number."""
     with np.errstate(invalid="ignore"):
         target[...] = source
-    return bool((target == source).all())
+    if source.dtype.kind == "f":
+        target[target != source] = -1
 
 
-def in_range(counts: Array) -> bool:
+def are_not_counts(integers: Array) -> Array:
     # Seen as unsigned, a negative number is huge: one pass checks both ends.
-    return int(counts.view(np.uint64).max(initial=0)) <= MAX_TOTAL
-
-
-def are_not_counts(floats: Array) -> Array:
-    return ~((floats >= 0) & (floats <= MAX_TOTAL) & (floats == np.floor(floats)))
+    return integers.view(np.uint64) > MAX_TOTAL
 
 
 def not_a_count(value: Any, place: str) -> CountsError:
     if np.isnan(value):
         return CountsError(
-            f"{place} is missing, though the row has other counts. If missing means none, use fillna(0); "
-            "if the count is unknown, drop the row with dropna()."
+            f"{place} is missing, though the row has other counts. If missing means none, as it may in a sparse column "
+            "whose fill value is NaN, use fillna(0); if the count is unknown, drop the row with dropna()."
         )
     if value < 0:
         problem = "is negative. If it is a code for a missing value, drop the row"
