@@ -55,8 +55,7 @@ class Counts:
         """`map`, for a whole table: its last row is checked at the end."""
 
         def with_footer(rows: slice, block: Block, weights: Array | None) -> tuple[T, Footer]:
-            footer = Footer.of(block, self.table.index, rows.start) if self.table.labelled else Footer()
-            return function(rows, block, weights), footer
+            return function(rows, block, weights), Footer.of(block, self.table, rows.start)
 
         results, footer = [], Footer()
         for result, own in self.map(with_footer, least_rows):
@@ -133,7 +132,6 @@ class TalliedTable:
     tallies: Tallies
     keys: pd.Index | None
     footer: Footer
-    labelled: bool
     sample: RowSample | None
 
     @classmethod
@@ -152,10 +150,7 @@ class TalliedTable:
                 selection=selection,
                 tallies=tallies,
                 keys=keys,
-                footer=Footer.of(
-                    block, counts.table.index, rows.start, tallies if weights is None and not tree else None
-                ),
-                labelled=counts.table.labelled,
+                footer=Footer.of(block, counts.table, rows.start),
                 sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )
 
@@ -189,8 +184,7 @@ class TalliedTable:
 
     def finished(self) -> "TalliedTable":
         """Make the checks that need every row."""
-        if self.labelled:
-            self.footer.check()
+        self.footer.check()
         require_counts(len(self.tallies.cell))
         return self
 

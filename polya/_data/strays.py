@@ -6,15 +6,14 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from polya._blocks import slices
 from polya._data.sources import CountStorage
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import listed, shown
 from polya._tallies.block import Block
-from polya._tallies.tallies import Tallies
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.#-])?(id|index)|(sample|row|subject|patient|record)[\s_.]?(id|no|num|number)\.?|level_0"
@@ -47,15 +46,14 @@ class Footer:
     label: Any = None
 
     @classmethod
-    def of(cls, block: Block, index: pd.Index, start: int, tallies: Tallies | None = None) -> "Footer":
-        """Of a block that starts at this position in `index`. Its unweighted `tallies` save a pass over it."""
-        totals = block.totals
-        filled = int(np.count_nonzero(totals) if tallies is None else tallies.occurrences[:, -1].sum())
-        if not filled:
-            return cls(len(totals))
-        row = len(totals) - 1 if totals[-1] else int(totals.nonzero()[0][-1])
-        sums = block.sums() if tallies is None else np.add.reduce(tallies.sums)[:-1]
-        return cls(len(totals), filled, sums, block.take(np.array([row])).dense()[:, 0], index[start + row])
+    def of(cls, block: Block, table: RawTable, start: int) -> "Footer":
+        """Of a block that starts at this row. An array is not checked."""
+        rows = len(block.totals)
+        filled = np.flatnonzero(block.totals > 0)
+        if not (table.labelled and len(filled)):
+            return cls(rows)
+        last = block.take(filled[-1:]).sums()
+        return cls(rows, len(filled), block.sums(), last, table.index[start + filled[-1]])
 
     def __add__(self, below: "Footer") -> "Footer":
         end = self if below.last is None else below
