@@ -114,16 +114,17 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
     """Columns that show a sign of being no counts. Equal totals clear all, and fractions alone are refused later."""
-    size, rows = _HEAD, len(source.index)
-    suspects = _may_show_a_sign(head, totals, is_whole=rows <= size).nonzero()[0]
-    while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
+    suspects = np.flatnonzero(_may_show_a_sign(head, totals))
+    size = _HEAD
+    while len(suspects) and size < len(source.index) and (size := size * 32) * len(head) < 2**22:
         more, sums = _opening(source, size)
         suspects = suspects[_may_show_a_sign(more[suspects], sums)]
-    columns = head[suspects]
-    if len(suspects) and rows > _HEAD:
-        totals = source.raw_totals()
-        columns, totals = np.array([source.raw_column(k)[totals > 0] for k in suspects.tolist()]), totals[totals > 0]
-    if not len(suspects) or len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
+    if not len(suspects):
+        return {}
+    totals = source.raw_totals()
+    columns = np.array([source.raw_column(k)[totals > 0] for k in suspects])
+    totals = totals[totals > 0]
+    if len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
         return {}
     steps, low, span = np.diff(columns), columns.min(axis=1), np.ptp(columns, axis=1)
     signs = {
@@ -139,22 +140,20 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     return {} if (columns[list(found)] % 1).any(axis=1).all() else {suspects[k]: sign for k, sign in found.items()}
 
 
-def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:
+def _may_show_a_sign(columns: Array, totals: Array) -> Array:
     """By the first rows. Counts soon fall and soon repeat a value, so few columns are read far."""
     ordered = np.sort(columns)
-    if (may := (ordered == columns).all(axis=1)).any():
+    if (rises := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
-        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
-    may |= _is_date(columns)
-    if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
-        return may
-    # Only from all the rows can it be told that distinct values are too far apart to be a sign.
-    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | _dwarfs(columns, totals))
+        creeps = ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1)
+        rises &= creeps | (columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1))
+    distinct = np.diff(ordered).all(axis=1) & (len(totals) > 2 * _NEIGHBOURS)
+    return rises | distinct | _is_date(columns)
 
 
 def _ties_due(ordered: Array) -> Array:
     """For a column with no ties, how many there would be in random counts that lay as close together."""
-    unit = (ordered[:, 1:] - ordered[:, :-1]).min(axis=1, keepdims=True)
+    unit = np.diff(ordered).min(axis=1, keepdims=True)
     density = _NEIGHBOURS * unit / (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS] + unit)
     return ordered.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
 
@@ -166,16 +165,12 @@ def _rest(columns: Array, totals: Array) -> Array:
 
 
 def _is_narrow(columns: Array) -> Array:
-    """Whether a column stays within 5% of one value, as years and serial dates do."""
+    """Whether a column stays within 5% of one value, as years and dates do."""
     return columns.max(axis=-1, initial=0) < 1.05 * columns.min(axis=-1, initial=np.inf)
 
 
 def _is_date(columns: Array) -> Array:
     return ((columns >= _FIRST_DAY) & (columns <= _LAST_DAY)).all(axis=1) & _is_narrow(columns)
-
-
-def _dwarfs(columns: Array, totals: Array) -> Array:
-    return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
 
 
 def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
