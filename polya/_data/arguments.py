@@ -55,6 +55,14 @@ def columns_used(table: RawTable, arguments: dict[str, Any]) -> list[Any]:
     return used
 
 
+def other_columns(table: RawTable, counts: pd.Index, **arguments: Any) -> Iterator[tuple[Any, str]]:
+    """The label and the content of each column that is neither among the `counts` nor used by an argument."""
+    used = columns_used(table, arguments)
+    for position in np.flatnonzero(~table.columns.isin(counts)).tolist():
+        if (label := table.columns[position]) not in used:
+            yield label, values.content(table.uncopied(position))
+
+
 def check_not_counts(table: RawTable, arguments: dict[str, Any], source: CountStorage) -> None:
     """Values taken from a column, as by `df["w"].to_numpy()`, would leave that column among the categories."""
     for keyword, argument in _each(table, arguments):

@@ -1,17 +1,18 @@
 """A table that comes in pieces. The first piece settles the columns, and the others are matched to it by label."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from polya._data import strays, values
-from polya._data.arguments import columns_used, is_array
+from polya._data.arguments import is_array, other_columns
 from polya._data.counts import Counts, TalliedTable, TallyRequest
 from polya._data.selection import Selection, pick, settle
+from polya._data.sources import CountStorage
 from polya._data.tables import RawTable, as_table
 from polya._errors import CountsError
 from polya._report import shown
@@ -43,16 +44,13 @@ def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
 
 def settle_pieces(opening: list[Any], request: TallyRequest) -> Selection:
     """The selection for all pieces, from the first few."""
-    tables = [as_table(piece) for piece in opening]
-    first = next((table for table in tables if len(table.index)), tables[0])
+    tables = list(map(as_table, opening))
+    first, *later = [table for table in tables if len(table.index)] or tables[:1]
     own = _for_rows(request, first, 0)
     selection, source = settle(first, own.selection, own.others)
     if selection.automatic:
-        filled = [table for table in tables if len(table.index) and _has_all(table, selection)]
-        if len(filled) > 1:
-            source = pick(as_table(pd.concat([_as_floats(table, selection) for table in filled])), selection)
-        strays.check_columns(source)
-    return replace(selection, **request.selection.arguments)
+        strays.check_columns(_joined([first, *later], selection) if later else source)
+    return selection.without_rows()
 
 
 def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequest, start: int = 0) -> TalliedTable:
@@ -61,10 +59,11 @@ def read_piece(piece: Any, number: int, selection: Selection, request: TallyRequ
         table = as_table(piece)
         if table.is_numbered:
             table = replace(table, index=pd.RangeIndex(start, start + len(table.index)))
-        request = _for_rows(replace(request, selection=selection), table, start)
+        request = _for_rows(request, table, start)
+        selection = replace(selection, **request.selection.arguments)
         if selection.automatic and table.labelled:
-            _check_unpicked(table, request)
-        return TalliedTable.of(Counts(table, request.selection, pick(table, request.selection)), request)
+            _check_unpicked(table, selection, request.by)
+        return TalliedTable.of(Counts(table, selection, pick(table, selection)), request)
     except CountsError as error:
         raise CountsError(f"In piece {number} of the data (counting from 0): {error}") from None
 
@@ -78,29 +77,23 @@ def _tallied_pieces(pieces: Iterator[Any], selection: Selection, request: TallyR
             yield tallied
 
 
-def _has_all(table: RawTable, selection: Selection) -> bool:
-    return table.labelled and table.columns.is_unique and bool(selection.columns.isin(table.columns).all())
+def _joined(tables: list[RawTable], selection: Selection) -> CountStorage:
+    """The unchecked counts of several pieces. One that cannot be read is refused later, with its number."""
+    frames = []
+    for table in tables:
+        with suppress(CountsError):
+            frames.append(pd.DataFrame(pick(table, selection).raw(slice(None)).T, table.index, selection.columns))
+    return pick(as_table(pd.concat(frames)), selection)
 
 
-def _as_floats(table: RawTable, selection: Selection) -> pd.DataFrame:
-    """What is no number is refused later, with its piece."""
-    columns = [pd.to_numeric(table.column(k), errors="coerce") for k in table.positions(selection.columns)]
-    return pd.DataFrame(
-        np.array([values.to_numpy(column.array) for column in columns], float).T, columns=selection.columns
-    )
-
-
-def _check_unpicked(table: RawTable, request: TallyRequest) -> None:
+def _check_unpicked(table: RawTable, selection: Selection, by: Any) -> None:
     """Numbers in a column that the first piece lacked would be dropped unseen."""
-    selection = request.selection
-    used = columns_used(table, {**request.others, "weights": selection.weights})
-    for position in (~table.columns.isin(selection.columns)).nonzero()[0]:
-        label = table.columns[position]
-        if label not in used and values.content(table.column(position)) in (values.NUMBERS, values.NUMBERS_AS_TEXT):
-            before = selection.left_out.get(label, "absent")
+    for label, content in other_columns(table, selection.columns, by=by, weights=selection.weights):
+        if content in (values.NUMBERS, values.NUMBERS_AS_TEXT):
             raise CountsError(
-                f"Column {shown(label)} holds numbers here, but was {before} in the first piece, which settles the "
-                "columns. Name the counts with columns=, and give every piece all of them."
+                f"Column {shown(label)} holds numbers here, but was {selection.left_out.get(label, 'absent')} in the "
+                "first piece, which settles the columns. Name the counts with columns=, and give every piece all of "
+                "them."
             )
 
 

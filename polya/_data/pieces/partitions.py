@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Hashable
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +12,6 @@ from polya._blocks import slices
 from polya._data.arguments import is_array
 from polya._data.counts import TalliedTable, TallyRequest
 from polya._data.pieces.chunks import OPENING_ROWS, read_piece, settle_pieces
-from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._errors import CountsError
 from polya._extras import require
@@ -27,42 +25,32 @@ def plan(data: Any, request: TallyRequest) -> tuple[Any, int]:
     dask = require("dask", "dask")
     if data.ndim != 2:
         raise CountsError(f"Expected a table of rows by categories, but the Dask collection has {data.ndim} axes.")
-    data = _needed_columns(data, request) if hasattr(data, "columns") else data.rechunk({1: -1})
-    if not hasattr(data, "columns") and any(map(_has_rows, request.row_arguments)):
-        data = _with_lengths(data)
+    is_frame = hasattr(data, "columns")
+    data = _needed_columns(data, request) if is_frame else data.rechunk({1: -1})
     pieces = list(np.ravel(data.to_delayed()))
-    requests = _requests(dask, data, request, len(pieces))
-    selection = _settle(dask, pieces, requests, request)
+    arrays = [argument for argument in request.row_arguments if is_dask(argument) or is_array(argument)]
+    if not arrays:
+        requests = [dask.delayed(request, traverse=False)] * len(pieces)
+    elif is_frame:
+        raise CountsError("With a Dask frame, name columns by their labels. Add other values to it with assign().")
+    else:
+        requests = _requests(dask, request, arrays, _starts(data))
+    opening = _opening(dask, pieces) if is_frame and not request.selection.is_named else pieces[:1]
+    selection = dask.delayed(settle_pieces)(opening, requests[0])
     level = [
-        dask.delayed(_read)(piece, number, selection, own)
-        for number, (piece, own) in enumerate(zip(pieces, requests, strict=True))
+        dask.delayed(read_piece)(piece, number, selection, requests[number]) for number, piece in enumerate(pieces)
     ]
     while len(level) > 1:
         level = [dask.delayed(TalliedTable.join)(level[part]).thinned() for part in slices(len(level), _FAN_IN)]
     return dask.delayed(TalliedTable.finished)(level[0]), len(pieces)
 
 
-def _settle(dask: Any, pieces: list[Any], requests: list[Any], request: TallyRequest) -> Any:
-    """As a delayed value. Unless columns are to be checked, it needs no pass of its own."""
-    if request.selection.is_named:
-        return dask.delayed(_settled)(pieces[:1], requests[:1], True)
+def _opening(dask: Any, pieces: list[Any]) -> list[Any]:
+    """Enough of the first partitions for the checks of stray columns."""
     count = 1
-    while (
-        selection := dask.delayed(_settled)(pieces[:count], requests[:count], count >= len(pieces)).compute()
-    ) is None:
+    while count < len(pieces) and sum(dask.compute(*map(dask.delayed(len), pieces[:count]))) < OPENING_ROWS:
         count *= 8
-    return dask.delayed(selection, traverse=False)
-
-
-def _settled(pieces: list[Any], requests: list[TallyRequest], final: bool) -> Selection | None:
-    sizes = [piece.shape[0] for piece in pieces]
-    if sum(sizes) < OPENING_ROWS and not final:
-        return None
-    return settle_pieces(pieces, requests[int(np.argmax(np.array(sizes) > 0))]).without_rows()
-
-
-def _read(piece: Any, number: int, selection: Selection, request: TallyRequest) -> TalliedTable:
-    return read_piece(piece, number, replace(selection, **request.selection.arguments), request)
+    return pieces[:count]
 
 
 def _needed_columns(frame: Any, request: TallyRequest) -> Any:
@@ -77,50 +65,38 @@ def _needed_columns(frame: Any, request: TallyRequest) -> Any:
     return frame if unknown or len(named) < 2 else frame[list(dict.fromkeys(known))]
 
 
-def _has_rows(argument: Any) -> bool:
-    return is_dask(argument) or is_array(argument)
+def _starts(collection: Any) -> Array:
+    """The first row of each partition, and then the number of rows. Where they are unknown, this takes a pass."""
+    if not is_dask(collection):
+        return np.array([0, len(collection)])
+    if hasattr(collection, "map_partitions"):
+        return np.cumsum([0, *collection.map_partitions(len).compute()])
+    known = collection.copy().compute_chunk_sizes() if np.isnan(collection.shape[0]) else collection
+    return np.cumsum([0, *known.chunks[0]])
 
 
-def _with_lengths(array: Any) -> Any:
-    """An array that was made from a frame takes a pass to find the lengths of its chunks."""
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
-
-
-def _cut(dask: Any, argument: Any, lengths: tuple[int, ...]) -> list[Any]:
-    """An argument with a value a row, in delayed pieces of the given lengths."""
-    is_series = hasattr(argument, "map_partitions")
-    if is_series:
-        starts = np.cumsum([0, *argument.map_partitions(len).compute()])
-    elif is_dask(argument):
-        argument = _with_lengths(argument)
-    if ((starts[-1], *argument.shape[1:]) if is_series else np.shape(argument)) != (sum(lengths),):
-        raise CountsError(f"Each array must have one value for each of the Dask array's {sum(lengths)} rows.")
-    spans = pairwise(np.cumsum([0, *lengths]).tolist())
-    if is_series:
-        parts = argument.to_delayed()
-        return [_rows_of(dask, parts, starts, start, stop) for start, stop in spans]
-    if is_dask(argument):
-        return list(argument.rechunk((lengths,)).to_delayed())
-    return [dask.delayed(getattr(argument, "iloc", argument)[start:stop], traverse=False) for start, stop in spans]
-
-
-def _rows_of(dask: Any, parts: list[Any], starts: Array, start: int, stop: int) -> Any:
-    """From the partitions of a Series, which keeps its name and its type as an array would not."""
-    first = min(int(starts.searchsorted(start, "right")), len(parts)) - 1
-    joined = dask.delayed(pd.concat)(parts[first : max(int(starts.searchsorted(stop)), first + 1)])
-    return joined.iloc[start - int(starts[first]) : stop - int(starts[first])]
-
-
-def _requests(dask: Any, data: Any, request: TallyRequest, count: int) -> list[Any]:
-    """A request for each partition, with its own part of any argument that has a value a row."""
-    arrays = [argument for argument in request.row_arguments if _has_rows(argument)]
-    if not arrays:
-        return [dask.delayed(request, traverse=False)] * count
-    if hasattr(data, "columns"):
-        raise CountsError("With a Dask frame, name columns by their labels. Add other values to it with assign().")
-    parts = {id(array): _cut(dask, array, data.chunks[0]) for array in arrays}
+def _requests(dask: Any, request: TallyRequest, arrays: list[Any], starts: Array) -> list[TallyRequest]:
+    """A request for each partition, with its own rows of the `arrays` among the arguments."""
+    parts = {id(array): _cut(dask, array, starts) for array in arrays}
 
     def own(number: int) -> TallyRequest:
         return request.map(lambda argument: parts[id(argument)][number] if id(argument) in parts else argument)
 
-    return [own(number) for number in range(count)]
+    return list(map(own, range(len(starts) - 1)))
+
+
+def _cut(dask: Any, argument: Any, wanted: Array) -> list[Any]:
+    """An argument with a value a row, in delayed pieces that have the `wanted` starts."""
+    if np.ndim(argument) != 1 or (starts := _starts(argument))[-1] != wanted[-1]:
+        raise CountsError(f"Each array must have one value for each of the Dask array's {wanted[-1]} rows.")
+    spans = pairwise(wanted.tolist())
+    if not is_dask(argument):
+        return [dask.delayed(getattr(argument, "iloc", argument)[start:stop], traverse=False) for start, stop in spans]
+    # As Series, since an array would lose the name and the type.
+    parts = list(map(dask.delayed(pd.Series), argument.to_delayed()))
+    pieces = []
+    for start, stop in spans:
+        first = starts[:-1].searchsorted(start, "right") - 1
+        joined = dask.delayed(pd.concat)(parts[first : max(starts.searchsorted(stop), first + 1)])
+        pieces.append(joined.iloc[start - starts[first] : stop - starts[first]])
+    return pieces
