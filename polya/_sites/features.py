@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from polya._data import values
-from polya._data.arguments import columns_used, is_array
+from polya._data.arguments import columns_used, is_array, other_columns
 from polya._data.groups import labels_of, unite
 from polya._data.selection import OUTCOMES
+from polya._data.sources import Sparse, source_of
 from polya._data.tables import RawTable, as_table, is_dask
 from polya._errors import CountsError
 from polya._extras import require
@@ -97,7 +98,7 @@ def _read(
     if trials is not None:
         trials = _aligned(as_table(trials), features, samples, "trials")
     _fill_missing(own, trials, key, features, samples)
-    if trials is not None and (place := _first(own - trials, lambda excess: excess > 0)):
+    if trials is not None and (place := _first(own > trials)):
         raise CountsError(
             f"{_name(place, features, samples)} has {own[place]:g} successes but only {trials[place]:g} trials. "
             "trials= takes each feature's total, and counts= takes counts, not percentages."
@@ -134,7 +135,7 @@ def _expected(given: Any, trials: Any, features: pd.Index, samples: pd.Index) ->
 def checked_expected(shares: Array, trials: Any, name: Callable[[tuple[int, int]], str]) -> Array:
     """Two axes of expected shares, with a half for any that is missing where there are no trials."""
     valid = (shares > 0) & (shares < 1)
-    if not valid.all() and (place := _first(~valid & (dense(trials) > 0), np.asarray)):
+    if not valid.all() and (place := _first(~valid & (dense(trials) > 0))):
         raise CountsError(f"{name(place)} needs an expected share that is above 0 and below 1. Check expected=.")
     return np.where(valid, shares, 0.5)
 
@@ -176,24 +177,15 @@ def _out_of(features: Features, sums: Array) -> Features:
 
 def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> Any:
     """A copy in floats, with the samples in their order. A sparse table stays sparse."""
-    if not table.labelled:
-        if len(table.columns) != len(samples):
-            raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
-        frame = table.data
-        positions = list(range(len(samples)))
-    else:
-        frame = table.data.iloc[:, positions := _match(table, samples, name, by)]
-    if not isinstance(frame, pd.DataFrame):
-        matrix = frame.astype(float)
-    elif positions and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes):
-        matrix = as_table(frame.sparse.to_coo()).data.astype(float)
-    elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
-        matrix = np.array(frame, float, order="C")
-    else:
-        matrix = np.empty(frame.shape)
-        for k, column in enumerate(map(table.column, positions)):
-            matrix[:, k] = values.to_numpy(values.numeric(column, f"Column {shown(column.name)} of {name}"))
-    if place := _first(matrix, lambda stored: (stored < 0) | (stored > values.MAX_TOTAL)):
+    if not table.labelled and len(table.columns) != len(samples):
+        raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
+    positions = _match(table, samples, name, by) if table.labelled else range(len(samples))
+    try:
+        source = source_of(table, positions)
+    except CountsError as error:
+        raise CountsError(f"In {name}: {error}") from None
+    matrix = source.matrix.astype(float) if isinstance(source, Sparse) else source.raw(slice(None)).T.copy()
+    if place := _first(matrix < 0) or _first(matrix > values.MAX_TOTAL):
         raise CountsError(
             f"{_name(place, table.index, samples)} holds {matrix[place]:g} in {name}, which is no count. Pass raw or "
             "estimated counts, not logs or centred values."
@@ -216,18 +208,12 @@ def _match(table: RawTable, samples: pd.Index, name: str, by: Any) -> list[int]:
         raise CountsError(
             f"{name} has no column for the samples {listed(absent)}. Its columns are {listed(table.columns)}. {hint}"
         )
-    used = columns_used(table, {"by": by})
-    others = [k for k in np.flatnonzero(~table.columns.isin(samples)).tolist() if table.columns[k] not in used]
-    if extra := [table.columns[k] for k in others if values.content(table.column(k)) == values.NUMBERS]:
+    if extra := [label for label, content in other_columns(table, samples, by=by) if content == values.NUMBERS]:
         raise CountsError(
             f"samples has no row for {listed(extra)}, which {name} has as columns of numbers. Add them to samples, "
             f"move them to the index if they describe the features, or pass {name}[samples.index]."
         )
-    return (
-        [table.position(label) for label in samples]
-        if not table.columns.is_unique
-        else table.columns.get_indexer(samples).tolist()
-    )
+    return table.positions(samples)
 
 
 def _aligned(table: RawTable, features: pd.Index, samples: pd.Index, name: str) -> Any:
@@ -246,7 +232,8 @@ def _aligned(table: RawTable, features: pd.Index, samples: pd.Index, name: str) 
 
 def _fill_missing(counts: Any, trials: Any, key: Array | None, features: pd.Index, samples: pd.Index) -> None:
     """A site may lack a sample altogether, which then counts as 0 of 0. Any other gap is an error."""
-    rows, columns = _find(counts, np.isnan)
+    # Only NaN differs from itself, and this serves a sparse matrix too.
+    rows, columns = (counts != counts).nonzero()
     if trials is not None:
         _stored(trials)[np.isnan(_stored(trials))] = 0
         lacking = np.ravel(trials[rows, columns] == 0) if len(rows) else np.zeros(0, bool)
@@ -340,18 +327,9 @@ def _stored(matrix: Any) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 
-def _find(matrix: Any, condition: Any) -> tuple[Array, Array]:
-    """The rows and columns of the values that meet a condition which 0 does not."""
-    if not hasattr(matrix, "tocoo"):
-        rows, columns = np.nonzero(condition(np.asarray(matrix)))
-        return rows, columns
-    entries = matrix.tocoo()
-    found = condition(entries.data)
-    return entries.row[found], entries.col[found]
-
-
-def _first(matrix: Any, condition: Any) -> tuple[int, int] | None:
-    rows, columns = _find(matrix, condition)
+def _first(mask: Any) -> tuple[int, int] | None:
+    """The first place that a dense or sparse mask marks."""
+    rows, columns = mask.nonzero()
     return (int(rows[0]), int(columns[0])) if len(rows) else None
 
 
