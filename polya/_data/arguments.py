@@ -124,7 +124,7 @@ def numbers_per_row(table: RawTable, argument: Any, keyword: str) -> tuple[Any, 
     return name, values.numeric(column, name_of(name))
 
 
-def checked_weights(given: Any, totals: Array, name: Any, index: pd.Index, start: int) -> Array:
+def checked_weights(given: Any, totals: Array, name: Any, index: pd.Index) -> Array:
     """A row without counts needs no weight."""
     weights = values.to_numpy(given).astype(float)
     weights[np.isnan(weights) & (totals == 0)] = 0
@@ -135,15 +135,10 @@ def checked_weights(given: Any, totals: Array, name: Any, index: pd.Index, start
             f" Other than 0, it must be from {1 / _WEIGHT_LIMIT:g} to {_WEIGHT_LIMIT:g}." if weights[row] > 0 else ""
         )
         raise CountsError(
-            f"{name_of(name)}, row {shown(index[start + row])}, holds the weight {shown(weights[row])}. A weight "
+            f"{name_of(name)}, row {shown(index[row])}, holds the weight {shown(weights[row])}. A weight "
             f"says how many times its row occurs: a finite number, zero or more.{limit} Correct it, or drop the row."
         )
-    if (
-        len(weights) >= _FEWEST_EQUAL_ROWS
-        and weights[0] == totals[0]
-        and np.array_equal(weights, totals)
-        and np.ptp(totals) > 1
-    ):
+    if len(weights) >= _FEWEST_EQUAL_ROWS and np.array_equal(weights, totals) and np.ptp(totals) > 1:
         raise CountsError(WEIGHTS_ARE_TOTALS)
     return weights
 

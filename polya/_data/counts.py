@@ -43,11 +43,8 @@ class Counts:
 
         def read(rows: slice) -> T:
             block = self.source.block(rows)
-            if column is None:
-                return function(rows, block, None)
-            return function(
-                rows, block, checked_weights(column[rows], block.totals, name, self.table.index, rows.start)
-            )
+            own = None if column is None else checked_weights(column[rows], block.totals, name, self.table.index[rows])
+            return function(rows, block, own)
 
         return each(read, self.source.parts(least_rows))
 
@@ -57,12 +54,9 @@ class Counts:
         def with_footer(rows: slice, block: Block, weights: Array | None) -> tuple[T, Footer]:
             return function(rows, block, weights), Footer.of(block, self.table, rows.start)
 
-        results, footer = [], Footer()
-        for result, own in self.map(with_footer, least_rows):
-            results.append(result)
-            footer += own
-        footer.check()
-        return results
+        results, footers = zip(*self.map(with_footer, least_rows), strict=True)
+        sum(footers, Footer()).check()
+        return list(results)
 
     def require_dense(self, most: int = MOST_DENSE_CELLS) -> None:
         """For results with a value for every row and category."""
@@ -121,7 +115,7 @@ class TallyRequest:
     @property
     def others(self) -> dict[str, Any]:
         """Arguments with a value a row, beyond those of the selection."""
-        return {"by": self.by} if self.grouped else {}
+        return {"by": self.by}
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +161,7 @@ class TalliedTable:
             targets, keys = unite([piece.keys for piece in pieces])
             require_room(len(keys), first.tallies.n_categories)
         tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
-        footer = sum((piece.footer for piece in pieces[1:]), first.footer)
+        footer = sum((piece.footer for piece in pieces), Footer())
         samples = [piece.sample for piece in pieces if piece.sample]
         sample = RowSample.join(samples, targets, tallies.n_groups) if samples else None
         return replace(first, tallies=tallies, keys=keys, footer=footer, sample=sample)

@@ -50,8 +50,8 @@ def encode(columns: Sequence[pd.Series | pd.Index]) -> Groups:
         return parts[0]
     codes = parts[0].codes
     for part in parts[1:]:
-        codes = pd.factorize(codes * len(part.keys) + part.codes, sort=True)[0]
-    example = np.empty(codes.max(initial=-1) + 1, np.intp)
+        codes, combinations = pd.factorize(codes * len(part.keys) + part.codes, sort=True)
+    example = np.empty_like(combinations)
     example[codes] = np.arange(len(codes))
     return Groups(codes, pd.MultiIndex.from_arrays([part.keys[part.codes[example]] for part in parts]))
 

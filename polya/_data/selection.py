@@ -98,8 +98,7 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
     if len(positions) < 2:
         raise CountsError(_too_few(table, positions, left_out))
     source = source_of(table, positions)
-    labels = source.names
-    assert isinstance(labels, pd.Index)
+    labels = pd.Index(source.names)
     if not labels.is_unique:
         label = labels[labels.duplicated()][0]
         table.position(label)
@@ -142,7 +141,7 @@ def _named(table: RawTable, columns: Any) -> list[int]:
         raise CountsError("columns= takes labels, not a mask. Pass df.columns[mask].")
     if isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
-    return table.positions(columns) if isinstance(columns, pd.Index) else [table.position(c) for c in columns]
+    return table.positions(columns)
 
 
 def _numeric(table: RawTable, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
@@ -209,15 +208,11 @@ def _outcomes(table: RawTable, selection: Selection) -> Dense:
         other_name, other = Argument(keyword), _constant_trials(table, second, successes)
     else:
         other_name, other = numbers_per_row(table, second, keyword)
-    if not isinstance(name, Argument) and not isinstance(other_name, Argument) and name == other_name:
-        raise CountsError(f"successes= and {keyword}= both name column {shown(name)}.")
-    if (
-        keyword == "trials"
-        and table.has(selection.weights)
-        and not isinstance(other_name, Argument)
-        and selection.weights == other_name
-    ):
-        raise CountsError(WEIGHTS_ARE_TOTALS)
+    if not isinstance(other_name, Argument):
+        if not isinstance(name, Argument) and name == other_name:
+            raise CountsError(f"successes= and {keyword}= both name column {shown(name)}.")
+        if keyword == "trials" and table.has(selection.weights) and selection.weights == other_name:
+            raise CountsError(WEIGHTS_ARE_TOTALS)
     return Dense([name, other_name], table.index, [successes, other], with_trials=keyword == "trials")
 
 

@@ -40,8 +40,8 @@ class _Labelled:
         return f"{name_of(self.names[column])}, row {shown(self.index[row])},"
 
     def check_totals(self, totals: Array, start: int) -> None:
-        if totals.max(initial=0) > MAX_TOTAL:
-            row = int((totals > MAX_TOTAL).argmax())
+        if (over := totals > MAX_TOTAL).any():
+            row = over.argmax()
             raise CountsError(
                 f"Row {shown(self.index[start + row])} has a total of {int(totals[row]):,}, which is over the limit "
                 "of 2**53. Check that every column holds counts, and name those that do with columns=."
@@ -67,8 +67,8 @@ class Dense(_Labelled):
         if self.with_trials:
             totals = counts[1].copy()
             counts[1] -= counts[0]
-            if counts[1].min(initial=0) < 0:
-                row = int((counts[1] < 0).argmax())
+            if (over := counts[1] < 0).any():
+                row = over.argmax()
                 raise CountsError(
                     f"{self.place(0, rows.start + row)} holds {counts[0, row]} successes, but there are only "
                     f"{totals[row]} trials. If the second number counts failures, pass it as failures=."

@@ -122,7 +122,7 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     if not len(suspects):
         return {}
     totals = source.raw_totals()
-    columns = np.array([source.raw_column(k)[totals > 0] for k in suspects])
+    columns = np.array([source.raw_column(k)[totals > 0] for k in suspects.tolist()])
     totals = totals[totals > 0]
     if len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
         return {}

@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -59,10 +59,10 @@ class RawTable:
             raise CountsError(f"{len(matches)} columns have the label {shown(label)}. {remedy}, or add them together.")
         return int(matches[0])
 
-    def positions(self, labels: pd.Index) -> list[int]:
-        if self.columns.is_unique and labels.equals(self.columns):
-            return list(range(len(labels)))
-        return [self.position(label) for label in labels]
+    def positions(self, labels: Iterable[Any]) -> list[int]:
+        if self.columns.is_unique and self.columns.equals(labels):
+            return list(range(len(self.columns)))
+        return list(map(self.position, labels))
 
     def column(self, position: int) -> pd.Series:
         column = self.uncopied(position)

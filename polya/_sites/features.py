@@ -235,7 +235,7 @@ def _fill_missing(counts: Any, trials: Any, key: Array | None, features: pd.Inde
     # Only NaN differs from itself, and this serves a sparse matrix too.
     rows, columns = (counts != counts).nonzero()
     if trials is not None:
-        _stored(trials)[np.isnan(_stored(trials))] = 0
+        np.nan_to_num(_stored(trials), copy=False)
         lacking = np.ravel(trials[rows, columns] == 0) if len(rows) else np.zeros(0, bool)
     elif key is not None:
         cell = np.unique(key[rows] * len(samples) + columns, return_inverse=True)[1]
@@ -248,7 +248,7 @@ def _fill_missing(counts: Any, trials: Any, key: Array | None, features: pd.Inde
             f"{_name(place, features, samples)} is missing, though the sample has other counts there. If missing means "
             "none, use fillna(0)."
         )
-    _stored(counts)[np.isnan(_stored(counts))] = 0
+    np.nan_to_num(_stored(counts), copy=False)
 
 
 def _check_whole(source: Features | Partitions, margins: Margins, has_trials: bool) -> None:
