@@ -59,6 +59,18 @@ def test_a_fill_value_of_nan_is_not_zero():
     assert_allclose(table.fillna(0).polya.fit().alpha, SMALL_ALPHA, rtol=1e-9)
 
 
+@pytest.mark.parametrize("columns", [None, range(400)])
+def test_gaps_in_a_large_sparse_frame_are_named_in_little_memory(columns):
+    column = np.full(100_000, np.nan)
+    frame = pd.DataFrame({k: pd.arrays.SparseArray(np.insert(column, k, 3)) for k in range(400)})
+    tracemalloc.start()
+    with pytest.raises(polya.CountsError, match="Column 1, row 0, is missing"):
+        polya.fit_mixture(frame, 2, columns=columns, workers=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**26
+
+
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_sparse_input_is_never_made_dense(as_frame):
     rng = np.random.default_rng(0)
