@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from polya._blocks import each
+from polya._blocks import each, for_each
 from polya._data.arguments import checked_weights, numbers_per_row
 from polya._data.groups import groups_of, unite
 from polya._data.selection import Selection
-from polya._data.sources import CountStorage
+from polya._data.sources import CountStorage, Dense
 from polya._data.strays import Footer
 from polya._data.tables import RawTable
 from polya._errors import CountsError
@@ -26,6 +26,7 @@ T = TypeVar("T")
 MOST_DENSE_CELLS = 2 * 10**8
 # Results by group are dense frames of groups by categories.
 MOST_GROUP_CELLS = 10**8
+_CHECKED_FIRST_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,8 @@ class Counts:
 
         def read(rows: slice) -> T:
             block = self.source.block(rows)
-            if column is None:
-                return function(rows, block, None)
-            return function(
-                rows, block, checked_weights(column[rows], block.totals, name, self.table.index, rows.start)
-            )
+            own = None if column is None else checked_weights(column[rows], block.totals, name, self.table.index[rows])
+            return function(rows, block, own)
 
         return each(read, self.source.parts(least_rows))
 
@@ -55,15 +53,11 @@ class Counts:
         """`map`, for a whole table: its last row is checked at the end."""
 
         def with_footer(rows: slice, block: Block, weights: Array | None) -> tuple[T, Footer]:
-            footer = Footer.of(block, self.table.index, rows.start) if self.table.labelled else Footer()
-            return function(rows, block, weights), footer
+            return function(rows, block, weights), Footer.of(block, self.table, rows.start)
 
-        results, footer = [], Footer()
-        for result, own in self.map(with_footer, least_rows):
-            results.append(result)
-            footer += own
-        footer.check()
-        return results
+        results, footers = zip(*self.map(with_footer, least_rows), strict=True)
+        sum(footers, Footer()).check()
+        return list(results)
 
     def require_dense(self, most: int = MOST_DENSE_CELLS) -> None:
         """For results with a value for every row and category."""
@@ -82,6 +76,9 @@ class Counts:
 
     def whole(self) -> tuple[Block, Array | None]:
         """All rows as one block, with their weights."""
+        if isinstance(self.source, Dense) and len(self.table.index) * len(self.source.names) > _CHECKED_FIRST_CELLS:
+            # Sparse columns that fill with NaN would take far more memory than they hold before a gap was found.
+            for_each(self.source.block, self.source.parts())
         return self.map_whole(lambda _, block, weights: (block, weights), len(self.table.index))[0]
 
     def filled(self) -> tuple[Block, Array | None, Array | slice]:
@@ -122,7 +119,7 @@ class TallyRequest:
     @property
     def others(self) -> dict[str, Any]:
         """Arguments with a value a row, beyond those of the selection."""
-        return {"by": self.by} if self.grouped else {}
+        return {"by": self.by}
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +130,6 @@ class TalliedTable:
     tallies: Tallies
     keys: pd.Index | None
     footer: Footer
-    labelled: bool
     sample: RowSample | None
 
     @classmethod
@@ -152,10 +148,7 @@ class TalliedTable:
                 selection=selection,
                 tallies=tallies,
                 keys=keys,
-                footer=Footer.of(
-                    block, counts.table.index, rows.start, tallies if weights is None and not tree else None
-                ),
-                labelled=counts.table.labelled,
+                footer=Footer.of(block, counts.table, rows.start),
                 sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )
 
@@ -172,7 +165,7 @@ class TalliedTable:
             targets, keys = unite([piece.keys for piece in pieces])
             require_room(len(keys), first.tallies.n_categories)
         tallies = pool([piece.tallies for piece in pieces], targets, 1 if keys is None else len(keys))
-        footer = sum((piece.footer for piece in pieces[1:]), first.footer)
+        footer = sum((piece.footer for piece in pieces), Footer())
         samples = [piece.sample for piece in pieces if piece.sample]
         sample = RowSample.join(samples, targets, tallies.n_groups) if samples else None
         return replace(first, tallies=tallies, keys=keys, footer=footer, sample=sample)
@@ -189,8 +182,7 @@ class TalliedTable:
 
     def finished(self) -> "TalliedTable":
         """Make the checks that need every row."""
-        if self.labelled:
-            self.footer.check()
+        self.footer.check()
         require_counts(len(self.tallies.cell))
         return self
 

@@ -6,15 +6,14 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from polya._blocks import slices
 from polya._data.sources import CountStorage
+from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import listed, shown
 from polya._tallies.block import Block
-from polya._tallies.tallies import Tallies
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.#-])?(id|index)|(sample|row|subject|patient|record)[\s_.]?(id|no|num|number)\.?|level_0"
@@ -28,6 +27,9 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
+# 2010 to 2034, as spreadsheets number the days. Only its size tells a date from the failures beside some rare events.
+_FIRST_DAY = 40_179
+_LAST_DAY = 49_309
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,14 @@ class Footer:
     label: Any = None
 
     @classmethod
-    def of(cls, block: Block, index: pd.Index, start: int, tallies: Tallies | None = None) -> "Footer":
-        """Of a block that starts at this position in `index`. Its unweighted `tallies` save a pass over it."""
-        totals = block.totals
-        filled = int(np.count_nonzero(totals) if tallies is None else tallies.occurrences[:, -1].sum())
-        if not filled:
-            return cls(len(totals))
-        row = len(totals) - 1 if totals[-1] else int(totals.nonzero()[0][-1])
-        sums = block.sums() if tallies is None else np.add.reduce(tallies.sums)[:-1]
-        return cls(len(totals), filled, sums, block.take(np.array([row])).dense()[:, 0], index[start + row])
+    def of(cls, block: Block, table: RawTable, start: int) -> "Footer":
+        """Of a block that starts at this row. An array is not checked."""
+        rows = len(block.totals)
+        filled = np.flatnonzero(block.totals > 0)
+        if not (table.labelled and len(filled)):
+            return cls(rows)
+        last = block.take(filled[-1:]).sums()
+        return cls(rows, len(filled), block.sums(), last, table.index[start + filled[-1]])
 
     def __add__(self, below: "Footer") -> "Footer":
         end = self if below.last is None else below
@@ -72,6 +73,9 @@ def check_columns(source: CountStorage) -> None:
     # Values too wild to add are refused later, by name.
     with np.errstate(all="ignore"):
         head, totals = _opening(source, _HEAD)
+        if not len(totals):
+            # No column could be cleared, so all would be read to the end. Gaps in the first rows are named sooner.
+            source.block(slice(0, min(_HEAD, len(source.index))))
         strays = _unlike_counts(source, head, totals)
         strays |= {k: "is named like an identifier" for k, name in enumerate(names) if _IDENTIFIER.fullmatch(name)}
         trials = {k: below for k in _named_like_trials(names) if (below := _below(source, head, k))}
@@ -110,16 +114,17 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
     """Columns that show a sign of being no counts. Equal totals clear all, and fractions alone are refused later."""
-    size, rows = _HEAD, len(source.index)
-    suspects = _may_show_a_sign(head, totals, is_whole=rows <= size).nonzero()[0]
-    while len(suspects) and size < rows and (size := size * 32) * len(head) < 2**22:
+    suspects = np.flatnonzero(_may_show_a_sign(head, totals))
+    size = _HEAD
+    while len(suspects) and size < len(source.index) and (size := size * 32) * len(head) < 2**22:
         more, sums = _opening(source, size)
         suspects = suspects[_may_show_a_sign(more[suspects], sums)]
-    columns = head[suspects]
-    if len(suspects) and rows > _HEAD:
-        totals = source.raw_totals()
-        columns, totals = np.array([source.raw_column(k)[totals > 0] for k in suspects.tolist()]), totals[totals > 0]
-    if not len(suspects) or len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
+    if not len(suspects):
+        return {}
+    totals = source.raw_totals()
+    columns = np.array([source.raw_column(k)[totals > 0] for k in suspects.tolist()])
+    totals = totals[totals > 0]
+    if len(totals) < _FEWEST_ROWS or totals.min() == totals.max():
         return {}
     steps, low, span = np.diff(columns), columns.min(axis=1), np.ptp(columns, axis=1)
     signs = {
@@ -135,23 +140,20 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     return {} if (columns[list(found)] % 1).any(axis=1).all() else {suspects[k]: sign for k, sign in found.items()}
 
 
-def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:
+def _may_show_a_sign(columns: Array, totals: Array) -> Array:
     """By the first rows. Counts soon fall and soon repeat a value, so few columns are read far."""
     ordered = np.sort(columns)
-    if (may := (ordered == columns).all(axis=1)).any():
+    if (rises := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
-        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
-    if (narrow := _is_narrow(columns)).any():
-        may |= narrow & _dwarfs(columns, totals)
-    if len(totals) <= 2 * _NEIGHBOURS or not (distinct := (ordered[:, 1:] != ordered[:, :-1]).all(axis=1)).any():
-        return may
-    # Only from all the rows can it be told that distinct values are too far apart to be a sign.
-    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | _dwarfs(columns, totals))
+        creeps = ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1)
+        rises &= creeps | (columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1))
+    distinct = np.diff(ordered).all(axis=1) & (len(totals) > 2 * _NEIGHBOURS)
+    return rises | distinct | _is_date(columns)
 
 
 def _ties_due(ordered: Array) -> Array:
     """For a column with no ties, how many there would be in random counts that lay as close together."""
-    unit = (ordered[:, 1:] - ordered[:, :-1]).min(axis=1, keepdims=True)
+    unit = np.diff(ordered).min(axis=1, keepdims=True)
     density = _NEIGHBOURS * unit / (ordered[:, _NEIGHBOURS:] - ordered[:, :-_NEIGHBOURS] + unit)
     return ordered.shape[1] / 2 * density.sum(axis=1) / density.shape[1]
 
@@ -163,12 +165,12 @@ def _rest(columns: Array, totals: Array) -> Array:
 
 
 def _is_narrow(columns: Array) -> Array:
-    """Whether a column stays within 5% of one value, as years and serial dates do."""
+    """Whether a column stays within 5% of one value, as years and dates do."""
     return columns.max(axis=-1, initial=0) < 1.05 * columns.min(axis=-1, initial=np.inf)
 
 
-def _dwarfs(columns: Array, totals: Array) -> Array:
-    return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
+def _is_date(columns: Array) -> Array:
+    return ((columns >= _FIRST_DAY) & (columns <= _LAST_DAY)).all(axis=1) & _is_narrow(columns)
 
 
 def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
@@ -179,7 +181,7 @@ def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
     margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))
     is_large = (ratio > 100) | ((ratio > 10) & (slope + margin < 1) & (x.std(axis=1) > 0.3))
     rises = (steps < 0).mean(axis=1) < 0.1
-    return ((is_large & rises) | ((ratio > 10) & _is_narrow(columns))) & (abs(slope) < np.fmax(margin, 0.3))
+    return ((is_large & rises) | ((ratio > 10) & _is_date(columns))) & (abs(slope) < np.fmax(margin, 0.3))
 
 
 def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:
