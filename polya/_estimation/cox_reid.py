@@ -7,8 +7,9 @@ Cox and Reid (1987), "Parameter orthogonality and approximate conditional infere
 Society B 49, 1–39. The orthogonal scale is our own, and is in `orthogonality`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,11 @@ def has_profile(tallies: Tallies, fixed: Array | None) -> Array:
     return informative(tallies, pooled_proportions(tallies.sums)) & (tallies.occurrences[:, -1] > 1 + 1e-9)
 
 
+class ProfilePeak(NamedTuple):
+    v: float
+    loglik: float
+
+
 class Profile:
     """A function of v = log(1 + theta · scale). Every group must hold counts, and some row more than one."""
 
@@ -45,7 +51,7 @@ class Profile:
         self._likelihood = Likelihood.of(tallies, free=fixed is None)
         self._adjusted = adjusted and fixed is None
         start = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
-        self._proportions = categories_first(start)
+        self._proportions = self._start = categories_first(start)
         self.scale = 2.0 * tallies.value.max()
         self._end = self.v_of(_LAST_THETA)
 
@@ -63,6 +69,8 @@ class Profile:
         self._scores -= self._flow
         # At rho = 1 only rows that mix categories have any say.
         self._scores[-1] = -1 if tallies.excess.any() else 1
+        self._peaks = [ProfilePeak(v, self.loglik(v)) for v in self._maxima()]
+        self.top = max(self._peaks, key=lambda peak: peak.loglik)
 
     def v_of(self, theta: float) -> float:
         return float(np.log1p(min(theta, _LAST_THETA) * self.scale))
@@ -98,21 +106,23 @@ class Profile:
         total = score.reshape(len(v), -1).sum(axis=1)
         return total * np.exp(v) / self.scale, proportions.T.reshape(len(v), -1, len(proportions))
 
-    def peaks(self) -> list[tuple[float, float]]:
-        """Every local maximum, as (v, loglik), in order."""
-        grid = self._grid
+    def peaks(self) -> list[ProfilePeak]:
+        """Every local maximum, in order."""
+        return self._peaks
+
+    def _maxima(self) -> Iterator[float]:
         scores = self._scores
-        places = [0.0] if scores[0] <= 0 else []
-        for (left, before), (right, after) in pairwise(zip(grid, scores, strict=True)):
+        if scores[0] <= 0:
+            yield 0.0
+        for (left, before), (right, after) in pairwise(zip(self._grid, scores, strict=True)):
             if before > 0 >= after:
-                places.append(_root(self.score, left, right, before, after))
+                yield _root(self.score, left, right, before, after)
         if scores[-1] > 0:
-            places.append(self._end)
-        return [(v, self.loglik(v)) for v in places]
+            yield self._end
 
     def maximum(self) -> tuple[float, float]:
         """theta at the highest peak, and its standard error from the curvature there."""
-        v = max(self.peaks(), key=lambda peak: peak[1])[0]
+        v = self.top.v
         if not 0 < v < self._end:
             return self.theta_of(v), np.nan
         step = min(v, 1e-3)
@@ -121,9 +131,10 @@ class Profile:
 
     def interval(self, drop: float) -> tuple[float, float]:
         """The least and the greatest theta at which the loglik is within `drop` of its maximum."""
-        peaks = self.peaks()
-        level = max(loglik for _, loglik in peaks) - drop
-        inside = [(v, loglik - level) for v, loglik in peaks if loglik >= level]
+        # Each search starts where the last ended, so without this a repeat would differ in rounding.
+        self._proportions = self._start
+        level = self.top.loglik - drop
+        inside = [(v, loglik - level) for v, loglik in self._peaks if loglik >= level]
         return self._edge(*inside[0], level, 0.0), self._edge(*inside[-1], level, self._end)
 
     def _edge(self, v: float, above: float, level: float, limit: float) -> float:

@@ -18,6 +18,10 @@ def theta_of(rho: float) -> float:
     return np.inf if rho == 1 else rho / (1 - rho)
 
 
+def is_interior(theta: Array) -> Array:
+    return (theta > 0) & (theta < np.inf)
+
+
 def alpha_of(proportions: Array, theta: Array) -> Array:
     """(groups, K). A category that never occurs has alpha 0, also at rho = 0."""
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -28,6 +28,15 @@ _OBSTACLES = {
 }
 
 
+class StandardErrors(NamedTuple):
+    """By the names and in the order of `tidy()`."""
+
+    alpha: Array  # (G, K)
+    proportion: Array  # (G, K)
+    concentration: Array  # (G,)
+    rho: Array  # (G,)
+
+
 class Variances(NamedTuple):
     alpha: Array  # (G, K)
     proportions: Array  # (G, K)
@@ -36,6 +45,14 @@ class Variances(NamedTuple):
 
     def take(self, groups: Array) -> "Variances":
         return Variances(self.alpha[groups], self.proportions[groups], self.theta[groups], self.from_rows)
+
+    def errors(self, theta: Array) -> StandardErrors:
+        """Those of the concentration and rho are by the delta method, at this theta."""
+        error = np.sqrt(self.theta)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return StandardErrors(
+                np.sqrt(self.alpha), np.sqrt(self.proportions), error / theta**2, error / (1 + theta) ** 2
+            )
 
 
 class Findings(NamedTuple):
@@ -73,6 +90,15 @@ class GroupEstimates:
         """The (G, K) proportions and (G,) theta."""
         return self.found.proportions, self.found.theta
 
+    @cached_property
+    def loglik(self) -> Array:
+        return log_likelihood(self.tallies, *self.point)
+
+    def require_rows(self, what: str) -> RowSample:
+        if self.sample is None:
+            raise ValueError(f"{what} needs the fitted rows, which a saved fit does not hold. Fit them again.")
+        return self.sample
+
 
 @dataclass(frozen=True, eq=False)
 class TableEstimate(GroupEstimates):
@@ -107,7 +133,7 @@ class TableEstimate(GroupEstimates):
 
     @property
     def rho(self) -> float:
-        return float(rho_of(np.array(self.theta)))
+        return float(rho_of(self.found.theta)[0])
 
     @property
     def nobs(self) -> float:
@@ -127,15 +153,11 @@ class TableEstimate(GroupEstimates):
 
     @property
     def status(self) -> str:
-        return STATUSES[int(status_codes(np.array(self.theta), np.array(self.nobs)))]
+        return STATUSES[status_codes(self.found.theta, self.nobs)[0]]
 
     @property
     def has_intervals(self) -> bool:
         return self.estimator.maximises_likelihood and self.nobs > 0
-
-    @cached_property
-    def loglik(self) -> float:
-        return float(log_likelihood(self.tallies, *self.point)[0])
 
     @property
     def n_parameters(self) -> int:
@@ -148,10 +170,9 @@ class TableEstimate(GroupEstimates):
     def require_weights(self, counts: Counts) -> None:
         counts.require_weights(self.selection, self.rows)
 
-    def require_rows(self, what: str) -> RowSample:
-        if self.sample is None:
-            raise ValueError(f"{what} needs the fitted rows, which a saved fit does not hold. Fit them again.")
-        return self.sample
+    def require_maximum(self, what: str) -> None:
+        if not self.estimator.maximises_likelihood:
+            raise ValueError(f"The method of moments and 'map' give no {what}. Fit with the default method for those.")
 
     def require(self, what: str, *boundaries: str) -> None:
         """Raise unless the status is interior, or one of the `boundaries` at which `what` has a useful limit."""

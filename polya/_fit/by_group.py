@@ -8,7 +8,8 @@ import pandas as pd
 from polya._data.selection import Selection
 from polya._estimation.estimators import STATUSES, status_codes
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
-from polya._information.intervals import TIDY_COLUMNS, StandardErrors, tidy_estimates
+from polya._estimation.table_estimate import StandardErrors
+from polya._information.intervals import TIDY_COLUMNS, tidy_estimates
 from polya._numerics.types import Array
 
 
@@ -49,7 +50,7 @@ class ByGroup:
         frame = tidy_estimates(self._selection.categories, self._proportions, self._theta, errors)
         keys = self._keys.repeat(len(frame) // len(self._keys))
         # A key keeps its own name, unless that would give one name two meanings.
-        if keys.nlevels > len(set(keys.names) - {None, *TIDY_COLUMNS, "robust_std_error"}):
+        if keys.nlevels > len(set(keys.names) - {None, *TIDY_COLUMNS}):
             keys.names = [f"group_{level}" for level in range(keys.nlevels)] if keys.nlevels > 1 else ["group"]
         return pd.concat([keys.to_frame(index=False), frame], axis=1)
 

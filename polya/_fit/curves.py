@@ -41,7 +41,7 @@ def rho_profile(uncertainty: robust.Uncertainty, confidence_level: float) -> Rho
     grid = np.linspace(min(ends), max(*ends, min(ends) + 1e-9), 80)
     frame = pd.DataFrame(index=pd.Index(rho_of(np.array([plain.theta_of(v) for v in grid])), name="rho"))
     for name, curve in curves.items():
-        frame[name] = [curve.loglik(v) for v in grid] - np.max([loglik for _, loglik in curve.peaks()])
+        frame[name] = [curve.loglik(v) - curve.top.loglik for v in grid]
     estimated = fitted.estimator.theta is None and fitted.estimator.maximises_likelihood
     return RhoProfile(frame, drop, intervals.rho_interval(uncertainty, confidence_level) if estimated else None)
 

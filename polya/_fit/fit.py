@@ -37,7 +37,7 @@ from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.table_estimate import Findings, TableEstimate, estimate_table
 from polya._fit import curves, records
 from polya._fit.criteria import Scored
-from polya._fit.logpmf import logpmf
+from polya._fit.logpmf import logpmf_by_group
 from polya._fit.summary import summarise
 from polya._information import fit_matrices, intervals
 from polya._information.cramer_rao import Parametrization
@@ -170,7 +170,7 @@ class Fit(Scored, Saved):
     @property
     def std_error(self) -> pd.Series:
         """Of alpha, from the observed information. NaN at a boundary, and for the method of moments."""
-        return self._fitted.by_category(self._errors.alpha[0], "std_error")
+        return self._fitted.by_category(self._uncertainty.errors.alpha[0], "std_error")
 
     @property
     def concentration(self) -> float:
@@ -190,7 +190,7 @@ class Fit(Scored, Saved):
     @property
     def loglik(self) -> float:
         """The log-likelihood, multinomial coefficient included."""
-        return self._fitted.loglik
+        return float(self._fitted.loglik[0])
 
     @property
     def nobs(self) -> float:
@@ -227,7 +227,7 @@ class Fit(Scored, Saved):
         `std_error` is from the observed information. `robust_std_error` and the intervals also hold where the rows
         are no Dirichlet-multinomial, so long as they are independent.
         """
-        return intervals.tidy(self._uncertainty, self._errors, confidence_level)
+        return intervals.tidy(self._uncertainty, confidence_level)
 
     def rho_interval(self, *, confidence_level: float = 0.95) -> tuple[float, float]:
         """(low, high) from the profile likelihood, adjusted for the proportions and widened by the sandwich."""
@@ -241,17 +241,21 @@ class Fit(Scored, Saved):
         "observed" is the inverse of the observed information. "robust" has the squares of `tidy()`'s
         `robust_std_error` on its diagonal, and the correlations of the sandwich.
         """
-        return fit_matrices.covariance_of_fit(self._uncertainty, kind, parametrization)
+        return fit_matrices.covariance(self._uncertainty, kind, parametrization)
 
     def fisher_information(
         self, kind: Literal["expected", "observed"] = "expected", *, parametrization: Parametrization = "alpha"
     ) -> pd.DataFrame:
         """At the estimate, for the data's own totals. "rho" means the first K − 1 proportions and rho."""
-        return fit_matrices.information_of_fit(self._fitted, kind, parametrization)
+        information = fit_matrices.information(self._fitted, kind, "The information")
+        return fit_matrices.labelled(information.matrix(parametrization), self._fitted, parametrization)
 
     def crlb(self, *, parametrization: Parametrization = "alpha") -> pd.DataFrame:
         """The Cramér-Rao bound at the estimate, for the data's own totals. What was held fixed counts as known."""
-        return fit_matrices.bound_of_fit(self._fitted, parametrization)
+        fitted = self._fitted
+        information = fit_matrices.information(fitted, "expected", "The bound")
+        bound = information.inverse(fitted.estimator.proportions is None, fitted.estimator.theta is None)
+        return fit_matrices.labelled(bound.matrix(parametrization), fitted, parametrization)
 
     def distribution(self, n: ArrayLike) -> DirichletMultinomial:
         """The fitted law of a row with total `n`."""
@@ -260,7 +264,12 @@ class Fit(Scored, Saved):
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
         """The log probability of each row, given its total."""
-        return logpmf(self._fitted, self._counts(data, counts))
+        picked = self._counts(data, counts)
+        self._fitted.require("A probability", "multinomial", "all-or-none", "unidentified")
+        [values] = logpmf_by_group(*self._fitted.point, picked)
+        if np.isnan(values).any():
+            self._fitted.require("The probability of a row with a total above 1")
+        return pd.Series(values, index=picked.table.index, name="logpmf", copy=False)
 
     def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
         """What each row's own proportions are likely to be, allowing for the uncertainty of this fit as their prior.
@@ -352,10 +361,6 @@ class Fit(Scored, Saved):
     ) -> Axes:
         """Observed frequencies against the fitted law and the multinomial. See `polya.plot.frequencies`."""
         return frequencies(self, data, category, ax=ax, **counts)
-
-    @cached_property
-    def _errors(self) -> intervals.StandardErrors:
-        return intervals.standard_errors(self._fitted)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:

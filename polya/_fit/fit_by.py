@@ -21,7 +21,6 @@ from polya._data.tables import is_dask
 from polya._errors import warn_unconverged
 from polya._estimation.arguments import FitArguments, Method
 from polya._estimation.estimators import Estimates, Estimator, estimate
-from polya._estimation.loglik import log_likelihood
 from polya._estimation.scales import rho_of
 from polya._estimation.shared_rho import shared_theta
 from polya._estimation.table_estimate import GroupEstimates, TableEstimate, Variances
@@ -31,9 +30,7 @@ from polya._fit.by_group import ByGroup
 from polya._fit.fit import Fit
 from polya._fit.logpmf import logpmf_by_group
 from polya._fit.summary import METHOD_NAMES, describe_counts, model_name
-from polya._information.fisher_observed import observed_covariance
-from polya._information.intervals import StandardErrors, standard_errors
-from polya._information.sandwich import Sandwich
+from polya._information.robust import GroupUncertainty
 from polya._numerics.types import Array
 from polya._ranking.learned import LearnedPrior
 from polya._ranking.posterior import Posterior
@@ -177,12 +174,12 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
     @property
     def std_error(self) -> pd.DataFrame:
         """Of alpha. With a shared rho, they take that as known."""
-        return self._frame(self._errors.alpha)
+        return self._frame(self._uncertainty.errors.alpha)
 
     @property
     def loglik(self) -> pd.Series:
         """Multinomial coefficients included."""
-        return self._series(self._loglik, "loglik")
+        return self._series(self._fitted.loglik, "loglik")
 
     @property
     def nobs(self) -> pd.Series:
@@ -197,7 +194,7 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
 
     def to_frame(self) -> pd.DataFrame:
         """Everything, one row a group. A standard error's column is its estimate's, followed by `_std_error`."""
-        errors = self._errors
+        errors = self._uncertainty.errors
         parts = [self.status, self.converged, self.nobs, self.loglik]
         parts += [self.rho, self._series(errors.rho, "rho_std_error")]
         parts += [self.concentration, self._series(errors.concentration, "concentration_std_error")]
@@ -205,7 +202,7 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
             "alpha_{}": self.alpha,
             "alpha_{}_std_error": self.std_error,
             "proportion_{}": self.proportions,
-            "proportion_{}_std_error": self._frame(errors.proportions),
+            "proportion_{}_std_error": self._frame(errors.proportion),
         }
         parts += [frame.set_axis(list(map(name.format, frame)), axis=1) for name, frame in by_category.items()]
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self._keys)
@@ -215,7 +212,7 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
 
         Intervals and robust errors take a search of each group's profile likelihood. For those, use `fits[key].tidy()`.
         """
-        return self._tidy(self._errors)
+        return self._tidy(self._uncertainty.errors)
 
     def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.DataFrame:
         """The log probability of each row under each group's fit, given its total: rows by groups.
@@ -299,22 +296,15 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
         return self._fitted.found.theta
 
     @cached_property
+    def _uncertainty(self) -> GroupUncertainty:
+        return GroupUncertainty(self._fitted)
+
+    @property
     def _sandwich(self) -> Variances | None:
         """Every group's intervals come from this one batch, so that they are the same to the last digit once saved."""
-        fitted = self._fitted
-        if fitted.sample is None or not fitted.estimator.maximises_likelihood:
-            return fitted.sandwich
-        return Sandwich(fitted.sample, fitted.tallies, observed_covariance(fitted)).variances()
+        return self._uncertainty.sandwich if self._fitted.estimator.maximises_likelihood else None
 
     @cached_property
     def _learned(self) -> LearnedPrior:
         learned = LearnedPrior.of(self._fitted.tallies, self._fitted.estimator, self._keys)
         return replace(learned, by_label=self._by_label)
-
-    @cached_property
-    def _loglik(self) -> Array:
-        return log_likelihood(self._fitted.tallies, *self._fitted.point)
-
-    @cached_property
-    def _errors(self) -> StandardErrors:
-        return standard_errors(self._fitted)

@@ -1,22 +1,12 @@
 """The log probability of each row under a fit."""
 
 import numpy as np
-import pandas as pd
 
 from polya._data.counts import MOST_DENSE_CELLS, Counts
 from polya._distributions import mass
 from polya._estimation.scales import concentration_of
-from polya._estimation.table_estimate import TableEstimate
 from polya._numerics.types import Array
 from polya._tallies.block import Block
-
-
-def logpmf(fitted: TableEstimate, counts: Counts) -> pd.Series:
-    fitted.require("A probability", "multinomial", "all-or-none", "unidentified")
-    [values] = logpmf_by_group(*fitted.point, counts)
-    if np.isnan(values).any():
-        fitted.require("The probability of a row with a total above 1")
-    return pd.Series(values, index=counts.table.index, name="logpmf", copy=False)
 
 
 def logpmf_by_group(proportions: Array, theta: Array, counts: Counts) -> Array:

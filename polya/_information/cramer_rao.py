@@ -17,9 +17,11 @@ from polya._aliases import ByCategory
 from polya._distributions import checks
 from polya._distributions.dirichlet_multinomial import DirichletMultinomial
 from polya._distributions.labels import Labels
+from polya._estimation.table_estimate import StandardErrors
 from polya._information.fisher_expected import expected
-from polya._information.fisher_matrix import FisherMatrix, InverseFisher, as_matrix, check_matrix, information_matrix
+from polya._information.fisher_matrix import FisherMatrix
 from polya._numerics.types import Array
+from polya._report import listed
 
 Parametrization = Literal["alpha", "rho"]
 
@@ -50,6 +52,11 @@ class Truth(NamedTuple):
     def information(self, n: ArrayLike | None, nobs: float = 1) -> FisherMatrix:
         totals, rows = np.unique(row_totals(n), return_counts=True)
         return expected(self.proportions, self.theta, totals, rows * positive("nobs", nobs))
+
+    def least_errors(self, n: ArrayLike | None, nobs: float = 1) -> StandardErrors:
+        """The square roots of the bound's diagonal."""
+        bound = self.information(n, nobs).inverse()
+        return bound.variances().errors(bound.theta)
 
 
 def fisher_information(
@@ -94,9 +101,7 @@ def fisher_information(
     >>> polya.fisher_information([2, 6], n=10, nobs=100).round(1).tolist()
     [[25.2, -7.6], [-7.6, 2.6]]
     """
-    truth = Truth.of(alpha, proportions, rho)
-    check_matrix(len(truth.proportions), parametrization)
-    return information_matrix(truth.information(n, nobs), parametrization)
+    return Truth.of(alpha, proportions, rho).information(n, nobs).matrix(parametrization)
 
 
 def crlb(
@@ -144,9 +149,7 @@ def crlb(
     >>> (bound.diagonal() ** 0.5).round(3).tolist()  # the least standard errors of p and rho
     [0.019, 0.026]
     """
-    truth = Truth.of(alpha, proportions, rho)
-    check_matrix(len(truth.proportions), parametrization)
-    return as_matrix(truth.information(n, nobs).inverse(), parametrization)
+    return Truth.of(alpha, proportions, rho).information(n, nobs).inverse().matrix(parametrization)
 
 
 def required_nobs(
@@ -197,16 +200,16 @@ def required_nobs(
     174
     """
     truth = Truth.of(alpha, proportions, rho)
-    bounds = variances(truth.information(n).inverse())
+    bounds = truth.least_errors(n)._asdict()
     if parameter not in bounds:
-        raise ValueError(f"parameter must be one of {', '.join(map(repr, bounds))}; got {parameter!r}.")
-    variance = bounds[parameter]
+        raise ValueError(f"parameter must be one of {listed(list(bounds))}; got {parameter!r}.")
+    error = bounds[parameter][0]
     if category is not None:
-        if len(variance) == 1:
+        if not error.ndim:
             raise ValueError(f"category= applies to 'alpha' and 'proportion', not to {parameter!r}.")
-        variance = variance[Labels(truth.categories).position(category, len(variance))]
+        error = error[Labels(truth.categories).position(category, len(error))]
     # Information adds, so one row drawn from the list has the mean of the list's.
-    rows = len(row_totals(n)) * float(variance.max()) / positive("std_error", std_error) ** 2
+    rows = len(row_totals(n)) * (error.max() / positive("std_error", std_error)) ** 2
     if math.isinf(rows):
         raise ValueError(
             f"No number of rows can estimate {parameter} here. That takes totals above 1 and two categories that "
@@ -214,18 +217,6 @@ def required_nobs(
         )
     # A bound that is a whole number but for rounding must not ask for one row more.
     return max(math.ceil(rows * (1 - 1e-12)), 1)
-
-
-def variances(covariance: InverseFisher) -> dict[str, Array]:
-    """The variances of the first group's parameters, by their names in `tidy()`."""
-    with np.errstate(divide="ignore"):
-        of_concentration = covariance.of_theta / covariance.theta**4
-    return {
-        "alpha": covariance.of_alpha()[0],
-        "proportion": covariance.of_proportions()[0],
-        "concentration": of_concentration,
-        "rho": covariance.of_rho(),
-    }
 
 
 def row_totals(n: ArrayLike | None) -> Array:

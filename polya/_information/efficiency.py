@@ -15,11 +15,13 @@ from polya._blocks import each, threads
 from polya._distributions import checks
 from polya._errors import warn_unconverged
 from polya._estimation.estimators import METHODS, Estimates, Estimator, estimate
+from polya._estimation.scales import is_interior
 from polya._extras import progress_bar
-from polya._information.cramer_rao import Truth, row_totals, variances
+from polya._information.cramer_rao import Truth, row_totals
 from polya._information.intervals import parameter_values, tidy_estimates
 from polya._information.simulation import simulate
 from polya._numerics.types import Array
+from polya._report import listed
 from polya._tallies.tallies import Tallies
 
 _MOST_ROWS = 10**9
@@ -90,7 +92,7 @@ def efficiency_study(
     rng = np.random.default_rng(rng)
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
     if not methods or not set(methods) <= set(METHODS):
-        raise ValueError(f"methods must be some of {', '.join(map(repr, METHODS))}; got {methods}.")
+        raise ValueError(f"methods must be some of {listed(METHODS)}; got {methods}.")
     if checks.one_whole("replicates", replicates) < 2:
         raise ValueError(f"replicates must be 2 or more; got {replicates}.")
     designs = [row_totals(entry) for entry in (n if np.iterable(n) else [n])]
@@ -118,7 +120,7 @@ def efficiency_study(
             for found in each(by_each_method, batches):
                 sums += np.array([_sums(estimates, values) for estimates in found])
                 advance(len(found[0].theta))
-            bound = np.concatenate(list(variances(truth.information(design, size).inverse()).values()))
+            bound = np.column_stack(truth.least_errors(design, size))[0] ** 2
             name = design.item() if len(design) == 1 else tuple(design.tolist())
             for method, own in zip(methods, sums, strict=True):
                 labels = {"n": [name] * len(bound), "nobs": size, "method": method, **named, "truth": values}
@@ -134,7 +136,7 @@ def _sums(estimates: Estimates, truth: Array) -> list[Array]:
     with np.errstate(invalid="ignore"):
         error = parameter_values(estimates.proportions, estimates.theta) - truth
     theta = np.broadcast_to(estimates.theta[:, None], error.shape)
-    inside = (theta > 0) & (theta < np.inf)
+    inside = is_interior(theta)
     terms = [
         ~np.isnan(error),
         error,

@@ -12,12 +12,12 @@ The trapezoid rule in logit t and log(−log s) converges geometrically, and the
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
-from scipy.special import expit
+from scipy.special import expit, factorial
 
 from polya._blocks import slices
 from polya._information.fisher_matrix import FisherMatrix
 from polya._numerics.quadrature import node_powers, step_weights
-from polya._numerics.special import sum_of_others
+from polya._numerics.special import polynomial, sum_of_others
 from polya._numerics.types import Array
 
 _SPACING = 0.3
@@ -25,6 +25,7 @@ _SPACING = 0.3
 _LOG_START = -16.0
 _LOG_DECAY = 36.0
 _MULTINOMIAL_BELOW = 1e-40
+_EXP_SERIES = tuple(1 / factorial(range(7, 1, -1)))
 _PANEL_NODES = 18
 _CATEGORIES_AT_ONCE = 256
 
@@ -37,14 +38,14 @@ def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> Fi
     of_total = weights @ (1 + node_powers(largest)[1] * theta) ** -2.0
     gap = np.zeros(len(proportions))  # G / theta³
     several = totals > 1
+    others = sum_of_others(proportions)
+    divisor = np.where(present, proportions, np.inf)
     if theta < _MULTINOMIAL_BELOW:
-        gap[present] = (sum_of_others(proportions) / np.where(present, proportions, 1))[present]
-        gap *= rows @ (totals * (totals - 1.0)) / 2
+        gap = others / divisor * (rows @ (totals * (totals - 1.0)) / 2)
     elif several.any():
         gap[present] = _gaps(proportions[present] / theta, *_fewer(totals[several], rows[several])) / theta**3
-    divisor = np.where(present, proportions, 1)
-    diagonal = present * (of_total + theta**2 * gap) / divisor
-    surplus = present * (of_total * sum_of_others(proportions) + theta**2 * gap) / divisor
+    diagonal = (of_total + theta**2 * gap) / divisor
+    surplus = (of_total * others + theta**2 * gap) / divisor
     return FisherMatrix(
         proportions=proportions[None],
         theta=np.array([theta]),
@@ -53,6 +54,7 @@ def expected(proportions: Array, theta: float, totals: Array, rows: Array) -> Fi
         of_theta=np.array([proportions @ gap]),
         of_total=np.array([of_total]),
         surplus=surplus[None],
+        score=np.zeros(1),
     )
 
 
@@ -88,7 +90,7 @@ def _exp_remainder(z: Array) -> Array:
     remainder = np.expm1(z) - z
     small = z > -0.02
     z = z[small]
-    remainder[small] = z * z * (1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z * (1 / 720 + z / 5040)))))
+    remainder[small] = z * z * polynomial(_EXP_SERIES, z)
     return remainder
 
 

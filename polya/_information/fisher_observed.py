@@ -12,29 +12,23 @@ from polya._tallies.tallies import Tallies
 
 def observed(tallies: Tallies, proportions: Array, theta: Array) -> FisherMatrix:
     """Minus the Hessian at (G, K) proportions and a finite theta."""
-    diagonal, cross = np.empty((2, tallies.n_groups, tallies.n_categories + 1))
-    score, curvature = np.empty((2, tallies.n_groups))
+    sums = np.empty((3, *tallies.sums.shape))
+    score, curvature = np.empty((2, len(theta)))
     for groups in blocks(tallies):
         likelihood = Likelihood.of(tallies.take(groups), free=False)
         point = categories_first(proportions[groups]), theta[groups]
-        sums = likelihood.sums(*point)[1]
-        slope = likelihood.derivatives(*point)
-        diagonal[groups] = sums[0].T
-        cross[groups] = sums[1].T
-        score[groups] = slope.score
-        curvature[groups] = slope.curvature
-    of_theta = -curvature * informative(tallies, proportions)
-    of_categories = diagonal[:, :-1]
-    of_total = diagonal[:, -1]
-    surplus = of_categories - of_total[:, None]
+        sums[:, groups] = likelihood.sums(*point)[1].swapaxes(1, 2)
+        score[groups], curvature[groups], *_ = likelihood.derivatives(*point)
+    diagonal, cross, _ = sums[..., :-1]
+    of_total = sums[0, :, -1]
     return FisherMatrix(
         proportions=proportions,
         theta=theta,
-        diagonal=of_categories,
-        cross=cross[:, :-1],
-        of_theta=of_theta,
+        diagonal=diagonal,
+        cross=cross,
+        of_theta=-curvature * informative(tallies, proportions),
         of_total=of_total,
-        surplus=surplus,
+        surplus=diagonal - of_total[:, None],
         score=score,
     )
 
@@ -44,15 +38,13 @@ def observed_covariance(fitted: GroupEstimates) -> InverseFisher:
     proportions, theta = fitted.point
     free = fitted.estimator.proportions is None
     finite = theta < np.inf
-    proportions = np.where(proportions > 0, proportions, 0)
+    proportions = np.nan_to_num(proportions)
     at = np.where(finite, theta, 0)
     found = observed(fitted.tallies, proportions, at).inverse(free, (at > 0) & (fitted.estimator.theta is None))
     # At rho = 1, as with totals of 1, each row is a single draw.
-    single_draws = free * proportions / (fitted.tallies.occurrences[:, -1:] + TINY)
-    return InverseFisher(
-        proportions=proportions,
-        theta=np.where(finite, theta, np.inf),
-        inverse_information=np.where(finite[:, None], found.inverse_information, single_draws),
-        dp_dtheta=found.dp_dtheta * finite[:, None],
-        of_theta=found.of_theta,
-    )
+    single = ~finite
+    rows = fitted.tallies.occurrences[single, -1:]
+    found.inverse_information[single] = free * proportions[single] / (rows + TINY)
+    found.dp_dtheta[single] = 0
+    found.theta[single] = np.inf
+    return found

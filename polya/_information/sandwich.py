@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._estimation.scales import effective_draws, rho_of
+from polya._estimation.scales import effective_draws, is_interior, rho_of
 from polya._estimation.table_estimate import Variances
 from polya._information.fisher_matrix import InverseFisher
 from polya._numerics.rising import rising_terms
@@ -57,8 +57,8 @@ class Sandwich:
         """The variances. They are 0 where one row decides the estimate, and for alpha and theta at a boundary."""
         covariance = self.covariance
         s = covariance.inverse_information
-        inside = covariance.interior[:, None]
-        slopes = np.where(inside, [covariance.alpha_slope(), covariance.dp_dtheta], 0)
+        inside = is_interior(covariance.theta)[:, None]
+        slopes = np.where(inside, covariance.slopes(), 0)
         # The sums over the rows in which a category occurs, and over the others.
         present, absent = np.zeros((2, *slopes.shape))
         own_squares = np.zeros(s.shape)
