@@ -12,6 +12,7 @@ from polya._estimation.integration import integrate
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.loglik import log_likelihood
 from polya._estimation.priors import Prior, climb, weak_prior
+from polya._estimation.scales import is_interior
 from polya._estimation.solvers import minka, newton
 from polya._estimation.solvers.moments import moment_theta
 from polya._estimation.solvers.newton import LocalMaximum
@@ -60,11 +61,8 @@ class Estimates(NamedTuple):
 
 def status_codes(theta: Array, nobs: Array) -> Array:
     """Each group's position in STATUSES."""
-    # Every fit comes here, and these assignments are far quicker than `np.select`.
-    codes = np.where(theta == 0, _MULTINOMIAL, _INTERIOR)
-    codes[np.isinf(theta)] = _ALL_OR_NONE
-    codes[np.isnan(theta)] = _UNIDENTIFIED
-    return np.where(nobs > 0, codes, _EMPTY)
+    conditions = [nobs == 0, np.isnan(theta), np.isinf(theta), theta == 0]
+    return np.select(conditions, [_EMPTY, _UNIDENTIFIED, _ALL_OR_NONE, _MULTINOMIAL], _INTERIOR)
 
 
 def estimate(tallies: Tallies, estimator: Estimator, advance: Callable[[int], object] | None = None) -> Estimates:
@@ -113,23 +111,22 @@ def informative(tallies: Tallies, proportions: Array) -> Array:
 
 def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
     """Decide the boundary cases, and pass the other groups to the chosen method."""
+    empty = tallies.sums[:, -1] == 0
     if estimator.method == "map":
         prior = weak_prior(tallies, estimator.proportions, estimator.held_theta)
         mode = posterior_mode(tallies, prior, estimator.max_iter or newton.MAX_ITER)
-        empty = tallies.sums[:, -1] == 0
         mode.proportions[empty] = mode.theta[empty] = np.nan
         return mode
     count = tallies.n_groups
     fixed = estimator.proportions
     proportions = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (count, 1))
-    empty = tallies.sums[:, -1] == 0
     if estimator.theta is None:
         identified = informative(tallies, proportions)
         inside = identified & (tallies.excess != 0)
         theta = np.where(identified, np.inf, np.nan)
     else:
         theta = np.where(empty, np.nan, estimator.theta)
-        inside = (theta > 0) & (theta < np.inf) & (fixed is None)
+        inside = is_interior(theta) & (fixed is None)
     n_iter = np.zeros(count, int)
     converged = np.ones(count, bool)
 
@@ -137,8 +134,14 @@ def _estimate_block(tallies: Tallies, estimator: Estimator) -> Estimates:
         single_draws = np.isinf(theta) & ~inside
         proportions[single_draws] = pooled_proportions(tallies.occurrences[single_draws])
     if inside.any():
-        solved = _solve(tallies.take(np.flatnonzero(inside)), proportions[inside], estimator)
-        proportions[inside], theta[inside], n_iter[inside], converged[inside] = solved
+        own = tallies.take(np.flatnonzero(inside))
+        if estimator.method != "moments":
+            best, theta[inside], n_iter[inside], converged[inside] = _global_maximum(
+                own, proportions[inside], estimator
+            )
+            proportions[inside] = best.T
+        elif estimator.theta is None:
+            theta[inside] = moment_theta(own, proportions[inside])
     proportions[empty] = np.nan
     return Estimates(proportions, theta, n_iter, converged)
 
@@ -157,15 +160,6 @@ def posterior_mode(tallies: Tallies, prior: Prior, max_iter: int = newton.MAX_IT
         found = newton.best_proportions(likelihood, near, theta, max_iter)
         found.theta[:] = prior.theta
     return Estimates(found.proportions.T, *found[1:])
-
-
-def _solve(tallies: Tallies, proportions: Array, estimator: Estimator) -> Estimates:
-    if estimator.method != "moments":
-        found = _global_maximum(tallies, proportions, estimator)
-        return Estimates(found.proportions.T, *found[1:])
-    count = tallies.n_groups
-    theta = moment_theta(tallies, proportions) if estimator.theta is None else np.full(count, estimator.theta)
-    return Estimates(proportions, theta, np.zeros(count, int), np.ones(count, bool))
 
 
 def _global_maximum(tallies: Tallies, proportions: Array, estimator: Estimator) -> LocalMaximum:

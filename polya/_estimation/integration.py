@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import xlogy
 
 from polya._blocks import slices
 from polya._estimation.likelihood import Likelihood
@@ -135,40 +136,35 @@ def log_volume(proportions: Array, information: Array, stirling: bool = True) ->
 def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Array, log_theta: Array) -> ThetaGrid:
     """The grid at these points. Small groups take many at once, and large ones start each from the last."""
     points, groups = log_theta.shape
-    parts: list[tuple[Array, Array, Array, Array]] = []
+    free = prior.proportions is None
+    parts = []
     size = _BATCH_VALUES // sum(band.weights.size for band in likelihood.bands)
     for some in slices(points, size):
         theta = np.exp(log_theta[some]).ravel()
         copies = np.arange(len(theta)) % groups
-        batch = likelihood if len(theta) == groups else likelihood.take(copies)
-        p, step, information = _near_mode(batch, start.take(copies, 1), theta, prior.proportions is None)
+        batch = likelihood.take(copies)
+        p = start.take(copies, 1)
+        volume = uncertainty = np.zeros(len(theta))
+        if free:
+            p, step, information = _near_mode(batch, p, theta)
         if tallies.sums[:, -1].max() <= _MOST_DRAWS:
             peak = batch.value(p, theta)
         else:
             peak = log_likelihood(tallies.take(copies), p.T, theta)
-            peak += (prior.pseudocounts.take(copies, 1) * np.log(p)).sum(axis=0) if prior.proportions is None else 0
-        marginal = peak
-        uncertainty = np.zeros(len(theta))
-        if prior.proportions is None:
-            peak = peak + (information * (step / p) ** 2).sum(axis=0) / 2
+            peak += xlogy(free * prior.pseudocounts[:, copies], p).sum(axis=0)
+        if free:
+            peak += (information * (step / p) ** 2).sum(axis=0) / 2
             p = moved(p, step)
-            marginal = peak + log_volume(p, information)
+            volume = log_volume(p, information)
             variance = p**2 / information
             # The variances of p under the constraint Σ p = 1, in sum, are those of a Dirichlet with this 1 / alpha sum.
             own = spread_of(variance) / (variance.sum(axis=0) * spread_of(p) + TINY)
             uncertainty = own / (1 + own)
         start = p[:, -groups:]
-        parts.append((peak, marginal, p, uncertainty))
-    peak, marginal, p, uncertainty = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-    shape = log_theta.shape
-    p = p.reshape(-1, *shape).swapaxes(0, 1)
-    return ThetaGrid(
-        log_theta=log_theta,
-        log_peak=peak.reshape(shape),
-        log_marginal=marginal.reshape(shape),
-        proportions=p,
-        uncertainty=uncertainty.reshape(shape),
-    )
+        parts.append(np.vstack([peak, volume, uncertainty, p]))
+    values = np.hstack(parts).reshape(-1, points, groups)
+    peak, volume, uncertainty = values[:3]
+    return ThetaGrid(log_theta, peak, peak + volume, values[3:].swapaxes(0, 1), uncertainty)
 
 
 def spread_of(values: Array, axis: int = 0) -> Array:
@@ -176,10 +172,8 @@ def spread_of(values: Array, axis: int = 0) -> Array:
     return (values * sum_of_others(values, axis)).sum(axis=axis)
 
 
-def _near_mode(likelihood: Likelihood, proportions: Array, theta: Array, free: bool) -> tuple[Array, Array, Array]:
+def _near_mode(likelihood: Likelihood, proportions: Array, theta: Array) -> tuple[Array, Array, Array]:
     """Proportions one small step from their mode, that step, and the information of each log p there."""
-    if not free:
-        return proportions, proportions, proportions
     for _ in range(MAX_ITER):
         step, diagonal = likelihood.step_and_information(proportions, theta)
         relative = relative_size(step, proportions)

@@ -37,14 +37,9 @@ class Hyperposterior(NamedTuple):
     @classmethod
     def known(cls, proportions: Array, theta: Array | float) -> "Hyperposterior":
         """From (K, G) proportions, and one theta or G of them. Either G may be 1."""
-        (groups,) = shape = np.broadcast_shapes(proportions.shape[1:], np.shape(theta))
-        proportions = np.broadcast_to(proportions, (len(proportions), groups))
-        return cls(
-            weight=np.ones((1, groups)),
-            theta=np.broadcast_to(theta, shape)[None],
-            proportions=proportions[None],
-            uncertainty=np.zeros((1, groups)),
-        )
+        thetas = theta * np.ones((1, proportions.shape[1]))
+        proportions = np.broadcast_to(proportions, (1, len(proportions), thetas.size))
+        return cls(np.ones(thetas.shape), thetas, proportions, np.zeros(thetas.shape))
 
     def take(self, groups: Array | slice) -> "Hyperposterior":
         return Hyperposterior(*(part[..., groups] for part in self))
@@ -90,22 +85,20 @@ def hyperposterior(tallies: Tallies, prior: Prior, points: int = POINTS) -> Hype
     result = Hyperposterior(np.empty(shape), np.empty(shape), proportions, np.empty(shape))
     for groups, part in parts:
         # A block with fewer nodes repeats its last, with no weight.
+        nodes = np.minimum(np.arange(shape[0]), len(part.weight) - 1)
         for whole, values in zip(result, part, strict=True):
-            whole[: len(values), ..., groups] = values
-            whole[len(values) :, ..., groups] = values[-1:]
+            whole[..., groups] = values[nodes]
         result.weight[len(part.weight) :, groups] = 0
     return result
 
 
 def _of_block(tallies: Tallies, prior: Prior, points: int) -> Hyperposterior:
     grid = integrate(tallies, prior, points)
-    if prior.theta is not None:
-        ones = np.ones(grid.log_theta.shape)
-        return Hyperposterior(ones, prior.theta * ones, grid.proportions, grid.uncertainty)
     weights = grid.weights(prior.spread.log_density(grid.log_theta))
-    if points <= MOST_NODES:
-        return Hyperposterior(weights, np.exp(grid.log_theta), grid.proportions, grid.uncertainty)
-    return _at(grid, *gauss_rule(grid.log_theta, weights))
+    if len(weights) > MOST_NODES:
+        return _at(grid, *gauss_rule(grid.log_theta, weights))
+    theta = np.exp(grid.log_theta) if prior.theta is None else np.full(weights.shape, prior.theta)
+    return Hyperposterior(weights, theta, grid.proportions, grid.uncertainty)
 
 
 def gauss_rule(values: Array, weights: Array) -> tuple[Array, Array]:
@@ -125,7 +118,8 @@ def _at(grid: ThetaGrid, log_theta: Array, weights: Array) -> Hyperposterior:
     below = np.minimum(place.astype(np.intp), len(grid.log_theta) - 2)
     groups = np.arange(place.shape[1])
     part = np.clip(place - below, 0, 1)
-    sides = grid.proportions[below, :, groups], grid.proportions[below + 1, :, groups]
-    proportions = (sides[0] + (sides[1] - sides[0]) * part[..., None]).swapaxes(1, 2)
+    low = grid.proportions[below, :, groups]
+    high = grid.proportions[below + 1, :, groups]
+    proportions = (low + (high - low) * part[..., None]).swapaxes(1, 2)
     uncertainty = grid.uncertainty[below, groups] ** (1 - part) * grid.uncertainty[below + 1, groups] ** part
     return Hyperposterior(weights, np.exp(log_theta), proportions, uncertainty)
