@@ -56,14 +56,13 @@ class FitArguments:
                 "rho=1 means that every row falls in a single category, and some do not. Give a lower rho."
             )
         start = None if self.start is None else self._start(tallied)
-        max_iter = None if self.max_iter is None else int(self.max_iter)
         return Estimator(
             method=self.method,
             proportions=proportions,
             theta=theta,
             start=start,
             accelerate=self.accelerate,
-            max_iter=max_iter,
+            max_iter=self.max_iter and int(self.max_iter),
         )
 
     def _proportions(self, tallied: TalliedTable) -> Array:

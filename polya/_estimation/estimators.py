@@ -59,7 +59,7 @@ class Estimates(NamedTuple):
     converged: Array
 
 
-def status_codes(theta: Array, nobs: Array) -> Array:
+def status_codes(theta: Array, nobs: Array | float) -> Array:
     """Each group's position in STATUSES."""
     conditions = [nobs == 0, np.isnan(theta), np.isinf(theta), theta == 0]
     return np.select(conditions, [_EMPTY, _UNIDENTIFIED, _ALL_OR_NONE, _MULTINOMIAL], _INTERIOR)
@@ -210,12 +210,13 @@ def _highest(tallies: Tallies, group: Array, found: LocalMaximum) -> Array:
 
 
 def _solver(estimator: Estimator) -> Callable[[Likelihood, Array, Array], LocalMaximum]:
-    hold_theta = estimator.theta is not None
     solver: Callable[..., LocalMaximum]
-    if estimator.method == "newton":
-        solver = newton.best_proportions if hold_theta else newton.maximise
-    elif estimator.accelerate:
-        solver = minka.best_proportions if hold_theta else minka.accelerated
+    if not estimator.accelerate:
+        solver = partial(minka.plain, hold_theta=estimator.theta is not None)
+    elif estimator.theta is not None:
+        solver = newton.best_proportions if estimator.method == "newton" else minka.best_proportions
+    elif estimator.method == "newton":
+        solver = newton.maximise
     else:
-        solver = partial(minka.plain, hold_theta=hold_theta)
+        solver = partial(newton.maximise, derivatives=minka.secant_derivatives)
     return solver if estimator.max_iter is None else partial(solver, max_iter=estimator.max_iter)

@@ -74,10 +74,9 @@ class Likelihood(NamedTuple):
     def with_pseudocounts(self, pseudocounts: Array) -> "Likelihood":
         """The likelihood times Π p^a, for (K, G) pseudocounts a, as if so many rows held a single count."""
         added = np.vstack([pseudocounts, _sum(pseudocounts)])
-        bands = []
-        for band in self.bands:
-            bands.append(band._replace(weights=band.weights.copy()))
-            bands[-1].weights[..., 0] += added[band.categories]
+        bands = [band._replace(weights=band.weights.copy()) for band in self.bands]
+        for band in bands:
+            band.weights[..., 0] += added[band.categories]
         padding = np.zeros(added.shape)
         padding[-1] = 1
         return Likelihood(bands, padding, 1 - padding[:-1], self.largest)

@@ -15,6 +15,7 @@ import numpy as np
 
 from polya._estimation.cox_reid import Profile, has_profile
 from polya._estimation.estimators import pooled_proportions
+from polya._estimation.integration import spread_of
 from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies, pool
 
@@ -71,14 +72,13 @@ class _Anova(NamedTuple):
         within = np.maximum(counts - squares, 0) * ((tallies.excess[groups] > 0) / df_within)[:, None]
         surplus = squares - counts * proportions - traces[0, :, None] * within
         surplus[np.abs(surplus) <= _ROUNDING * counts] = 0
-        largest = float(tallies.largest[groups, -1].max(initial=1))
         return cls(
             between=surplus / traces[1, :, None],
             within=within,
             proportions=proportions,
             df_within=df_within,
             traces=traces,
-            largest=largest,
+            largest=tallies.largest[groups, -1].max(initial=1),
         )
 
     def estimate(self) -> tuple[float, float]:
@@ -88,14 +88,19 @@ class _Anova(NamedTuple):
         if rho == 0 or between.sum() <= 0:
             return 0.0, np.nan
         theta = float(between.sum() / within.sum())
-        return theta, self._std_error(theta, between, within)
+        # The sandwich over groups, steadied by the model's variance where they are few.
+        leverage = (between + within) / (between + within).sum()
+        sandwich = ((between - theta * within) ** 2 / np.maximum(1 - leverage, _ROUNDING)).sum()
+        df = max(1 / (leverage @ leverage) - 1, 0)
+        variance = np.average([sandwich, self._model_variance(theta / (1 + theta))], weights=[df, _MODEL_GROUPS])
+        return theta, float(np.sqrt(variance) / within.sum())
 
     def _largest_root(self) -> float:
         """The largest rho that solves the equation. Near 0 the deepest group rules, and can make a false root."""
         from scipy.optimize import brentq
 
         def equation(rho: float) -> float:
-            between, within = (terms.sum() for terms in self._weighted(rho))
+            between, within = np.sum(self._weighted(rho), axis=1)
             return between / (between + within) - rho
 
         high = 1.0
@@ -126,25 +131,15 @@ class _Anova(NamedTuple):
         of_groups, of_categories = self._weights(rho)
         return of_groups * (self.between @ of_categories), of_groups * (self.within @ of_categories)
 
-    def _std_error(self, theta: float, between: Array, within: Array) -> float:
-        """The error of theta: the sandwich over groups, steadied by the model's variance where they are few."""
-        leverage = (between + within) / (between + within).sum()
-        residual = between - theta * within
-        sandwich = (residual**2 / np.maximum(1 - leverage, _ROUNDING)).sum()
-        df = max(1 / (leverage @ leverage) - 1, 0)
-        variance = (df * sandwich + _MODEL_GROUPS * self._model_variance(theta / (1 + theta))) / (df + _MODEL_GROUPS)
-        return float(np.sqrt(variance) / within.sum())
-
     def _model_variance(self, rho: float) -> float:
         """The variance of Σ (between − theta·within), by normal theory and the kurtosis of rare categories."""
         of_groups, of_categories = self._weights(rho)
         p = self.proportions
         df = self.traces[0, :, None]
         spread = p * (1 - p)
-        squares = p**2 * of_categories
         # The variance of m rows has a relative variance of 2 / (m − 1) + kurtosis / m.
         variances = (spread**2 + _KURTOSIS * rho * df / (df + 1) * spread * (1 - 2 * p) ** 2) @ of_categories**2
-        covariances = (squares * (squares.sum(axis=1, keepdims=True) - squares)).sum(axis=1)
+        covariances = spread_of(p**2 * of_categories, axis=1)
         return float(of_groups @ (variances + covariances))
 
 

@@ -114,8 +114,7 @@ def fit_by(
         estimator = replace(estimator, theta=theta, shared_error=error)
     with threads(workers), progress_bar(progress, tallied.tallies.n_groups, "groups") as advance:
         estimates = _gather(waiting, advance) if on_workers else estimate(tallied.tallies, estimator, advance=advance)
-    if not estimates.converged.all():
-        stopped = np.count_nonzero(~estimates.converged)
+    if stopped := np.count_nonzero(~estimates.converged):
         warn_unconverged(f"{stopped:,} groups stopped short of their maximum; see `converged`. {arguments.remedy}")
     assert tallied.keys is not None
     by_label = not any(is_array(key) or is_dask(key) for key in (by if isinstance(by, list) else [by]))
@@ -233,27 +232,28 @@ class GroupedFit(ByGroup, Summarised, Saved, Mapping[Hashable, Fit]):
 
     def summary(self) -> Summary:
         """How the groups ended, and the first few."""
-        status, selection = self.status, self._selection
-        facts = {"Groups": f"{len(self):,}: " + ", ".join(f"{n:,} {name}" for name, n in status.value_counts().items())}
-        facts |= {"Rows": amount(self.nobs.sum()), **describe_counts(selection)}
-        facts["Method"] = METHOD_NAMES[self._fitted.estimator.method]
-        if self._fitted.estimator.shared_error is not None:
-            facts["Shared rho"] = _describe_shared(self._fitted.estimator)
-        shown = self._proportions[:MOST_ROWS, : 1 if len(selection.categories) == 2 else _SHOWN_CATEGORIES]
-        first = zip(self._keys, status, self.nobs, self.rho, shown, strict=False)
+        estimator = self._fitted.estimator
+        categories = self._selection.categories
+        status = self.status
+        endings = ", ".join(f"{count:,} {name}" for name, count in status.value_counts().items())
+        facts = {
+            "Groups": f"{len(self):,}: {endings}",
+            "Rows": amount(self.nobs.sum()),
+            **describe_counts(self._selection),
+            "Method": METHOD_NAMES[estimator.method],
+        }
+        if estimator.shared_error is not None:
+            facts["Shared rho"] = _describe_shared(estimator)
+        shown = slice(1 if len(categories) == 2 else _SHOWN_CATEGORIES)
+        first = zip(self._keys, status, self.nobs, self.rho, self._proportions[:MOST_ROWS, shown], strict=False)
         rows = [(label(key), state, amount(nobs), *map(number, (rho, *p))) for key, state, nobs, rho, p in first]
-        caption = "Each group's rho and proportions." + " to_frame() has them all." * (
-            len(self) > MOST_ROWS or len(selection.categories) > _SHOWN_CATEGORIES
-        )
-        grid = Grid(
-            ("group", "status", "rows", "rho", *map(label, selection.categories[: shown.shape[1]])),
-            rows,
-            caption,
-            labels=2,
-        )
-        stopped = np.count_nonzero(~self._fitted.found.converged)
+        caption = "Each group's rho and proportions."
+        if len(self) > MOST_ROWS or len(categories) > _SHOWN_CATEGORIES:
+            caption += " to_frame() has them all."
+        grid = Grid(("group", "status", "rows", "rho", *map(label, categories[shown])), rows, caption, labels=2)
+        stopped = np.count_nonzero(~self.converged)
         notes = [f"NOT CONVERGED: {stopped:,} groups ran out of iterations."] if stopped else []
-        return Summary.of(f"{model_name(len(selection.categories))} fits by group", facts, [grid], notes)
+        return Summary.of(f"{model_name(len(categories))} fits by group", facts, [grid], notes)
 
     def __getitem__(self, key: Hashable) -> Fit:
         fitted = self._fitted

@@ -59,7 +59,7 @@ def summarise(uncertainty: Uncertainty, tidy: pd.DataFrame, scores: str) -> Summ
     facts |= {"Method": _method(fitted), "Status": fitted.status, "Log-likelihood": scores}
     if fitted.estimator.maximises_likelihood:
         facts["Intervals"] = _intervals(uncertainty)
-    table = np.array([tidy[name] for name in ("estimate", "robust_std_error", "conf_low", "conf_high")]).T
+    table = tidy[["estimate", "robust_std_error", "conf_low", "conf_high"]].to_numpy()
     findings = misfit.findings(uncertainty)
     grids = [_categories(fitted, findings, table), _dispersion(table)]
     return Summary.of(title, facts, grids, _notes(fitted, findings, table))
@@ -81,12 +81,12 @@ def _rows(fitted: TableEstimate) -> str:
 
 def _method(fitted: TableEstimate) -> str:
     estimator = fitted.estimator
-    held = [
-        name for name, value in (("proportions", estimator.proportions), ("rho", estimator.theta)) if value is not None
-    ]
+    name = METHOD_NAMES[estimator.method]
     if estimator.shared_error is not None:
-        return f"{METHOD_NAMES[estimator.method]}, with rho shared by all groups"
-    return METHOD_NAMES[estimator.method] + (f", with {' and '.join(held)} held fixed" if held else "")
+        return f"{name}, with rho shared by all groups"
+    parts = {"proportions": estimator.proportions, "rho": estimator.theta}
+    held = " and ".join(part for part, value in parts.items() if value is not None)
+    return f"{name}, with {held} held fixed" if held else name
 
 
 def _intervals(uncertainty: Uncertainty) -> str:
@@ -142,8 +142,8 @@ def _notes(fitted: TableEstimate, findings: Findings | None, table: Array) -> li
 
 
 def _unequal_spread(fitted: TableEstimate, findings: Findings) -> str:
-    worst = [f"{number(rho, 2)} for {label(fitted.categories[k])}" for k, rho in findings.unequal[:_MOST_NAMED]]
-    named = " and ".join([", ".join(worst[:-1]), worst[-1]] if len(worst) > 1 else worst)
+    *worst, last = [f"{number(rho, 2)} for {label(fitted.categories[k])}" for k, rho in findings.unequal[:_MOST_NAMED]]
+    named = f"{', '.join(worst)} and {last}" if worst else last
     return (
         f"One rho does not describe these categories: fitted alone against the rest, rho is {named}. "
         "A fitted proportion can then be far from the mean share. Its interval is for the proportion, not the share. "
@@ -152,11 +152,10 @@ def _unequal_spread(fitted: TableEstimate, findings: Findings) -> str:
 
 
 def _meaning(fitted: TableEstimate, could_be_zero: bool) -> str:
-    plain = "binomial" if len(fitted.categories) == 2 else "multinomial"
-    shared = fitted.estimator.shared_error is not None
+    plain = model_name(len(fitted.categories), overdispersed=False).lower()
     if fitted.status == "unidentified":
         cause = "No row has a total above 1" if fitted.totals[0][-1] <= 1 else "Only one category occurs"
-        cause = "No group has rows enough" if shared else cause
+        cause = "No group has rows enough" if fitted.estimator.shared_error is not None else cause
         return f"{cause}, so the data say nothing about rho or alpha. Fix rho= to get an alpha."
     if fitted.estimator.theta in (0, np.inf):
         return f"With rho set at {fitted.rho:g}, alpha is {'0' if fitted.rho else 'infinite'}."

@@ -137,15 +137,8 @@ def _sums(estimates: Estimates, truth: Array) -> list[Array]:
         error = parameter_values(estimates.proportions, estimates.theta) - truth
     theta = np.broadcast_to(estimates.theta[:, None], error.shape)
     inside = is_interior(theta)
-    terms = [
-        ~np.isnan(error),
-        error,
-        error**2,
-        (error**2) ** 2,
-        np.where(inside, error**2, 0),
-        inside,
-        np.isnan(theta),
-    ]
+    square = error**2
+    terms = [~np.isnan(error), error, square, square**2, np.where(inside, square, 0), inside, np.isnan(theta)]
     return [np.nansum(term, axis=0) for term in terms]
 
 

@@ -38,7 +38,7 @@ class GroupUncertainty:
         proportions, theta = self.fitted.point
         estimator = self.fitted.estimator
         alpha, of_p = np.full((2, *proportions.shape), np.nan)
-        of_theta = np.nan
+        of_theta: Array | float = np.nan
         interior = is_interior(theta)
         if estimator.maximises_likelihood:
             alpha, of_p, of_theta, _ = self.covariance.variances()

@@ -14,7 +14,6 @@ from polya._estimation.solvers.newton import (
     LocalMaximum,
     State,
     iterate,
-    maximise,
     moved,
     relative_size,
     scale_of,
@@ -37,11 +36,6 @@ def update(likelihood: Likelihood, proportions: Array, theta: Array) -> tuple[Ar
     terms = likelihood.draws(proportions, theta)[0]
     total = terms[:-1].sum(axis=0) + TINY
     return terms[:-1] / total if likelihood.movable.any() else proportions, theta * terms[-1] / total
-
-
-def accelerated(likelihood: Likelihood, proportions: Array, theta: Array, max_iter: int = MAX_ITER) -> LocalMaximum:
-    """Maximise over theta and the proportions, with secants in place of second derivatives."""
-    return maximise(likelihood, proportions, theta, max_iter, _secant_derivatives)
 
 
 def best_proportions(
@@ -83,7 +77,8 @@ def plain(
     return iterate(run, likelihood, (proportions.copy(), theta.copy()), max_iter)
 
 
-def _secant_derivatives(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
+def secant_derivatives(likelihood: Likelihood, proportions: Array, theta: Array) -> ProfileDerivatives:
+    """The accelerated form is `newton.maximise` with these, which have secants in place of second derivatives."""
     held = likelihood._replace(movable=0 * likelihood.movable)
     offset = _SECANT * (theta + 1 / scale_of(likelihood))
     here = best_proportions(likelihood, proportions, theta).proportions

@@ -79,10 +79,12 @@ def _at_once(likelihood: Likelihood, pooled: Array, theta: Array) -> _Profile:
 
 
 def _in_turn(likelihood: Likelihood, pooled: Array, theta: Array, spacing: float) -> _Profile:
-    pieces: list[_Profile] = []
+    pieces = []
+    start = pooled
     for value in theta:
-        start = moved(pieces[-1].proportions, pieces[-1].dp_dtheta * spacing) if pieces else pooled
-        pieces.append(_profile(likelihood, start, np.full(pooled.shape[1], value)))
+        profile = _profile(likelihood, start, np.full(pooled.shape[1], value))
+        start = moved(profile.proportions, profile.dp_dtheta * spacing)
+        pieces.append(profile)
     return _Profile(*(np.concatenate(part, axis=-1) for part in zip(*pieces, strict=True)))
 
 
