@@ -8,6 +8,7 @@ Society B 49, 1–39. The orthogonal scale is our own, and is in `orthogonality`
 """
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ class Profile:
         self._likelihood = Likelihood.of(tallies, free=fixed is None)
         self._adjusted = adjusted and fixed is None
         start = pooled_proportions(tallies.sums) if fixed is None else np.tile(fixed, (tallies.n_groups, 1))
-        self._proportions = self._start = categories_first(start)
+        self._proportions = categories_first(start)
         self.scale = 2.0 * tallies.value.max()
         self._end = self.v_of(_LAST_THETA)
 
@@ -131,11 +132,11 @@ class Profile:
 
     def interval(self, drop: float) -> tuple[float, float]:
         """The least and the greatest theta at which the loglik is within `drop` of its maximum."""
-        # Each search starts where the last ended, so without this a repeat would differ in rounding.
-        self._proportions = self._start
         level = self.top.loglik - drop
         inside = [(v, loglik - level) for v, loglik in self._peaks if loglik >= level]
-        return self._edge(*inside[0], level, 0.0), self._edge(*inside[-1], level, self._end)
+        # Each search starts where the last ended. On a copy, a repeat gives the same digits.
+        search = copy(self)
+        return search._edge(*inside[0], level, 0.0), search._edge(*inside[-1], level, self._end)
 
     def _edge(self, v: float, above: float, level: float, limit: float) -> float:
         stride = 0.25

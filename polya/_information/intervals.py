@@ -9,12 +9,12 @@ import numbers
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from polya._estimation.scales import alpha_of, concentration_of, rho_of
 from polya._estimation.table_estimate import StandardErrors
 from polya._information.robust import Uncertainty
-from polya._numerics.f_law import t_quantile, wilson_bound
+from polya._numerics.f_law import wilson_bound
 from polya._numerics.types import Array
 
 TIDY_COLUMNS = ["parameter", "category", "estimate", "std_error", "conf_low", "conf_high", "robust_std_error"]
@@ -26,20 +26,15 @@ def tail_probability(confidence_level: float) -> float:
     return (1 - confidence_level) / 2
 
 
-def normal_quantile(confidence_level: float) -> float:
-    tail_probability(confidence_level)  # checks the level
-    return float(t_quantile(np.inf, confidence_level))
-
-
 def profile_drop(uncertainty: Uncertainty, confidence_level: float) -> float:
     """How far the adjusted profile may fall below its peak within rho's interval."""
-    drop = normal_quantile(confidence_level) ** 2 / 2
+    drop = float(ndtri(tail_probability(confidence_level))) ** 2 / 2
     return drop * uncertainty.theta_ratio if uncertainty.fitted.has_intervals else drop
 
 
 def theta_interval(uncertainty: Uncertainty, confidence_level: float) -> tuple[float, float]:
     fitted = uncertainty.fitted
-    z = normal_quantile(confidence_level)
+    z = -ndtri(tail_probability(confidence_level))
     estimator = fitted.estimator
     if estimator.shared_error is not None and 0 < fitted.theta < np.inf:
         factor = math.exp(min(z * estimator.shared_error / fitted.theta, 700))

@@ -132,7 +132,7 @@ class Uncertainty(GroupUncertainty):
         if (matrix.diagonal() < 1e-20 * model.diagonal()).any():
             matrix = model
         own = np.sqrt(matrix.diagonal())
-        scale = np.divide(errors, own, out=np.zeros(len(own)), where=own > 0)
+        scale = np.divide(errors, own, out=np.zeros(len(own)), where=own * errors > 0)
         return matrix * np.outer(scale, scale)
 
 
