@@ -154,7 +154,8 @@ def test_dask_data_get_no_threads_of_ours(scheduler, request):
     import dask
     import dask.dataframe as dd
 
-    # Dask subclasses the executor as it is imported, so that is replaced only afterwards.
+    # Dask's first computation sets up executors of its own, so ours are counted only afterwards.
+    dask.compute(dask.delayed(int)())
     pools = request.getfixturevalue("pools")
     frame = pd.DataFrame(draw(0, [2, 3], np.full(600_000, 30)), columns=["a", "b"])
     with dask.config.set(scheduler=scheduler):

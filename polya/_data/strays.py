@@ -27,9 +27,9 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
-# 2010 to 2034, as spreadsheets number the days. Only its size tells a date from the failures beside some rare events.
-_FIRST_DAY = 40_179
-_LAST_DAY = 49_309
+# Only its size tells a date from the failures beside some rare events. Days are 2010 to 2034, as spreadsheets count.
+_YEARS = 1950, 2034
+_DAYS = 40_179, 49_309
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +170,8 @@ def _is_narrow(columns: Array) -> Array:
 
 
 def _is_date(columns: Array) -> Array:
-    return ((columns >= _FIRST_DAY) & (columns <= _LAST_DAY)).all(axis=1) & _is_narrow(columns)
+    within = [((columns >= first) & (columns <= last)).all(axis=1) for first, last in (_YEARS, _DAYS)]
+    return np.any(within, axis=0) & _is_narrow(columns)
 
 
 def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
