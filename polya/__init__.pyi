@@ -20,8 +20,9 @@ from polya._information.cramer_rao import crlb as crlb, fisher_information as fi
 from polya._information.cramer_rao import required_nobs as required_nobs
 from polya._information.efficiency import efficiency_study as efficiency_study
 from polya._load import load as load
-from polya._mixture.mixture import Mixture as Mixture, MixtureSelection as MixtureSelection, fit_mixture as fit_mixture
-from polya._mixture.mixture import select_mixture as select_mixture
+from polya._mixture.mixture import Mixture as Mixture
+from polya._mixture.fit_mixture import MixtureSelection as MixtureSelection, fit_mixture as fit_mixture
+from polya._mixture.fit_mixture import select_mixture as select_mixture
 from polya._mixture.tree_mixture import TreeMixture as TreeMixture
 from polya._ranking.posterior import Posterior as Posterior
 from polya._regression.regress import regress as regress

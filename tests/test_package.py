@@ -43,14 +43,14 @@ WITH_PANDAS = {
     "_information": "cramer_rao efficiency fit_matrices intervals",
     "_diagnostics": "goodness_of_fit outliers",
     "_comparison": "compare comparison frames grouped_rows summary",
-    "_trees": "distribution learn naming nodes summary tree_fit",
+    "_trees": "distribution learn models naming nodes summary tree_fit",
     "_inference": "",
     "_regression": (
         "checks contrasts covariates design_terms estimates factors offsets regress regression state summary tables "
         "terms"
     ),
     "_sites": "features grouped_regression reference regress_by study summary",
-    "_mixture": "clusters mixture summary tree_mixture",
+    "_mixture": "clusters fit_mixture mixture summary tree_mixture",
 }
 
 

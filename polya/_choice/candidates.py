@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,17 +17,18 @@ from polya._data.counts import Counts
 from polya._data.selection import Selection
 from polya._estimation.loglik import log_likelihood
 from polya._mixture import em
-from polya._mixture.mixture import DistinctRows
-from polya._mixture.patterns import distinct_rows
+from polya._mixture.distinct_rows import DistinctRows
 from polya._mixture.starts import grown_mixture
 from polya._mixture.tree_mixture import TreeMixture
 from polya._tallies.tallies import pool, tally
 from polya._tallies.tree import Tree
-from polya._trees.estimate import estimate_nodes, law_of, node_priors
+from polya._trees.estimate import estimate_nodes, node_priors
 from polya._trees.law import TreeLaw
 from polya._trees.learn import learn_tree
-from polya._trees.naming import NamedTree
+from polya._trees.models import TreeModel
+from polya._trees.naming import NamedTree, star
 from polya._trees.sample import Sample
+from polya._trees.tree_fit import TreeFit
 
 # Fewer rows keep the Dirichlet, since a posterior does not allow for the uncertainty of the choice itself.
 FEWEST_ROWS = 30
@@ -53,8 +54,7 @@ class Candidate(NamedTuple):
 class Choice(NamedTuple):
     candidates: dict[str, Candidate]
     name: str = "Dirichlet"
-    # The Dirichlet, which is None, and the tree are still to be fitted to all the rows.
-    best: NamedTree | TreeTrend | TreeMixture | None = None
+    best: Any = None  # a `TreeModel`, or None for the Dirichlet
 
 
 def choose(counts: Counts) -> Choice:
@@ -67,38 +67,38 @@ def choose(counts: Counts) -> Choice:
     sample = Sample.of(block, weights, selection.categories)
     if min(len(sample.weights), sample.weights.sum()) < FEWEST_ROWS:
         return Choice({})
-    choice = Choice(simple_candidates(sample))
-    candidates = choice.candidates
+    candidates = simple_candidates(sample)
+    choice = Choice(candidates)
     law = _fitted(learn_tree(sample), sample)
-    named = NamedTree(law.tree.relabelled(sample.order), selection.categories)
-    least = candidates["Dirichlet"].bic
+    tree = _scored(law, 2 * width - 2, sample)
+    least = min(candidates["Dirichlet"].bic, tree.bic)
     # With two categories the tree is the Dirichlet.
     if width > 2:
         gain, error = _held_out_gain(sample)
-        tree = _scored(law, 2 * width - 2, sample)
         candidates["tree"] = tree._replace(held_out_gain=gain, held_out_error=error)
-        least = tree.bic if gain > error else min(least, tree.bic)
         if gain > error:
-            choice = Choice(candidates, "tree", named)
-    for name, model in _richer(sample, law, named, selection):
+            least = tree.bic
+            choice = Choice(candidates, "tree")
+    for name, model in _richer(sample, law, tree, selection):
         candidates[name] = Candidate(model.loglik, model._n_parameters, model.bic)
-        if model.bic < least and not _worse_for_few_counts(model, choice.best, counts, sample):
+        if model.bic < least and not _worse_for_few_counts(model, choice.best, sample):
             least = model.bic
             choice = Choice(candidates, name, model)
-    if isinstance(choice.best, TreeTrend | TreeMixture) and sample.weights.sum() < nobs - 0.5:
+    if choice.name == "tree":
+        return choice._replace(best=TreeFit._of_counts(counts, NamedTree(law.tree, selection.categories), "map"))
+    if choice.best and sample.weights.sum() < nobs - 0.5:
         # A rare category's prior must come from all the rows, since the sample may lack it.
         return choice._replace(best=_on_all_rows(choice.best, counts))
     return choice
 
 
-def _worse_for_few_counts(model: TreeTrend | TreeMixture, leader: object, counts: Counts, sample: Sample) -> bool:
+def _worse_for_few_counts(model: TreeModel, leader: TreeModel | None, sample: Sample) -> bool:
     """Than a trend that leads. A mixture ignores the totals, and the rows of the least totals are shrunk the most."""
     if not isinstance(leader, TreeTrend):
         return False
-    block, weights = counts.whole()
-    few = block.totals <= np.quantile(sample.block.totals, 0.25)
-    gain = np.where(few, model._of_rows(counts) - leader._of_rows(counts), 0)
-    return bool(np.average(gain, weights=weights) < 0)
+    totals = sample.block.totals
+    few = sample.take(np.flatnonzero(totals <= np.quantile(totals, 0.25)))
+    return bool(few.weights @ (model._logpmf(few.block) - leader._logpmf(few.block)) < 0)
 
 
 def _on_all_rows(model: TreeTrend | TreeMixture, counts: Counts) -> TreeTrend | TreeMixture:
@@ -119,34 +119,31 @@ def _on_all_rows(model: TreeTrend | TreeMixture, counts: Counts) -> TreeTrend | 
 def simple_candidates(sample: Sample) -> dict[str, Candidate]:
     """The multinomial and the Dirichlet, as trees of one node."""
     width = sample.block.n_categories
-    star = _star(width)
-    pooled = tally(sample.block, sample.weights).sums[:, :-1]
+    root = star(sample.order.tolist())
+    pooled = root.tallies(sample.block, sample.weights).sums[:, :-1]
     return {
-        "multinomial": _scored(TreeLaw(star, pooled, np.array([np.inf])), width - 1, sample),
-        "Dirichlet": _scored(_fitted(star, sample), width, sample),
+        "multinomial": _scored(TreeLaw(root, pooled, np.array([np.inf])), width - 1, sample),
+        "Dirichlet": _scored(_fitted(root, sample), width, sample),
     }
 
 
-def _richer(
-    sample: Sample, law: TreeLaw, named: NamedTree, selection: Selection
-) -> Iterator[tuple[str, TreeTrend | TreeMixture]]:
+def _richer(sample: Sample, law: TreeLaw, tree: Candidate, selection: Selection) -> Iterator[tuple[str, TreeModel]]:
     """The tree with a trend, and ever larger mixtures of it for as long as their BIC falls."""
     if trend := fit_trend(sample, law, selection):
         yield "tree with a trend", trend
-    n_parameters = 2 * len(law.weights)
-    most = min(int(sample.weights.sum()) // (_ROWS_A_PARAMETER * (n_parameters + 1)), _MOST_COMPONENTS)
+    most = min(int(sample.weights.sum()) // (_ROWS_A_PARAMETER * (tree.n_parameters + 1)), _MOST_COMPONENTS)
     if most < 2 or sample.block.totals.max() < 2:
         return
-    patterns, present = distinct_rows(sample.block, sample.weights)
-    table = DistinctRows(selection, patterns, sample.order[present]).with_every_category(named).under_weak_prior()
-    before = _scored(law, n_parameters, sample).bic
-    rows = np.arange(0, len(patterns.weights), math.ceil(len(table.patterns.cell) / _MOST_DISTINCT_COUNTS))
-    searched = table.patterns.take(rows, patterns.weights[rows])
-    state = em.step(searched, np.ones((1, len(rows), 1)))
+    table = DistinctRows.of(sample.distinct(), selection, NamedTree(law.tree, selection.categories), "map")
+    patterns = table.patterns
+    before = tree.bic
+    rows = np.arange(0, len(patterns.weights), math.ceil(len(patterns.vertex) / _MOST_DISTINCT_COUNTS))
+    searched = patterns.take(rows, patterns.weights[rows])
+    state = em.step(searched, np.ones((1, 1, len(rows))))
     rng = np.random.default_rng(0)
     for size in range(2, min(most, len(rows)) + 1):
         state, converged = grown_mixture(searched, state, rng)
-        mixture = table.result(em.e_step(table.patterns, *state[:3]), bool(converged.all()))
+        mixture = table.result(em.e_step(patterns, *state[:3]), bool(converged.all()))
         yield f"mixture of {size} trees", mixture
         if mixture.bic >= before:
             return
@@ -158,28 +155,23 @@ def _held_out_gain(sample: Sample) -> tuple[float, float]:
     fold = np.arange(len(sample.weights)) % _FOLDS
     folds = min(math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(fold)), _FOLDS)
     gain = np.zeros(len(fold))
+    ties = np.random.default_rng(0).permutation(len(sample.order))[sample.order.argsort()].tolist()
     for held in range(folds):
         training = sample.take(np.flatnonzero(fold != held))
         test = sample.block.take(np.flatnonzero(fold == held))
         # The sample's order of abundance would tell the search which categories the held-out rows have.
         # So the fold finds its own, with ties broken at random.
-        own = Sample.of(
-            training.block, training.weights, np.random.default_rng(0).permutation(len(sample.order)).tolist()
-        )
-        trees = learn_tree(own).relabelled(own.order), _star(len(own.order))
-        tree, dirichlet = (_fitted(tree, training).logpmf(tree.summed(test)) for tree in trees)
+        own = Sample.of(training.block, training.weights, ties)
+        tree, dirichlet = (_fitted(tree, training).logpmf(test) for tree in (learn_tree(own), star(own.order.tolist())))
         gain[fold == held] = tree - dirichlet
     weights = sample.weights * (fold < folds)
     mean = np.average(gain, weights=weights)
     return float(mean), math.sqrt(weights @ (gain - mean) ** 2) / weights.sum()
 
 
-def _star(width: int) -> Tree:
-    return Tree(width, [list(range(width))])
-
-
 def _fitted(tree: Tree, sample: Sample) -> TreeLaw:
-    return law_of(tree, estimate_nodes(tree, tree.tallies(sample.block, sample.weights), "map"), "map")
+    found = estimate_nodes(tree, tree.tallies(sample.block, sample.weights), "map")
+    return TreeLaw.of(tree, found.proportions, found.theta, mode=True)
 
 
 def _scored(law: TreeLaw, n_parameters: int, sample: Sample) -> Candidate:

@@ -1,5 +1,7 @@
 """Groups that differ within the law of the whole table. See "Groups" in docs/trees.md."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from polya._choice.trend import TreeTrend
@@ -11,16 +13,15 @@ from polya._numerics.types import Array
 from polya._ranking.borrowing import grouped_hyperposterior, learned_alpha
 from polya._ranking.posterior import Posterior
 from polya._tallies.tallies import tally
-from polya._trees.estimate import tree_posterior
-from polya._trees.naming import NamedTree
+from polya._trees.models import TreeModel
 
 # Further rounds move the means little.
 _ROUNDS = 5
 
 
-def posterior_by_group(counts: Counts, model: NamedTree | TreeTrend | TreeMixture, group: Array) -> Posterior:
+def posterior_by_group(counts: Counts, model: TreeModel, group: Array) -> Posterior:
     """At each node of each component, the groups borrow from each other."""
-    named, name = (model, "Dirichlet tree") if isinstance(model, NamedTree) else (model._named, model._name)
+    tree = model._named.tree
     block, weights = counts.whole()
     # A row without counts is no member of any component.
     weights = np.where(block.totals > 0, 1.0 if weights is None else weights, 0.0)
@@ -29,7 +30,7 @@ def posterior_by_group(counts: Counts, model: NamedTree | TreeTrend | TreeMixtur
         chances = _chances_by_group(model, counts, weights, group)
     priors: list[list[Hyperposterior]] = [[] for _ in chances]
     groups = []
-    for node, table in enumerate(named.tree.split(named.tree.summed(block))):
+    for node, table in enumerate(tree.split(tree.summed(block))):
         if isinstance(model, TreeTrend) and model._lines[node].slope:
             priors[0].append(model._lines[node].prior_by_group(table, model._log_total(block.totals), weights, group))
             groups.append(np.arange(len(group)))
@@ -37,7 +38,8 @@ def posterior_by_group(counts: Counts, model: NamedTree | TreeTrend | TreeMixtur
         for own, chance in zip(priors, chances, strict=True):
             own.append(grouped_hyperposterior(tally(table, weights * chance, group, group.max() + 1), None, None))
         groups.append(group)
-    return tree_posterior(counts, named, priors, f"{name}, by group", fitted=True, groups=groups, weight=chances)
+    posterior = model._posterior_under(priors, counts, fitted=True, groups=groups, weight=chances)
+    return replace(posterior, _law=f"{model._name}, by group")
 
 
 def _chances_by_group(model: TreeMixture, counts: Counts, weights: Array, group: Array) -> Array:

@@ -18,7 +18,6 @@ from polya._estimation.table_estimate import estimate_table
 from polya._fit.fit import Fit
 from polya._mixture.tree_mixture import TreeMixture
 from polya._report import Grid, Summary, number
-from polya._trees.naming import NamedTree
 from polya._trees.sample import MOST_ROWS, Sample
 from polya._trees.tree_fit import TreeFit
 
@@ -71,8 +70,8 @@ def select_model(
         table["best"] = table.index == name
         if best is None:
             tallied = TalliedTable.of(counts, TallyRequest(counts.selection, sample=True)).finished()
-            return ModelSelection(table, Fit(estimate_table(tallied, FitArguments("map"))))
-        return ModelSelection(table, TreeFit._of_counts(counts, best, "map") if isinstance(best, NamedTree) else best)
+            best = Fit(estimate_table(tallied, FitArguments("map")))
+        return ModelSelection(table, best)
 
 
 class ModelSelection(NamedTuple):

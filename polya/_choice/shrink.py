@@ -27,10 +27,7 @@ from polya._ranking.learned import LearnedPrior, require_repeated_draws
 from polya._ranking.posterior import Posterior
 from polya._ranking.row_posteriors import RowPosteriors
 from polya._tallies.block import Block
-from polya._tallies.tallies import add
-from polya._trees.estimate import node_priors, tree_posterior
-from polya._trees.naming import NamedTree
-from polya._trees.tree_fit import TreeFit
+from polya._trees.models import TreeModel
 
 
 class FittedModel(Protocol):
@@ -170,8 +167,8 @@ def _meet(
         group = learned.groups(counts, by)
         seen = learned.has_seen(counts, group)
         return _UnderDirichlet(counts, prior._selection.categories, learned.nodes, group, seen)
-    # Weights serve only to tell the fitted rows from new ones, which the other models do not ask.
-    if not isinstance(prior, TreeFit):
+    # Weights serve only to tell the fitted rows from new ones, which a regression does not ask.
+    if not isinstance(prior, TreeModel):
         named.pop("weights", None)
     return prior.posterior(data, **named)
 
@@ -198,12 +195,7 @@ def _without_model(
     if chosen is None:
         nodes = LearnedPrior.of(tallied.tallies, arguments.estimator(tallied), tallied.keys).nodes
         return _UnderDirichlet(counts, categories, nodes, group, True)
-    if by is not None:
-        return posterior_by_group(counts, chosen, group)
-    if isinstance(chosen, NamedTree):
-        priors = node_priors(chosen.tree, add(counts.map(lambda _, *rows: chosen.tree.tallies(*rows))))
-        return tree_posterior(counts, chosen, [priors], "Dirichlet tree", fitted=True)
-    return chosen._posterior(counts)
+    return chosen._posterior(counts) if by is None else posterior_by_group(counts, chosen, group)
 
 
 def _means(counts: Counts, categories: pd.Index, prior: Hyperposterior, group: Array, fitted: bool) -> pd.DataFrame:

@@ -4,32 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polya._aliases import CountArgs, Table
 from polya._choice.slopes import Line, fit_line, score_statistic
 from polya._data.counts import Counts
-from polya._data.read import read_counts_like
 from polya._data.selection import Selection
-from polya._estimation.scales import rho_of
 from polya._fit import records
-from polya._fit.criteria import Scored
-from polya._fit.summary import describe_counts
 from polya._information.hyperposterior import Hyperposterior
 from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
-from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
-from polya._storage.files import Saved
+from polya._report import MOST_ROWS, Grid, Summary, label, number
 from polya._storage.values import Record
 from polya._tallies.block import Block, distinct
-from polya._tallies.tree import Tree
-from polya._trees.estimate import node_priors, tree_posterior
+from polya._trees.estimate import node_priors
 from polya._trees.law import TreeLaw
+from polya._trees.models import TreeModel, read_tree
 from polya._trees.naming import NamedTree
-from polya._trees.nodes import node_frame
 from polya._trees.sample import Sample
 from polya._trees.summary import side_by_side
 
@@ -40,34 +33,33 @@ def fit_trend(sample: Sample, flat: TreeLaw, selection: Selection) -> TreeTrend 
     """From the sample's fit without a trend. None if no node has a clear slope."""
     tree = flat.tree
     totals = sample.block.totals
-    summed = tree.summed(sample.block)
     # The extended BIC (Chen and Chen 2008) allows for the search among the nodes.
     price = math.log(sample.weights.sum()) + 2 * math.log(len(tree.branches))
     level = np.log(flat.weights[:, 0] / flat.weights[:, 1])
+    theta = 1 / flat.concentration
     sloped = {}
-    for node, table in enumerate(tree.split(summed)):
+    for node, table in enumerate(tree.split(tree.summed(sample.block))):
         rows = np.flatnonzero(table.totals)
-        own = table.take(rows), np.log(totals[rows]), sample.weights[rows], level[node], 1 / flat.concentration[node]
+        own = table.take(rows), np.log(totals[rows]), sample.weights[rows], level[node], theta[node]
         if len(rows) and np.ptp(own[1]) and score_statistic(*own) > price:
             sloped[node] = fit_line(*own)
     if not sloped:
         return None
     tallies = tree.tallies(sample.block, sample.weights)
-    priors = node_priors(tree, tallies)
-    lines = [sloped.get(n, Line(level[n], 1 / flat.concentration[n], prior)) for n, prior in enumerate(priors)]
+    flat_lines = map(Line, level, theta, node_priors(tree, tallies))
     trend = TreeTrend(
         loglik=math.nan,
         nobs=tallies.nobs,
         _selection=selection,
-        _named=NamedTree(tree.relabelled(sample.order), selection.categories),
-        _lines=lines,
+        _named=NamedTree(tree, selection.categories),
+        _lines=[sloped.get(node, line) for node, line in enumerate(flat_lines)],
         _totals=[int(totals.min()), int(totals.max())],
     )
-    return replace(trend, loglik=float(sample.weights @ trend._logpmf(summed, tree)))
+    return replace(trend, loglik=float(sample.weights @ trend._logpmf(sample.block)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TreeTrend(Scored, Saved):
+class TreeTrend(TreeModel):
     """A tree whose log odds are linear in the log of the row's total. It can be the `best` of `polya.select_model`.
 
     Beyond the fitted totals the trend is held level. Methods that take `data` pick its columns as `Fit`'s do.
@@ -93,28 +85,21 @@ class TreeTrend(Scored, Saved):
 
     loglik: float
     nobs: float
-    _selection: Selection
-    _named: NamedTree
     _lines: list[Line]  # by node
     _totals: list[int]  # the least and the greatest that were fitted
-
-    _name = "Dirichlet tree with a trend in the total"
-
-    @property
-    def tree(self) -> tuple:
-        """Nested tuples of the categories' labels, as `tree=` takes them."""
-        return self._named.nested
 
     @property
     def nodes(self) -> pd.DataFrame:
         """By node: its `branches`, the `slope` of the first one's log odds in the log total, and its `rho`."""
-        theta = np.array([line.theta for line in self._lines])
-        frame = node_frame(self._named, np.zeros((len(theta), 2)), theta)[["branches"]]
-        return frame.assign(slope=[line.slope for line in self._lines], rho=rho_of(theta))
+        rows = [
+            (branches, line.slope, line.theta / (1 + line.theta))
+            for branches, line in zip(self._named.branches, self._lines, strict=True)
+        ]
+        return pd.DataFrame(rows, self._named.nodes, ["branches", "slope", "rho"])
 
     def summary(self) -> Summary:
         """What was fitted, and the nodes that have a slope."""
-        facts = {"Rows": amount(self.nobs), **describe_counts(self._selection), "Log-likelihood": self._scores()}
+        facts = self._facts()
         sloped = self.nodes.query("slope != 0")
         facts["Nodes"] = f"{len(self._lines):,}, of which {len(sloped):,} with a slope"
         rows = [
@@ -125,29 +110,21 @@ class TreeTrend(Scored, Saved):
         grid = Grid(("node", "branches", "slope", "rho"), rows, caption, labels=2)
         return Summary.of(self._name, facts, [grid], [])
 
-    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
-        """The log probability of each row, given its total."""
-        picked = read_counts_like(data, self._selection, counts)
-        return pd.Series(self._of_rows(picked), picked.table.index, name="logpmf")
-
-    def _of_rows(self, counts: Counts) -> Array:
-        tree = self._named.tree
-        return np.concatenate(counts.map_whole(lambda _, block, __: self._logpmf(tree.summed(block), tree)))
-
-    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
-        """What each row's own proportions are likely to be: pulled toward those of rows with a like total."""
-        return self._posterior(read_counts_like(data, self._selection, counts))
+    @property
+    def _name(self) -> str:
+        return "Dirichlet tree with a trend in the total"
 
     def _posterior(self, counts: Counts) -> Posterior:
         totals, group = distinct(np.concatenate(counts.map_whole(lambda _, block, __: block.totals)))
         priors = [line.prior_at(self._log_total(totals)) for line in self._lines]
         flat = np.zeros_like(group)
         groups = [group if line.slope else flat for line in self._lines]
-        return tree_posterior(counts, self._named, [priors], self._name, groups=groups)
+        return self._posterior_under([priors], counts, fitted=False, groups=groups)
 
-    def _logpmf(self, summed: Block, tree: Tree) -> Array:
-        log_total = self._log_total(summed.totals)
-        tables = zip(self._lines, tree.split(summed), strict=True)
+    def _logpmf(self, block: Block) -> Array:
+        tree = self._named.tree
+        log_total = self._log_total(block.totals)
+        tables = zip(self._lines, tree.split(tree.summed(block)), strict=True)
         return sum((line.logpmf(table, log_total) for line, table in tables), np.zeros(len(log_total)))
 
     def _log_total(self, totals: Array) -> Array:
@@ -159,10 +136,9 @@ class TreeTrend(Scored, Saved):
 
     def _record(self) -> Record:
         record = Record(
+            self._tree_record(),
             loglik=self.loglik,
             nobs=self.nobs,
-            selection=records.write(self._selection),
-            tree=self._named.record(),
             lines=[Record(zip(_LINE_KEYS, line, strict=True), prior=records.write(line.prior)) for line in self._lines],
             totals=self._totals,
         )
@@ -170,13 +146,11 @@ class TreeTrend(Scored, Saved):
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> TreeTrend:
-        selection = records.read(Selection, record["selection"])
         lines = [line | {"prior": records.read(Hyperposterior, line["prior"])} for line in record["lines"]]
         return cls(
+            **read_tree(record),
             loglik=record["loglik"],
             nobs=record["nobs"],
-            _selection=selection,
-            _named=NamedTree.from_record(record["tree"], selection.categories),
             _lines=[Line(*(line[key] for key in _LINE_KEYS)) for line in lines],
             _totals=record["totals"],
         )

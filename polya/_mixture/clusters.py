@@ -8,32 +8,29 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from polya import plot
 from polya._aliases import CountArgs, Table
 from polya._data.counts import Counts
 from polya._data.read import read_counts_like
-from polya._data.selection import Selection
 from polya._fit import records
-from polya._fit.criteria import Scored
 from polya._mixture.patterns import LEAST_PROPORTION
 from polya._numerics.types import Array
-from polya._storage.files import Saved
 from polya._storage.values import Record
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies
+from polya._trees.models import RowModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Clusters(Scored, Saved):
+class Clusters(RowModel):
     loglik: float
     nobs: float
     converged: bool
-    _selection: Selection
     _weights: Array
     _proportions: Array  # (C, K), or (C, N, B) for trees
     _theta: Array  # (C,), or (C, N)
@@ -67,11 +64,6 @@ class Clusters(Scored, Saved):
         picked = read_counts_like(data, self._selection, counts)
         return pd.DataFrame(possible._chances(picked).T, picked.table.index, self._keys.view())
 
-    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
-        """The log probability of each row, given its total."""
-        picked = read_counts_like(data, self._selection, counts)
-        return pd.Series(self._of_rows(picked), picked.table.index, name="logpmf")
-
     def plot(self, *, categories: int = 15, ax: Axes | None = None) -> Axes:
         """Each component's proportions. See `polya.plot.components`."""
         return plot.components(self, categories=categories, ax=ax)
@@ -80,19 +72,27 @@ class Clusters(Scored, Saved):
     def _keys(self) -> pd.Index:
         return pd.RangeIndex(len(self._weights), name="component")
 
-    def _log_densities(self, block: Block, components: Array) -> list[Array]:
-        """Of the rows, under each of these components. One whose rho is unidentified is taken as a multinomial."""
+    def _log_density(self, block: Block, proportions: Array, theta: Array) -> Array:
+        """Of the rows, under one component."""
         raise NotImplementedError
 
     def _log_joint(self, block: Block) -> Array:
-        """(C, rows)."""
-        used = np.flatnonzero(self._weights)
-        joint = np.full((len(self._weights), len(block.totals)), -np.inf)
-        joint[used] = np.log(self._weights[used, None]) + self._log_densities(block, used)
+        """(C, rows). A component whose rho is unidentified is taken as a multinomial."""
+        theta = np.where(self._theta > 0, self._theta, 0)
+        joint = np.full((len(theta), len(block.totals)), -np.inf)
+        for c in np.flatnonzero(self._weights):
+            joint[c] = np.log(self._weights[c]) + self._log_density(block, self._proportions[c], theta[c])
         return joint
 
-    def _of_rows(self, counts: Counts) -> Array:
-        return np.concatenate(counts.map_whole(lambda _, block, __: log_total(self._log_joint(block))))
+    def _logpmf(self, block: Block) -> Array:
+        return np.minimum(np.logaddexp.reduce(self._log_joint(block)), 0)
+
+    @property
+    def _n_parameters(self) -> int:
+        """Each component has an alpha for every branch that occurs in the table, at every node that splits."""
+        branches = np.count_nonzero((self._proportions > 0).any(axis=0), axis=-1)
+        unidentified = np.isnan(self._theta).all(axis=0)
+        return int(len(self._weights) * (np.maximum(branches - unidentified, 0).sum() + 1) - 1)
 
     def _chances(self, counts: Counts) -> Array:
         """(C, rows): of each component, given the row."""
@@ -103,7 +103,6 @@ class Clusters(Scored, Saved):
             loglik=self.loglik,
             nobs=self.nobs,
             converged=self.converged,
-            selection=records.write(self._selection),
             weights=self._weights,
             proportions=self._proportions,
             theta=self._theta,
@@ -116,14 +115,8 @@ def read_fields(record: dict[str, Any]) -> dict[str, Any]:
         "loglik": record["loglik"],
         "nobs": record["nobs"],
         "converged": record["converged"],
-        "_selection": records.read(Selection, record["selection"]),
         "_weights": record["weights"],
         "_proportions": record["proportions"],
         "_theta": record["theta"],
         "_tallies": records.read(Tallies, record["tallies"]),
     }
-
-
-def log_total(joint: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        return np.minimum(logsumexp(joint, axis=0), 0) if joint.size else joint[0]

@@ -35,7 +35,7 @@ class State(NamedTuple):
     weights: Array  # (S, C)
     proportions: Array  # (S, C, N, B)
     theta: Array  # (S, C, N)
-    responsibilities: Array  # (S, rows, C): of each row in each component, under these parameters
+    responsibilities: Array  # (S, C, rows): of each row in each component, under these parameters
     loglik: Array  # (S,): with the log density of the prior, if there is one
 
     def take(self, starts: Array) -> "State":
@@ -68,16 +68,16 @@ def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array)
     if patterns.prior is not None:
         by_node = patterns.priors(theta.size).log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
         loglik += by_node.reshape(len(theta), -1).sum(axis=1)
-    return State(weights, proportions, theta, responsibilities.transpose(0, 2, 1), loglik)
+    return State(weights, proportions, theta, responsibilities, loglik)
 
 
 def step(
     patterns: Patterns, responsibilities: Array, state: State | None = None, floor: float = LEAST_RESPONSIBILITY
 ) -> State:
     """An M-step and an E-step. From a `state` it is one update of Minka's and one of Newton's; else the maximum."""
-    starts, rows, count = responsibilities.shape
+    starts, count, rows = responsibilities.shape
     kept = np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
-    tallies = patterns.tallies(kept.transpose(1, 0, 2).reshape(rows, -1))
+    tallies = patterns.tallies(kept.reshape(-1, rows))
     prior = patterns.prior and patterns.priors(tallies.n_groups)
     if state is not None:
         proportions, theta = _one_update(tallies, prior, state)

@@ -52,7 +52,7 @@ def best_mixture(
     """
     if components == 1:
         advance(STAGES)
-        return em.step(patterns, np.ones((1, len(patterns.weights), 1)), floor=0), True
+        return em.step(patterns, np.ones((1, 1, len(patterns.weights))), floor=0), True
     sample = _sample(patterns, max(_SEARCH_ROWS, 100 * components), rng)
     views = [unit_rows(sample.block, power) for power in _POWERS]
     # Few rows make many peaks, and cheap steps.
@@ -74,7 +74,7 @@ def best_mixture(
             failures = patience if best.loglik[0] - before > 0.01 * sample.weights.sum() else failures - 1
         advance(1)
     if smaller is not None:
-        labels = em.e_step(sample, *smaller[:3]).responsibilities[0].argmax(axis=1)
+        labels = em.e_step(sample, *smaller[:3]).responsibilities[0].argmax(axis=0)
         best = best_of(_split(labels, np.unique(labels)[:, None], components - 1, views[:1], sample.weights, rng), best)
     if sample is not patterns:
         best = em.step(patterns, em.e_step(patterns, *best[:3]).responsibilities, floor=_EARLY_FLOORS[-1] ** 2)
@@ -89,7 +89,7 @@ def best_mixture(
 def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, Array]:
     """A quick search for one component more: the better split of the two heaviest, and whether it roughly converged."""
     components = smaller.weights.shape[1]
-    labels = np.unique(smaller.responsibilities[0].argmax(axis=1), return_inverse=True)[1]
+    labels = np.unique(smaller.responsibilities[0].argmax(axis=0), return_inverse=True)[1]
     views = [unit_rows(patterns.block, _POWERS[0])]
     splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
     return em.run(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE, _MOST_CYCLES)
@@ -99,7 +99,7 @@ def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: i
     """A few steps tell which starts are worth finishing."""
 
     def early(labels: Array) -> em.State:
-        responsibilities, state = (labels[..., None] == np.arange(components)) * 1.0, None
+        responsibilities, state = labels[:, None] == np.c_[:components], None
         for floor in _EARLY_FLOORS:
             state = em.step(patterns, responsibilities, state, floor * min(1, 4 / components))
             responsibilities = state.responsibilities
@@ -118,7 +118,7 @@ def _highest(state: em.State, count: int) -> em.State:
 
 def _distinct_partitions(labels: Array, components: int) -> Array:
     """Of a few rows, many starts make the same clusters under other numbers."""
-    first_rows = (labels[:, None] == np.arange(components)[:, None]).argmax(axis=2)
+    first_rows = (labels[:, None] == np.c_[:components]).argmax(axis=2)
     named = np.take_along_axis(first_rows, labels, 1)
     return labels[list({partition.tobytes(): start for start, partition in enumerate(named)}.values())]
 
@@ -126,7 +126,7 @@ def _distinct_partitions(labels: Array, components: int) -> Array:
 def _split_and_merge(state: em.State, starts: int, views: list[Any], weights: Array, rng: np.random.Generator) -> Array:
     """(starts, rows) labels, each with one component dissolved into the others, and another split in two."""
     freed = draw(1 / (state.weights + 0.01), starts, rng).T
-    second, first = np.argsort(state.responsibilities[0], axis=1).T[-2:]
+    second, first = np.argsort(state.responsibilities[0], axis=0)[-2:]
     labels = np.where(first == freed, second, first)
     return _split(labels, np.take_along_axis(labels, draw(weights[None], starts, rng).T, 1), freed, views, weights, rng)
 

@@ -3,9 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from polya._data.selection import Selection
-from polya._fit.summary import describe_counts
-from polya._report import MOST_ROWS, Grid, Summary, amount, label, number
+from polya._report import MOST_ROWS, Grid, Summary, label, number
 
 _MARKS = 3
 _MEANINGS = {
@@ -17,21 +15,12 @@ _MEANINGS = {
 
 
 def summarise(
-    selection: Selection,
-    nobs: float,
-    fit: str,
-    components: pd.DataFrame,
-    proportions: pd.DataFrame,
-    converged: bool,
-    law: str,
+    law: str, facts: dict[str, str], components: pd.DataFrame, proportions: pd.DataFrame, converged: bool
 ) -> Summary:
-    facts = {"Rows": amount(nobs), **describe_counts(selection), "Log-likelihood": fit}
     shown = components.head(MOST_ROWS)
-    texts = [name for name in ("status",) if name in shown]
-    figures = shown.drop(columns=texts).map(number, digits=3)
-    cells = pd.concat([shown[texts], figures], axis=1).rename(index=str)
+    cells = shown.map(lambda cell: cell if isinstance(cell, str) else number(cell, 3)).rename(index=str)
     caption = f"The {MOST_ROWS} heaviest of {len(components)} components." * (len(shown) < len(components))
-    grids = [Grid(("component", *cells), list(cells.itertuples()), caption, labels=1 + len(texts))]
+    grids = [Grid(("component", *cells), list(cells.itertuples()), caption, labels=1 + ("status" in cells))]
     if np.count_nonzero(components["weight"]) > 1:
         grids.append(_marks(components["weight"].to_numpy(), proportions))
     notes = [] if converged else ["NOT CONVERGED: EM ran out of cycles."]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polya._aliases import CountArgs, Table
 from polya._data.counts import Counts
-from polya._data.read import read_counts_like
 from polya._estimation.scales import rho_of
 from polya._information.hyperposterior import Hyperposterior
 from polya._mixture.clusters import Clusters, read_fields
@@ -21,14 +19,14 @@ from polya._ranking.posterior import Posterior
 from polya._report import Summary
 from polya._storage.values import Record
 from polya._tallies.block import Block
-from polya._trees.estimate import node_priors, tree_posterior
+from polya._trees.estimate import node_priors
 from polya._trees.law import TreeLaw
-from polya._trees.naming import NamedTree
+from polya._trees.models import TreeModel, read_tree
 from polya._trees.nodes import node_frame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TreeMixture(Clusters):
+class TreeMixture(Clusters, TreeModel):
     """The result of `polya.fit_mixture` with a tree. The components share the tree, and are numbered as a `Mixture`'s.
 
     Attributes
@@ -51,13 +49,6 @@ class TreeMixture(Clusters):
     (14, 4)
     """
 
-    _named: NamedTree
-
-    @property
-    def tree(self) -> tuple:
-        """Nested tuples of the categories' labels, as `tree=` takes them."""
-        return self._named.nested
-
     @property
     def nodes(self) -> pd.DataFrame:
         """By component and node: its `branches`, their mean `shares` of it, its `rho`, and its `status`."""
@@ -77,8 +68,7 @@ class TreeMixture(Clusters):
     def summary(self) -> Summary:
         """The components, and the categories that set each apart."""
         components = self.weights.to_frame().assign(**{"rho at the root": rho_of(self._theta[:, 0])})
-        law = "Dirichlet-tree"
-        return summarise(self._selection, self.nobs, self._scores(), components, self.proportions, self.converged, law)
+        return summarise("Dirichlet-tree", self._facts(), components, self.proportions, self.converged)
 
     def tidy(self) -> pd.DataFrame:
         """For each component, a row for its weight, and for each node's proportions and rho. There are no errors."""
@@ -91,13 +81,6 @@ class TreeMixture(Clusters):
         frame = pd.DataFrame(rows, columns=["component", "node", "parameter", "branch", "estimate"], dtype=object)
         return frame.astype({"component": np.int64, "estimate": float})
 
-    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
-        """What each row's own proportions are likely to be: pulled toward each component by the chance of being in it.
-
-        It allows for the uncertainty of each node of each component.
-        """
-        return self._posterior(read_counts_like(data, self._selection, counts))
-
     def _posterior(self, counts: Counts) -> Posterior:
         counts.require_dense()
         predictive = self._predictive
@@ -108,7 +91,7 @@ class TreeMixture(Clusters):
             ]
             for own in zip(predictive._proportions, predictive._theta, strict=True)
         ]
-        return tree_posterior(counts, self._named, priors, self._name, fitted=True, weight=predictive._chances(counts))
+        return self._posterior_under(priors, counts, fitted=True, weight=predictive._chances(counts))
 
     @property
     def _name(self) -> str:
@@ -124,28 +107,17 @@ class TreeMixture(Clusters):
             proportions[node][: len(shares)] = shares[:, 0]
         return replace(self, _proportions=proportions, _theta=theta)
 
-    def _log_densities(self, block: Block, components: Array) -> list[Array]:
-        tree = self._named.tree
-        summed = tree.summed(block)
-        theta = np.where(self._theta > 0, self._theta, 0)
-        return [TreeLaw.of(tree, self._proportions[c], theta[c]).logpmf(summed) for c in components]
+    def _log_density(self, block: Block, proportions: Array, theta: Array) -> Array:
+        return TreeLaw.of(self._named.tree, proportions, theta).logpmf(block)
 
     def _by_category(self, part: int) -> pd.DataFrame:
         laws = (TreeLaw.of(self._named.tree, *own) for own in zip(self._proportions, self._theta, strict=True))
         values = np.where(self._weights[:, None] > 0, [law.by_category()[part] for law in laws], np.nan)
         return pd.DataFrame(values, self._keys.view(), self._selection.categories)
 
-    @property
-    def _n_parameters(self) -> int:
-        """Each component has an alpha for every branch that occurs in the table, at every node that splits."""
-        branches = np.count_nonzero((self._proportions > 0).any(axis=0), axis=1)
-        unidentified = np.isnan(self._theta).all(axis=0)
-        return int(len(self._weights) * (np.maximum(branches - unidentified, 0).sum() + 1) - 1)
-
     def _record(self) -> Record:
-        return Record(tree_mixture=Record(self._fields(), tree=self._named.record()))
+        return Record(tree_mixture=Record(self._fields(), **self._tree_record()))
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> TreeMixture:
-        fields = read_fields(record)
-        return cls(**fields, _named=NamedTree.from_record(record["tree"], fields["_selection"].categories))
+        return cls(**read_fields(record), **read_tree(record))

@@ -141,7 +141,7 @@ class DirichletTreeMultinomial:
         possible = np.isfinite(support)
         rows = np.broadcast_to(values, (*possible.shape, values.shape[-1]))[possible].astype(np.int64)
         result = np.array(support)
-        result[possible] = self._law.logpmf(self._law.tree.summed(Block(rows.shape[1], rows.T, rows.sum(axis=1))))
+        result[possible] = self._law.logpmf(Block(rows.shape[1], rows.T, rows.sum(axis=1)))
         return named.by_row(result)
 
     def pmf(self, counts: ByCategory) -> RowValues:

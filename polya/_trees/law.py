@@ -18,14 +18,18 @@ class TreeLaw(NamedTuple):
     concentration: Array  # (N,): NaN where it is unknown
 
     @classmethod
-    def of(cls, tree: Tree, proportions: Array, theta: Array) -> "TreeLaw":
-        """From estimates. A node that no count reaches, or that has one branch to take, has no use for a rho."""
+    def of(cls, tree: Tree, proportions: Array, theta: Array, mode: bool = False) -> "TreeLaw":
+        """From estimates. A node that no count reaches, or that has one branch to take, has no use for a rho.
+
+        Under a posterior `mode` new rows can reach any node, and one without counts has the prior's own mode.
+        """
         idle = np.count_nonzero(proportions > 0, axis=1) < 2
         weights = np.where(np.isnan(proportions), tree.slots, proportions)
-        return cls(tree, weights, concentration_of(np.where(idle, 0, theta)))
+        return cls(tree, weights, concentration_of(np.where(idle, 1 if mode else 0, theta)))
 
-    def logpmf(self, summed: Block) -> Array:
-        """Of rows from `Tree.summed`. NaN where one needs a concentration that is unknown."""
+    def logpmf(self, block: Block) -> Array:
+        """NaN where a row needs a concentration that is unknown."""
+        summed = self.tree.summed(block)
         value = np.zeros(len(summed.totals))
         for table, weights, concentration in zip(self.tree.split(summed), *self[1:], strict=True):
             rows = slice(None) if table.totals.all() else np.flatnonzero(table.totals)

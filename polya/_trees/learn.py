@@ -31,15 +31,13 @@ def tree_of(counts: Counts, spec: Any) -> NamedTree:
     categories = counts.selection.categories
     if not (isinstance(spec, str) and spec == "learned"):
         return NamedTree.of(spec, categories)
-    sample = Sample.of(*counts.filled()[:2], categories)
-    return NamedTree(learn_tree(sample).relabelled(sample.order), categories)
+    return NamedTree(learn_tree(Sample.of(*counts.filled()[:2], categories)), categories)
 
 
 def learn_tree(sample: Sample) -> Tree:
-    """Over the sample's categories, in its own order."""
-    block = sample.block.sparse()
+    """The search numbers the categories by abundance."""
+    block = sample.ranked
     assert block.row is not None
-    width = block.n_categories
     seen = int(np.count_nonzero(block.sums()))
     columns = min(seen, _MOST_CLUSTERED + 1)
     counts = np.zeros((columns, len(block.totals)), np.int64)
@@ -53,7 +51,7 @@ def learn_tree(sample: Sample) -> Tree:
             before, tree = tree, _interchanged(tree, counts, sample)
             if tree.branches == before.branches:
                 break
-    return _expanded(tree, seen, width)
+    return _expanded(tree, seen, block.n_categories).relabelled(sample.order)
 
 
 def _clustered(counts: Array, weights: Array) -> Tree:
@@ -108,11 +106,10 @@ def _logliks(splits: Array, sample: Sample) -> Array:
     left, right = splits
     parts = []
     for part in slices(len(left), _CELLS_AT_ONCE // left.shape[1]):
-        count = part.stop - part.start
         node, row = np.nonzero(left[part] + right[part])
         pairs = np.array([left[part][node, row], right[part][node, row]])
         weights = None if (sample.weights == 1).all() else sample.weights[row]
-        tallies = tally(Block(2, pairs, pairs.sum(axis=0)), weights, node, count)
+        tallies = tally(Block(2, pairs, pairs.sum(axis=0)), weights, node, len(left[part]))
         parts.append(log_likelihood(tallies, *estimate(tallies, Estimator())[:2]))
     return np.concatenate(parts)
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from polya._report import listed, shown
-from polya._storage.values import Record
 from polya._tallies.tree import Tree
 
 TreeSpec: TypeAlias = Literal["learned", "chain", "columns"] | tuple | list | np.ndarray
@@ -71,6 +70,16 @@ class NamedTree(NamedTuple):
         nodes = self.prefixes or [f"node {node}" for node in range(len(self.tree.branches))]
         return [*self.categories, "root", *nodes[1:]]
 
+    @property
+    def nodes(self) -> pd.Index:
+        return index_of(self.names[len(self.categories) :], "node")
+
+    @property
+    def branches(self) -> list[tuple]:
+        """By node, their names."""
+        names = self.names
+        return [tuple(names[branch] for branch in own) for own in self.tree.branches]
+
     def subtrees(self, leaf: Callable = lambda label: label, node: Callable = tuple) -> list[Any]:
         """Each vertex as a label, or as nested tuples of them, unless these functions make something else of those."""
         nested = [*map(leaf, self.categories), *self.tree.branches]
@@ -83,13 +92,6 @@ class NamedTree(NamedTuple):
         nested = _Nested(self.subtrees()[len(self.categories)])
         nested.named = self
         return nested
-
-    def record(self) -> Record:
-        return Record(branches=self.tree.branches, prefixes=self.prefixes)
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any], categories: pd.Index) -> NamedTree:
-        return cls(Tree(len(categories), record["branches"]), categories, record["prefixes"])
 
 
 class _Nested(tuple):
@@ -107,6 +109,11 @@ class _Nested(tuple):
 def index_of(labels: Sequence[Hashable], name: str | None = None) -> pd.Index:
     """Tuples stay single labels."""
     return pd.Index(labels, name=name, tupleize_cols=False)
+
+
+def star(categories: Sequence[int]) -> Tree:
+    """The tree of one node, which is the Dirichlet."""
+    return Tree(len(categories), [list(categories)])
 
 
 def chain(width: int) -> Tree:

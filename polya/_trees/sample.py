@@ -1,4 +1,4 @@
-"""A bounded sample of a table, in an order that depends on its counts and labels alone."""
+"""A bounded sample of a table, or its distinct rows, in an order that depends on its counts and labels alone."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,9 +13,9 @@ MOST_ROWS = 4000
 
 
 class Sample(NamedTuple):
-    block: Block  # sorted, with the categories in order of abundance
+    block: Block
     weights: Array
-    order: Array  # the table's position of each of those categories
+    order: Array  # the categories, the most abundant first
 
     @classmethod
     def of(cls, block: Block, weights: Array | None, labels: Iterable[object]) -> "Sample":
@@ -23,8 +23,7 @@ class Sample(NamedTuple):
         weighted = block if weights is None else replace(block, counts=block.counts * block.of_rows(weights))
         # Single precision hides the rounding, which depends on the order of the rows.
         order = np.lexsort((np.array(list(map(repr, labels))), -weighted.sums().astype(np.float32)))
-        rank = order.argsort()
-        rows = _keys(block, rank).argsort()
+        rows = _keys(block, _factors(order)).argsort()
         weights = np.ones(len(rows)) if weights is None else weights[rows]
         if max(len(rows), weights.sum()) > MOST_ROWS or (weights == np.floor(weights)).all():
             # Short of the limit this only repeats each row as often as its weight says.
@@ -32,18 +31,47 @@ class Sample(NamedTuple):
             step = weights.sum() / size
             rows = rows[weights.cumsum().searchsorted((np.arange(size) + 0.5) * step)]
             weights = np.full(size, min(step, 1.0))
-        block = block.take(rows)
-        if block.row is None:
-            return cls(replace(block, counts=block.counts[order]), weights, order)
-        return cls(replace(block, category=rank[block.categories]), weights, order)
+        return cls(block.take(rows), weights, order)
+
+    def distinct(self) -> "Sample":
+        """With repeated rows merged, which are told apart by a random hash of 64 bits.
+
+        The rows and the categories come in an order that depends on the counts alone, so that a seed gives one answer
+        however the table is sorted or labelled.
+        """
+        block = self.block.sparse()
+        copies = block.of_rows(self.weights)
+        traits = copies * block.counts / block.of_rows(block.totals), copies, copies * block.counts
+        sums = np.array([np.bincount(block.categories, trait, block.n_categories) for trait in traits], np.float32)
+        order = np.lexsort((self.order.argsort(), *sums))[::-1]
+        factors = _factors(order).view(np.uint64)[block.categories]
+        # A linear hash would confuse rows whose counts differ by large powers of 2.
+        mixed = (block.counts.astype(np.uint64) + 1) * factors
+        keys = _row_sums(block, (mixed ^ (mixed >> 31)) * factors)
+        _, first, row = np.unique(keys, return_index=True, return_inverse=True)
+        return Sample(block.take(first), np.bincount(row, self.weights), order)
+
+    @property
+    def ranked(self) -> Block:
+        """Sparse, with the categories numbered by their `order`, so that the table's own does not count."""
+        block = self.block.sparse()
+        return replace(block, category=self.order.argsort()[block.categories])
 
     def take(self, rows: Array) -> "Sample":
         return Sample(self.block.take(rows), self.weights[rows], self.order)
 
 
-def _keys(block: Block, rank: Array) -> Array:
+def _factors(order: Array) -> Array:
+    """A random odd number for each category, by its rank."""
+    return np.random.default_rng(0).integers(2**63, size=len(order))[order.argsort()] * 2 + 1
+
+
+def _keys(block: Block, factors: Array) -> Array:
     """A linear hash of each row. Integers wrap around, so no order of the sum rounds differently."""
-    factors = np.random.default_rng(0).integers(2**63, size=len(rank))[rank] * 2 + 1
     if block.row is None:
         return np.einsum("k,kr->r", factors, block.counts)
-    return np.add.reduceat(factors[block.categories] * block.counts, np.append(0, block.occupied().cumsum()[:-1]))
+    return _row_sums(block, factors[block.categories] * block.counts)
+
+
+def _row_sums(block: Block, entries: Array) -> Array:
+    return np.add.reduceat(entries, np.append(0, block.occupied().cumsum()[:-1]))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from polya._aliases import Columns, CountArgs, PerRow, Seed, Table, TableOrChunks, WeightedArgs, with_shared_help
+from polya._aliases import Columns, PerRow, Seed, Table, TableOrChunks, WeightedArgs, with_shared_help
 from polya._blocks import threads
 from polya._data.counts import Counts, TalliedTable, TallyRequest
 from polya._data.read import read_counts, read_counts_like, read_tallies
@@ -19,27 +19,30 @@ from polya._data.selection import Selection
 from polya._data.tables import is_dask
 from polya._diagnostics.goodness_of_fit import GoodnessOfFit
 from polya._errors import CountsError, warn_unconverged
-from polya._estimation.estimators import Estimates
+from polya._estimation.estimators import Estimates, Estimator
 from polya._estimation.loglik import log_likelihood
-from polya._estimation.table_estimate import Variances
+from polya._estimation.table_estimate import TableEstimate, Variances
 from polya._fit import records
-from polya._fit.criteria import Scored
-from polya._fit.summary import METHOD_NAMES, describe_counts
+from polya._fit.fit import Fit
+from polya._fit.summary import METHOD_NAMES
 from polya._information.cramer_rao import Parametrization
 from polya._information.hyperposterior import Hyperposterior
+from polya._numerics.types import Array
 from polya._ranking.posterior import Posterior
-from polya._report import Summary, amount, shown
-from polya._storage.files import Saved
+from polya._report import Summary, shown
 from polya._storage.values import Record
+from polya._tallies.block import Block
+from polya._tallies.row_sample import RowSample
 from polya._tallies.tallies import Tallies
-from polya._tallies.tree import Tree
+from polya._tallies.tree import Tree, unpadded
 from polya._trees import drawing
 from polya._trees.distribution import DirichletTreeMultinomial
-from polya._trees.estimate import estimate_nodes, law_of, node_priors, tree_posterior
+from polya._trees.estimate import estimate_nodes, node_priors
 from polya._trees.law import TreeLaw
 from polya._trees.learn import tree_of
-from polya._trees.naming import NamedTree, TreeSpec
-from polya._trees.nodes import NodeFits, node_frame
+from polya._trees.models import TreeModel, read_tree
+from polya._trees.naming import NamedTree, TreeSpec, index_of
+from polya._trees.nodes import block_diagonal, joint_goodness_of_fit, node_frame
 from polya._trees.summary import summarise
 
 if TYPE_CHECKING:
@@ -117,7 +120,7 @@ def _given(spec: TreeSpec, categories: pd.Index) -> Tree:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TreeFit(Scored, Saved):
+class TreeFit(TreeModel):
     """The result of `polya.fit_tree`. Methods that take `data` pick its columns as `Fit`'s do.
 
     Attributes
@@ -139,12 +142,15 @@ class TreeFit(Scored, Saved):
     True
     """
 
-    _selection: Selection
-    _nodes: NodeFits
+    method: str
+    _tallies: Tallies  # a group for each node
+    _found: Estimates
     _rows: int  # all that were read
+    _sample: RowSample | None = None  # of the table's rows
+    _sandwiches: list[Variances | None] | None = None  # from a file
 
     @classmethod
-    def _of_counts(cls, counts: Counts, named: NamedTree, method: str = "newton") -> TreeFit:
+    def _of_counts(cls, counts: Counts, named: NamedTree, method: str) -> TreeFit:
         request = TallyRequest(counts.selection, sample=True, tree=lambda _: named.tree)
         return cls._of(TalliedTable.of(counts, request).finished(), named, method)
 
@@ -154,18 +160,12 @@ class TreeFit(Scored, Saved):
         found = estimate_nodes(named.tree, tallies, method)
         if not found.converged.all():
             warn_unconverged("Some nodes stopped short of their maximum. Try another method=.")
-        nodes = NodeFits(named, tallies, method, found, tallied.thinned().sample)
-        return cls(tallied.selection, nodes, tallied.footer.rows)
-
-    @property
-    def tree(self) -> tuple:
-        """Nested tuples of the categories' labels, as `tree=` takes them."""
-        return self._nodes.named.nested
+        return cls(tallied.selection, named, method, tallies, found, tallied.footer.rows, tallied.thinned().sample)
 
     @property
     def nodes(self) -> pd.DataFrame:
         """By node, the root first: its `branches`, their mean `shares` of it, its `rho`, and its `status`."""
-        return node_frame(self._nodes.named, *self._nodes.found[:2])
+        return node_frame(self._named, *self._found[:2])
 
     @property
     def proportions(self) -> pd.Series:
@@ -180,33 +180,30 @@ class TreeFit(Scored, Saved):
     @cached_property
     def loglik(self) -> float:
         """The log-likelihood, multinomial coefficient included."""
-        proportions, theta = self._nodes.found[:2]
-        return float(log_likelihood(self._nodes.tallies, np.nan_to_num(proportions), theta).sum())
+        proportions, theta = self._found[:2]
+        return float(log_likelihood(self._tallies, np.nan_to_num(proportions), theta).sum())
 
     @property
     def nobs(self) -> float:
         """The rows that hold counts, weights included."""
-        return self._nodes.tallies.nobs
+        return self._tallies.nobs
 
     @property
     def converged(self) -> bool:
         """False only if the iterations of some node ran out."""
-        return bool(self._nodes.found.converged.all())
-
-    @property
-    def method(self) -> str:
-        """As given to `fit_tree`."""
-        return self._nodes.method
+        return bool(self._found.converged.all())
 
     def summary(self) -> Summary:
         """What was fitted, and the largest nodes."""
-        facts = {"Rows": amount(self.nobs), **describe_counts(self._selection)}
-        facts |= {"Method": METHOD_NAMES[self.method], "Log-likelihood": self._scores()}
+        facts = self._facts(Method=METHOD_NAMES[self.method])
         return summarise(facts, self.nodes, self._law.moments()[0][self._law.tree.n_categories :], self.converged)
 
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """The `node`, and then `Fit.tidy()` of its own table, with `branch` in place of `category`."""
-        return self._nodes.tidy(confidence_level)
+        parts = [fit.tidy(confidence_level=confidence_level) for fit in self._fits]
+        frame = pd.concat(parts, ignore_index=True).rename(columns={"category": "branch"})
+        frame.insert(0, "node", self._named.nodes.repeat(list(map(len, parts))))
+        return frame
 
     def cov(
         self, kind: Literal["observed", "robust"] = "observed", *, parametrization: Parametrization = "alpha"
@@ -214,40 +211,22 @@ class TreeFit(Scored, Saved):
         """`Fit.cov` of each node, by node and branch, and NaN for one that is not interior. Between nodes it is 0."""
         if kind not in ("observed", "robust"):
             raise ValueError(f"kind must be 'observed' or 'robust'; got {kind!r}.")
-        return self._nodes.matrix(lambda fit: fit.cov(kind, parametrization=parametrization), parametrization)
+        return self._matrix(partial(Fit.cov, kind=kind), parametrization)
 
     def fisher_information(
         self, kind: Literal["expected", "observed"] = "expected", *, parametrization: Parametrization = "alpha"
     ) -> pd.DataFrame:
         """`Fit.fisher_information` of each node, given its totals, laid out as `cov` is."""
-        return self._nodes.matrix(
-            lambda fit: fit.fisher_information(kind, parametrization=parametrization), parametrization, "multinomial"
-        )
+        return self._matrix(partial(Fit.fisher_information, kind=kind), parametrization, "multinomial")
 
     def crlb(self, *, parametrization: Parametrization = "alpha") -> pd.DataFrame:
         """The Cramér-Rao bound at the estimate, given the nodes' totals, laid out as `cov` is."""
-        return self._nodes.matrix(lambda fit: fit.crlb(parametrization=parametrization), parametrization, "multinomial")
+        return self._matrix(Fit.crlb, parametrization, "multinomial")
 
     def distribution(self, n: ArrayLike) -> DirichletTreeMultinomial:
         """The fitted law of a row with total `n`, with the categories in the table's order."""
         self._require_rho("A distribution")
-        return DirichletTreeMultinomial._of(n, self._nodes.named, self._law)
-
-    def logpmf(self, data: Table, **counts: Unpack[CountArgs]) -> pd.Series:
-        """The log probability of each row, given its total."""
-        picked = read_counts_like(data, self._selection, counts)
-        law = self._law
-        values = np.concatenate(picked.map_whole(lambda _, block, __: law.logpmf(law.tree.summed(block)), 1024))
-        if np.isnan(values).any():
-            self._require_rho("The probability of these rows")
-        return pd.Series(values, picked.table.index, name="logpmf")
-
-    def posterior(self, data: Table, **counts: Unpack[CountArgs]) -> Posterior:
-        """What each row's own proportions are likely to be, allowing for the uncertainty of each node's estimates."""
-        picked = read_counts_like(data, self._selection, counts, weighted=True)
-        nodes = self._nodes
-        seen = all(picked.map(lambda _, block, weights: nodes.tallies.holds(nodes.named.tree.tallies(block, weights))))
-        return tree_posterior(picked, nodes.named, [self._priors], "Dirichlet tree", fitted=seen)
+        return DirichletTreeMultinomial._of(n, self._named, self._law)
 
     def goodness_of_fit(
         self,
@@ -262,41 +241,78 @@ class TreeFit(Scored, Saved):
         picked = read_counts_like(data, self._selection, counts, weighted=True)
         picked.require_weights(self._selection, self._rows)
         with threads(workers):
-            return self._nodes.goodness_of_fit(picked, n_resamples, rng)
+            return joint_goodness_of_fit(self._named.tree, self._fits, picked, n_resamples, rng)
 
     def plot(self, *, ax: Axes | None = None) -> Axes:
         """The tree, with each node's rho and each category's proportion. Of a large tree, the 16 largest categories."""
-        return drawing.draw(self._nodes.named, self._law.moments()[0], self.nodes["rho"].to_numpy(), ax)
+        return drawing.draw(self._named, self._law.moments()[0], self.nodes["rho"].to_numpy(), ax)
+
+    def _logpmf(self, block: Block) -> Array:
+        values = self._law.logpmf(block)
+        if np.isnan(values).any():
+            self._require_rho("The probability of these rows")
+        return values
+
+    def _posterior(self, counts: Counts) -> Posterior:
+        seen = all(counts.map(lambda _, *rows: self._tallies.holds(self._named.tree.tallies(*rows))))
+        return self._posterior_under([self._priors], counts, fitted=seen)
+
+    def _matrix(self, of_fit: Callable[..., pd.DataFrame], parametrization: str, *boundaries: str) -> pd.DataFrame:
+        """A node's block is NaN unless it is interior, or at one of the `boundaries`."""
+        known = "interior", *boundaries
+        blocks = (of_fit(fit, parametrization=parametrization) if fit.status in known else None for fit in self._fits)
+        return block_diagonal(self._named, blocks, parametrization)
+
+    @cached_property
+    def _fits(self) -> list[Fit]:
+        """Each node's, of its own table."""
+        tree = self._named.tree
+        sample = self._sample
+        tables = sample and tree.split(tree.summed(sample.block.copy(np.int64)))
+        fits = []
+        for node, branches in enumerate(self._named.branches):
+            found = Estimates(*(part[[node]] for part in self._found))
+            held = None
+            if sample and tables and (table := next(tables)).totals.any():
+                held = replace(sample, block=table).take(np.flatnonzero(table.totals))
+            fitted = TableEstimate(
+                tallies=unpadded(self._tallies, np.array([node]), len(branches)),
+                selection=Selection(index_of(branches)),
+                estimator=Estimator(self.method),
+                found=found._replace(proportions=found.proportions[:, : len(branches)]),
+                held=held,
+                sandwich=self._sandwiches[node] if self._sandwiches else None,
+            )
+            fits.append(Fit(fitted))
+        return fits
 
     @cached_property
     def _law(self) -> TreeLaw:
-        return law_of(self._nodes.named.tree, self._nodes.found, self.method)
+        return TreeLaw.of(self._named.tree, *self._found[:2], mode=self.method == "map")
 
     @cached_property
     def _priors(self) -> list[Hyperposterior]:
-        return node_priors(self._law.tree, self._nodes.tallies)
+        return node_priors(self._law.tree, self._tallies)
 
     @property
     def _n_parameters(self) -> int:
-        proportions, theta = self._nodes.found[:2]
+        proportions, theta = self._found[:2]
         return int(np.maximum(np.count_nonzero(proportions > 0, axis=1) - 1, 0).sum() + (~np.isnan(theta)).sum())
 
     def _require_rho(self, what: str) -> None:
-        if len(unknown := self._nodes.index[np.isnan(self._law.concentration)]):
+        if len(unknown := self._named.nodes[np.isnan(self._law.concentration)]):
             raise ValueError(
                 f"{what} cannot be given: no fitted row had two counts at {shown(unknown[0])}, so its rho is "
                 "unidentified. Fit again with method='map'."
             )
 
     def _record(self) -> Record:
-        nodes = self._nodes
-        sandwiches = [fit._uncertainty.sandwich if fit._fitted.has_intervals else None for fit in nodes.fits]
+        sandwiches = [fit._uncertainty.sandwich if fit._fitted.has_intervals else None for fit in self._fits]
         record = Record(
-            selection=records.write(self._selection),
-            tree=nodes.named.record(),
-            tallies=records.write(nodes.tallies),
-            method=nodes.method,
-            estimates=records.write(nodes.found),
+            self._tree_record(),
+            tallies=records.write(self._tallies),
+            method=self.method,
+            estimates=records.write(self._found),
             sandwiches=list(map(records.write, sandwiches)),
             rows=self._rows,
         )
@@ -304,12 +320,11 @@ class TreeFit(Scored, Saved):
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> TreeFit:
-        selection = records.read(Selection, record["selection"])
-        nodes = NodeFits(
-            named=NamedTree.from_record(record["tree"], selection.categories),
-            tallies=records.read(Tallies, record["tallies"]),
+        return cls(
+            **read_tree(record),
             method=record["method"],
-            found=records.read(Estimates, record["estimates"]),
-            sandwiches=[records.read(Variances, each) for each in record["sandwiches"]],
+            _tallies=records.read(Tallies, record["tallies"]),
+            _found=records.read(Estimates, record["estimates"]),
+            _rows=record["rows"],
+            _sandwiches=[records.read(Variances, each) for each in record["sandwiches"]],
         )
-        return cls(selection, nodes, record["rows"])

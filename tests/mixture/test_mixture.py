@@ -10,8 +10,9 @@ from scipy.special import expit, logsumexp
 
 import polya
 from polya._mixture import em
-from polya._mixture.patterns import distinct_rows
+from polya._mixture.patterns import Patterns
 from polya._tallies.block import Block
+from polya._tallies.tree import Tree
 from tests.tables import BY_STATUS, SMALL, count_tables, draw, real_table
 
 CENTRES = [[12, 2, 1, 1, 1], [1, 9, 9, 1, 1], [1, 1, 1, 4, 14], [5, 1, 1, 14, 1]]
@@ -93,8 +94,8 @@ def test_the_evidence_is_near_its_integral():
 def test_em_never_lowers_its_objective(seed):
     rng = np.random.default_rng(seed)
     x = draw(rng, rng.uniform(0.05, 2, 12), rng.integers(1, 400, 40))
-    patterns = distinct_rows(Block(12, x.T, x.sum(axis=1)), None)[0]
-    states = [em.step(patterns, rng.dirichlet(np.ones(4), (5, len(patterns.weights))))]
+    patterns = Patterns.of(Block(12, x.T, x.sum(axis=1)).sparse(), np.ones(40), Tree(12, [list(range(12))]))
+    states = [em.step(patterns, rng.dirichlet(np.ones(4), (5, 40)).swapaxes(1, 2))]
     for _ in range(25):
         states.append(em.run(patterns, states[-1], 0, cycles=1)[0])
     heights = np.array([state.loglik for state in states])
