@@ -59,8 +59,7 @@ class DirichletTreeMultinomial:
             raise TypeError("tree must be nested tuples of labels, and alpha a dict from each branch to its parameter.")
         given = dict(alpha.items())
         named = NamedTree.of(tree, index_of(_leaves(tree, given)))
-        keys = named.subtrees()
-        branches = [keys[branch] for own in named.tree.branches for branch in own]
+        branches = named.keys
         if not branches:
             raise ValueError("tree must have two or more categories.")
         if lacking := [key for key in branches if key not in given]:
@@ -129,10 +128,7 @@ class DirichletTreeMultinomial:
         tree, weights, concentration = self._law
         finite = np.where(concentration > 0, np.nan_to_num(concentration, posinf=_HUGE), 1 / _HUGE)
         alpha = weights * (finite / weights.sum(axis=1))[:, None]
-        keys = self._named.subtrees()
-        return dict(
-            zip((keys[branch] for own in tree.branches for branch in own), alpha[tree.slots].tolist(), strict=True)
-        )
+        return dict(zip(self._named.keys, alpha[tree.slots].tolist(), strict=True))
 
     def logpmf(self, counts: ByCategory) -> RowValues:
         """The log probability of each row of counts: −inf outside the support, as when its total is not n."""

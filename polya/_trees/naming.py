@@ -60,9 +60,7 @@ class NamedTree(NamedTuple):
             return [(level + 1, part) for part in parts.values()]
 
         tree, items = Tree.grown(len(categories), (0, list(range(len(categories)))), expand)
-        paths = (categories[members[0]][:level] for level, members in items)
-        names = ["/".join("(missing)" if pd.isna(rank) is True else str(rank) for rank in path) for path in paths]
-        return cls(tree, categories, names)
+        return cls(tree, categories, [path_of(categories[members[0]][:level]) for level, members in items])
 
     @property
     def names(self) -> list[Hashable]:
@@ -88,6 +86,12 @@ class NamedTree(NamedTuple):
         return nested
 
     @property
+    def keys(self) -> list[Hashable]:
+        """Each branch's subtree, node by node."""
+        subtrees = self.subtrees()
+        return [subtrees[branch] for own in self.tree.branches for branch in own]
+
+    @property
     def nested(self) -> tuple:
         nested = _Nested(self.subtrees()[len(self.categories)])
         nested.named = self
@@ -104,6 +108,11 @@ class _Nested(tuple):
 
     def __reduce__(self) -> tuple:
         return getattr, (self.named, "nested")
+
+
+def path_of(ranks: tuple) -> str:
+    """The name of a place in a taxonomy."""
+    return "/".join("(missing)" if pd.isna(rank) is True else str(rank) for rank in ranks)
 
 
 def index_of(labels: Sequence[Hashable], name: str | None = None) -> pd.Index:

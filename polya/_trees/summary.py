@@ -7,6 +7,7 @@ import pandas as pd
 
 from polya._numerics.types import Array
 from polya._report import MOST_ROWS, Grid, Summary, label, number
+from polya._trees.naming import path_of
 
 _MEANINGS = {
     "multinomial": "the split varies no more than a multinomial's, so rho is 0",
@@ -41,5 +42,5 @@ def summarise(facts: dict[str, str], nodes: pd.DataFrame, sizes: Array, converge
 
 def _within(node: str, branch: Hashable) -> str:
     """A branch's name, less the ranks of a taxonomy that its node's name has given."""
-    path = "/".join(map(str, branch)) if isinstance(branch, tuple) else str(branch)
+    path = path_of(branch) if isinstance(branch, tuple) else str(branch)
     return label(path.removeprefix(f"{node}/"))

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -186,6 +187,7 @@ def test_a_long_chain_prints_and_pickles():
 def test_a_missing_rank_is_named_so():
     rows = table().set_axis(pd.MultiIndex.from_arrays([["x", "x", "x", None, None], list("abcde")]), axis=1)
     assert rows.polya.fit_tree("columns").nodes.index.tolist() == ["root", "x", "(missing)"]
+    assert re.search(r"\(missing\) +d \| e", rows.polya.fit_tree("columns").summary())
 
 
 def test_the_plot_of_a_long_chain_shows_its_largest_categories():
