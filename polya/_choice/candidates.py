@@ -143,7 +143,7 @@ def _richer(sample: Sample, law: TreeLaw, tree: Candidate, selection: Selection)
     rng = np.random.default_rng(0)
     for size in range(2, min(most, len(rows)) + 1):
         state, converged = grown_mixture(searched, state, rng)
-        mixture = table.result(em.e_step(patterns, *state[:3]), bool(converged.all()))
+        mixture = table.result(em.e_step(patterns, *state[:3]), converged)
         yield f"mixture of {size} trees", mixture
         if mixture.bic >= before:
             return
