@@ -8,11 +8,10 @@ probabilities of its components. Most M-steps only raise the likelihood (general
 A component is a tree of N nodes with up to B branches each. The Dirichlet is the tree of one node.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from polya._blocks import each
 from polya._estimation.estimators import Estimator, estimate, pooled_proportions, posterior_mode
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.priors import Prior, climb
@@ -49,26 +48,20 @@ class State(NamedTuple):
 def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array) -> State:
     """The responsibilities and the log-likelihood under these parameters."""
     terms = patterns.log_terms(np.nan_to_num(np.concatenate(proportions)), np.concatenate(theta))
-    responsibilities = np.empty((*weights.shape, len(patterns.weights)))
+    # With the rows last, sums over a few components are quick.
+    joint = np.ascontiguousarray((patterns.incidence @ terms).T).reshape(*weights.shape, -1)
     with np.errstate(divide="ignore"):
-        log_weights = np.log(weights)[..., None]
-
-    def of(block: tuple[slice, Any]) -> Array:
-        rows, incidence = block
-        # With the rows last, sums over a few components are quick.
-        joint = np.add((incidence @ terms).T.reshape(*weights.shape, -1), log_weights, order="C")
-        joint -= (top := joint.max(axis=1, keepdims=True))
-        np.exp(np.maximum(joint, -700, out=joint), out=joint)
-        joint[weights == 0] = 0
-        total = joint.sum(axis=1, keepdims=True)
-        np.divide(joint, total, out=responsibilities[..., rows])
-        return np.einsum("sr,r->s", (top + np.log(total))[:, 0], patterns.weights[rows])
-
-    loglik = np.sum(list(each(of, patterns.incidence)), axis=0)
+        joint += np.log(weights)[..., None]
+    top = joint.max(axis=1, keepdims=True)
+    # Subnormal numbers are slow.
+    joint = np.exp(np.maximum(joint - top, -700))
+    joint[weights == 0] = 0
+    total = joint.sum(axis=1, keepdims=True)
+    loglik = np.einsum("sr,r->s", (top + np.log(total))[:, 0], patterns.weights)
     if patterns.prior is not None:
         by_node = patterns.priors(theta.size).log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
         loglik += by_node.reshape(len(theta), -1).sum(axis=1)
-    return State(weights, proportions, theta, responsibilities, loglik)
+    return State(weights, proportions, theta, joint / total, loglik)
 
 
 def step(

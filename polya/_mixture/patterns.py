@@ -1,7 +1,7 @@
 """A table's distinct rows as a sparse incidence matrix, so that each step of EM is two sparse products."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from polya._tallies.tree import Tree
 _THETA_RANGE = (1e-25, 1e18)
 LEAST_PROPORTION = 1e-100
 _TERMS_AT_ONCE = 2**16
-_ENTRIES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Patterns:
     tree: Tree  # of one node, for a plain mixture
     vertex: Array  # the distinct (vertex, value) pairs, as in `Tallies`
     value: Array
-    incidence: list[tuple[slice, Any]]  # (rows, pairs), in blocks of rows
+    incidence: Any  # sparse (rows, pairs)
     prior: Prior | None = None  # of every component, if EM is to find the posterior mode
 
     @classmethod
@@ -40,10 +39,7 @@ class Patterns:
         levels, level = distinct(summed.counts)
         keys, pair = distinct(summed.categories * len(levels) + level)
         # This sorts each row, so the order of a sum does not depend on that of the table's columns.
-        matrix = csr_array((np.ones(len(pair)), tuple(np.array([summed.row, pair], np.int32))))
-        # Every block has a sum for each pair, so it must have enough entries to pay for them.
-        size = max(_ENTRIES_AT_ONCE, 4 * len(keys)) // summed.width
-        incidence = [(part, matrix[part]) for part in slices(len(weights), size)]
+        incidence = csr_array((np.ones(len(pair)), tuple(np.array([summed.row, pair], np.int32))))
         vertex, level = np.divmod(keys, len(levels))
         return cls(block, weights, tree, vertex, levels[level], incidence)
 
@@ -92,12 +88,7 @@ class Patterns:
 
     def tallies(self, responsibilities: Array) -> Tallies:
         """A group for each node of each of C components, from the (C, rows) responsibilities."""
-
-        def of(block: tuple[slice, Any]) -> Array:
-            rows, incidence = block
-            return (incidence.T @ (responsibilities[:, rows] * self.weights[rows]).T).T
-
-        sums = reduce(np.add, each(of, self.incidence))
+        sums = (responsibilities * self.weights) @ self.incidence
         component, pair = sums.nonzero()
         cell = component * (self.tree.size + 1) + self.vertex[pair]
         tallies = Tallies(len(sums), self.tree.size, cell, self.value[pair], sums[component, pair], np.zeros(len(sums)))
