@@ -26,11 +26,11 @@ def converge(patterns: Patterns, state: em.State, tolerance: float) -> tuple[em.
         state, converged = em.run(patterns, state, tolerance, _EM_STEPS)
         if converged:
             return state, True
-        state = _climb(patterns, state, tolerance)
+        state = climb(patterns, state, tolerance)
     return state, False
 
 
-def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
+def climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
     from scipy.optimize import minimize
 
     unit = patterns.weights.mean()

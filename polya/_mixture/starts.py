@@ -13,7 +13,7 @@ from polya._blocks import each, slices
 from polya._mixture import em
 from polya._mixture.k_means import draw, k_means, unit_rows
 from polya._mixture.patterns import Patterns
-from polya._mixture.quasi_newton import converge
+from polya._mixture.quasi_newton import climb, converge
 from polya._numerics.types import Array
 
 # k-means sees the counts through each of these powers in turn. A low one gives rare categories more say.
@@ -36,7 +36,6 @@ _TOLERANCE = 1e-10
 _SEARCH_STEPS = 25
 # Enough to compare sizes by their BIC.
 _ROUGH_TOLERANCE = 3e-4
-_ROUGH_STEPS = 150
 _CELLS_AT_ONCE = 2**23
 
 
@@ -94,7 +93,9 @@ def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generato
     labels = np.unique(smaller.responsibilities[0].argmax(axis=0), return_inverse=True)[1]
     views = [unit_rows(patterns.block, _POWERS[0])]
     splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
-    return em.run(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE, _ROUGH_STEPS)
+    # On a ridge the first step of EM gains too little to go on.
+    near = climb(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE)
+    return converge(patterns, near, _ROUGH_TOLERANCE)
 
 
 def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: int) -> em.State:
