@@ -20,6 +20,7 @@ from polya._numerics.types import Array
 from polya._storage.values import Record
 from polya._tallies.block import Block
 from polya._tallies.tallies import Tallies
+from polya._trees.estimate import count_parameters
 from polya._trees.models import RowModel
 
 if TYPE_CHECKING:
@@ -89,10 +90,9 @@ class Clusters(RowModel):
 
     @property
     def _n_parameters(self) -> int:
-        """Each component has an alpha for every branch that occurs in the table, at every node that splits."""
-        branches = np.count_nonzero((self._proportions > 0).any(axis=0), axis=-1)
-        unidentified = np.isnan(self._theta).all(axis=0)
-        return int(len(self._weights) * (np.maximum(branches - unidentified, 0).sum() + 1) - 1)
+        """Every component counts whatever occurs in any."""
+        each = count_parameters((self._proportions > 0).any(axis=0), np.isnan(self._theta).all(axis=0))
+        return len(self._weights) * (each + 1) - 1
 
     def _chances(self, counts: Counts) -> Array:
         """(C, rows): of each component, given the row."""

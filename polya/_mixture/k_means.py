@@ -26,11 +26,15 @@ def unit_rows(block: Block, power: float) -> Any:
     return csr_array((values, (block.row, block.categories)), (len(block.totals), block.n_categories))
 
 
-def k_means(rows: Any, weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """(starts, rows) labels, under (starts, rows) weights."""
-    size = _CELLS_AT_ONCE // (max(count, _CANDIDATES) * sum(rows.shape))
-    parts = [weights[part] for part in slices(len(weights), size)]
-    return np.vstack([_lloyd(rows, part, _seeded(rows, part, count, rng), count) for part in parts])
+def k_means(views: list[Any], weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """(starts, rows) labels, under (starts, rows) weights. The starts take the views, from `unit_rows`, in turn."""
+    labels = np.empty(weights.shape, np.intp)
+    for first, rows in enumerate(views[: len(weights)]):
+        starts = np.arange(first, len(weights), len(views))
+        for part in slices(len(starts), _CELLS_AT_ONCE // (max(count, _CANDIDATES) * sum(rows.shape))):
+            own = weights[starts[part]]
+            labels[starts[part]] = _lloyd(rows, own, _seeded(rows, own, count, rng), count)
+    return labels
 
 
 def draw(odds: Array, size: int, rng: np.random.Generator) -> Array:
@@ -56,10 +60,9 @@ def _lloyd(rows: Any, weights: Array, labels: Array, count: int) -> Array:
     for _ in range(_LLOYD_STEPS):
         members = ((labels[..., None] == np.arange(count)) * weights).reshape(len(labels), -1)
         centres = columns @ members / (members.sum(axis=0) + TINY)
-        before, labels = (
-            labels,
-            (rows @ centres - (centres**2).sum(axis=0) / 2).reshape(*labels.shape, -1).argmax(axis=2),
-        )
+        nearness = rows @ centres - (centres**2).sum(axis=0) / 2
+        before = labels
+        labels = nearness.reshape(*labels.shape, -1).argmax(axis=2)
         if np.array_equal(before, labels):
             break
     return labels.T

@@ -31,40 +31,36 @@ def converge(patterns: Patterns, state: em.State, tolerance: float) -> tuple[em.
 
 
 def climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
+    """One round of L-BFGS-B. Its vector has the logs of the weights, the proportions and theta, in that order."""
     from scipy.optimize import minimize
 
     unit = patterns.weights.mean()
-    parts = state.weights[0], state.theta[0], state.proportions[0].reshape(len(state.weights[0]), -1)
-    start = np.log(np.maximum(np.nan_to_num(np.column_stack(parts)), LEAST_PROPORTION))
-    log_theta = start[:, 1 : 1 + patterns.n_nodes]
-    log_theta[:] = log_theta.clip(*_LOG_THETA_RANGE)
-    scale = np.sqrt(np.maximum(_derivatives(patterns, _at(patterns, start))[1] / unit, 1))
+    start = np.log(np.maximum(np.nan_to_num(np.concatenate(state[:3], axis=None)), LEAST_PROPORTION))
+    start[-state.theta.size :] = start[-state.theta.size :].clip(*_LOG_THETA_RANGE)
 
-    def at(move: Array) -> em.State:
-        return _at(patterns, start + move.reshape(start.shape) / scale)
+    def at(logs: Array) -> em.State:
+        of_weights, of_shares, log_theta = np.split(logs, [state.weights.size, -state.theta.size])
+        parts = of_weights[None], of_shares.reshape(state.proportions.shape)
+        weights, proportions = (np.maximum(softmax(part, axis=-1), LEAST_PROPORTION) for part in parts)
+        theta = np.exp(log_theta.clip(*_LOG_THETA_RANGE)).reshape(state.theta.shape)
+        return em.e_step(patterns, weights, proportions, theta)
+
+    scale = np.sqrt(np.maximum(_derivatives(patterns, at(start))[1] / unit, 1))
 
     def loss(move: Array) -> tuple[float, Array]:
-        here = at(move)
-        return (state.loglik[0] - here.loglik[0]) / unit, -(_derivatives(patterns, here)[0] / scale).ravel() / unit
+        here = at(start + move / scale)
+        return (state.loglik[0] - here.loglik[0]) / unit, -_derivatives(patterns, here)[0] / scale / unit
 
     # On a flat ridge the gain of one step falls well short of what is left.
     least_gain = 0.01 * tolerance * len(patterns.weights)
     options = {"ftol": least_gain, "gtol": 0, "maxfun": _MOST_EVALUATIONS, "maxcor": _MEMORY}
-    top = at(minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options).x)
+    move = minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options).x
+    top = at(start + move / scale)
     return top if top.loglik[0] > state.loglik[0] else state
-
-
-def _at(patterns: Patterns, logs: Array) -> em.State:
-    """From (C, 1 + N + N B) logs: of the weight, theta and the proportions."""
-    of_weights, log_theta, of_shares = np.split(logs, [1, 1 + patterns.n_nodes], axis=1)
-    parts = of_weights[:, 0], of_shares.reshape(*log_theta.shape, -1)
-    weights, proportions = (np.maximum(softmax(part, axis=-1), LEAST_PROPORTION) for part in parts)
-    return em.e_step(patterns, weights[None], proportions[None], np.exp(log_theta[None].clip(*_LOG_THETA_RANGE)))
 
 
 def _derivatives(patterns: Patterns, state: em.State) -> tuple[Array, Array]:
     """The gradient in those logs, and the diagonal of the complete data's information."""
-    weights = state.weights[0]
     proportions = np.concatenate(state.proportions[0])
     theta = state.theta.ravel()
     tallies = patterns.tallies(state.responsibilities[0])
@@ -76,11 +72,6 @@ def _derivatives(patterns: Patterns, state: em.State) -> tuple[Array, Array]:
         own += prior.pseudocounts
         of_theta += prior.spread.slopes(np.log(theta))[0]
     rows = tallies.occurrences[:: patterns.n_nodes, -1]
-    gradient = [rows - rows.sum() * weights, of_theta, own - proportions.T * own.sum(axis=0)]
-    diagonal = [rows, information[:-1].sum(axis=0) - information[-1], information[:-1]]
-    return _by_component(gradient, len(weights)), _by_component(diagonal, len(weights))
-
-
-def _by_component(parts: list[Array], count: int) -> Array:
-    """From arrays with the groups on their last axis, to the layout of `_at`."""
-    return np.hstack([part.T.reshape(count, -1) for part in parts])
+    gradient = rows - rows.sum() * state.weights, own.T - proportions * own.sum(axis=0)[:, None], of_theta
+    diagonal = rows, information[:-1].T, information[:-1].sum(axis=0) - information[-1]
+    return np.concatenate(gradient, axis=None), np.concatenate(diagonal, axis=None)

@@ -64,7 +64,7 @@ def best_mixture(
         rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _SEARCH_STEPS)[0], 1)
         return rival if best is None or rival.loglik[0] > best.loglik[0] else best
 
-    best = best_of(_cluster(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
+    best = best_of(k_means(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
     advance(1)
     # More components have more peaks, so the search goes on longer without a gain.
     patience = failures = min((components - 1) // 2, _MOST_FAILURES) * effort
@@ -139,15 +139,7 @@ def _split(
 ) -> Array:
     """Each start has its own component, in the (starts, 1) `old`."""
     members = labels == old
-    return np.where(members & (_cluster(views, members * weights, 2, rng) == 1), new, labels)
-
-
-def _cluster(views: list[Any], weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """k-means, with the starts taking the views in turn."""
-    labels = np.empty(weights.shape, np.intp)
-    for first, rows in enumerate(views[: len(weights)]):
-        labels[first :: len(views)] = k_means(rows, weights[first :: len(views)], count, rng)
-    return labels
+    return np.where(members & (k_means(views, members * weights, 2, rng) == 1), new, labels)
 
 
 def _sample(patterns: Patterns, size: int, rng: np.random.Generator) -> Patterns:

@@ -5,6 +5,7 @@ import numpy as np
 from polya._estimation.estimators import Estimates, Estimator, estimate
 from polya._estimation.priors import weak_prior
 from polya._information.hyperposterior import Hyperposterior, hyperposterior
+from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
 from polya._tallies.tree import Tree
 
@@ -19,6 +20,11 @@ def estimate_nodes(tree: Tree, padded: Tallies, method: str) -> Estimates:
         for whole, part in zip(found[1:], own[1:], strict=True):
             whole[nodes] = part
     return found
+
+
+def count_parameters(occurs: Array, unidentified: Array) -> int:
+    """An alpha for each of the (N, B) branches that occurs, less one at each node whose rho is unidentified."""
+    return int(np.maximum(occurs.sum(axis=-1) - unidentified, 0).sum())
 
 
 def node_priors(tree: Tree, padded: Tallies) -> list[Hyperposterior]:

@@ -37,7 +37,7 @@ from polya._tallies.tallies import Tallies
 from polya._tallies.tree import Tree, unpadded
 from polya._trees import drawing
 from polya._trees.distribution import DirichletTreeMultinomial
-from polya._trees.estimate import estimate_nodes, node_priors
+from polya._trees.estimate import count_parameters, estimate_nodes, node_priors
 from polya._trees.law import TreeLaw
 from polya._trees.learn import tree_of
 from polya._trees.models import TreeModel, read_tree
@@ -296,8 +296,7 @@ class TreeFit(TreeModel):
 
     @property
     def _n_parameters(self) -> int:
-        proportions, theta = self._found[:2]
-        return int(np.maximum(np.count_nonzero(proportions > 0, axis=1) - 1, 0).sum() + (~np.isnan(theta)).sum())
+        return count_parameters(self._found.proportions > 0, np.isnan(self._found.theta))
 
     def _require_rho(self, what: str) -> None:
         if len(unknown := self._named.nodes[np.isnan(self._law.concentration)]):
