@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 from polya._blocks import each, slices
 from polya._estimation.priors import Prior
+from polya._numerics.least_squares import dot
 from polya._numerics.rising import log_rising
 from polya._numerics.types import Array
 from polya._tallies.block import Block, distinct
@@ -88,8 +89,18 @@ class Patterns:
 
     def tallies(self, responsibilities: Array) -> Tallies:
         """A group for each node of each of C components, from the (C, rows) responsibilities."""
-        sums = (responsibilities * self.weights) @ self.incidence
+        shares = responsibilities * self.weights
+        sums = shares @ self.incidence
         component, pair = sums.nonzero()
         cell = component * (self.tree.size + 1) + self.vertex[pair]
         tallies = Tallies(len(sums), self.tree.size, cell, self.value[pair], sums[component, pair], np.zeros(len(sums)))
-        return self.tree.by_node(tallies)
+        tallies = self.tree.by_node(tallies)
+        if self.n_nodes == 1:
+            # As a difference of sums, this would lose a row of tiny weight.
+            tallies.excess[:] = dot(shares, self._excess)
+        return tallies
+
+    @cached_property
+    def _excess(self) -> Array:
+        """Each row's part of `Tallies.excess`."""
+        return self.block.occupied() - 1.0

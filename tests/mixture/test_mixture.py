@@ -115,6 +115,13 @@ def test_a_seed_gives_one_answer_by_every_route():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(wanted)).alpha, wanted.alpha)
 
 
+def test_a_row_of_tiny_weight_keeps_a_component_inside():
+    rows, weights = [(5, 0), (0, 5), (7, 0), (2, 3)], [1, 1, 1, 1e-15]
+    mixture = polya.fit_mixture(rows, 1, weights=weights)
+    assert mixture.status[0] == "interior"
+    assert mixture.loglik == pytest.approx(2 * np.log(2 / 3) + np.log(1 / 3))
+
+
 def test_a_long_table_is_searched_on_a_sample_and_finished_on_all():
     table, truth = clusters(3, rows=2500)
     mixture = table.polya.fit_mixture(3, rng=0)
