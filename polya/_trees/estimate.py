@@ -22,7 +22,7 @@ def estimate_nodes(tree: Tree, padded: Tallies, method: str) -> Estimates:
     return found
 
 
-def count_parameters(occurs: Array, unidentified: Array) -> int:
+def count_parameters(occurs: Array | np.bool_, unidentified: Array | np.bool_) -> int:
     """An alpha for each of the (N, B) branches that occurs, less one at each node whose rho is unidentified."""
     return int(np.maximum(occurs.sum(axis=-1) - unidentified, 0).sum())
 
