@@ -3,23 +3,21 @@
 The model is that of Holmes, Harris and Quince (2012), "Dirichlet multinomial mixtures: generative models for microbial
 metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood or, if
 the patterns have a prior, by the posterior mode. A row's *responsibilities* are the posterior
-probabilities of its components. Most M-steps only raise the likelihood (generalised EM), and SQUAREM speeds them up.
+probabilities of its components. Most M-steps only raise the likelihood (generalised EM).
 
 A component is a tree of N nodes with up to B branches each. The Dirichlet is the tree of one node.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from polya._blocks import each
 from polya._estimation.estimators import Estimator, estimate, pooled_proportions, posterior_mode
 from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.priors import Prior, climb
 from polya._estimation.solvers import minka, newton
 from polya._mixture.patterns import Patterns
-from polya._numerics.squarem import squarem_terms
-from polya._numerics.types import TINY, Array
+from polya._numerics.types import Array
 from polya._tallies.tallies import Tallies
 
 # With a responsibility of exactly 0 a component could lose a category, and then never take a row that has it.
@@ -28,14 +26,15 @@ LEAST_RESPONSIBILITY = 1e-25
 _NEGLIGIBLE = 1e-12
 # This stands in for rho = 1 where theta must be finite.
 _LARGEST_THETA = 1e12
-_MOST_SQUARED_LENGTH = 1e6
+# The rounding error of the log-likelihood for each draw: about a hundred units in the last place.
+_ROUNDING = 2e-14
 
 
 class State(NamedTuple):
     weights: Array  # (S, C)
     proportions: Array  # (S, C, N, B)
     theta: Array  # (S, C, N)
-    responsibilities: Array  # (S, rows, C): of each row in each component, under these parameters
+    responsibilities: Array  # (S, C, rows): of each row in each component, under these parameters
     loglik: Array  # (S,): with the log density of the prior, if there is one
 
     def take(self, starts: Array) -> "State":
@@ -49,35 +48,29 @@ class State(NamedTuple):
 def e_step(patterns: Patterns, weights: Array, proportions: Array, theta: Array) -> State:
     """The responsibilities and the log-likelihood under these parameters."""
     terms = patterns.log_terms(np.nan_to_num(np.concatenate(proportions)), np.concatenate(theta))
-    responsibilities = np.empty((*weights.shape, len(patterns.weights)))
+    # With the rows last, sums over a few components are quick.
+    joint = np.ascontiguousarray((patterns.incidence @ terms).T).reshape(*weights.shape, -1)
     with np.errstate(divide="ignore"):
-        log_weights = np.log(weights)[..., None]
-
-    def of(block: tuple[slice, Any]) -> Array:
-        rows, incidence = block
-        # With the rows last, sums over a few components are quick.
-        joint = np.add((incidence @ terms).T.reshape(*weights.shape, -1), log_weights, order="C")
-        joint -= (top := joint.max(axis=1, keepdims=True))
-        np.exp(np.maximum(joint, -700, out=joint), out=joint)
-        joint[weights == 0] = 0
-        total = joint.sum(axis=1, keepdims=True)
-        np.divide(joint, total, out=responsibilities[..., rows])
-        return np.einsum("sr,r->s", (top + np.log(total))[:, 0], patterns.weights[rows])
-
-    loglik = np.sum(list(each(of, patterns.incidence)), axis=0)
+        joint += np.log(weights)[..., None]
+    top = joint.max(axis=1, keepdims=True)
+    # Subnormal numbers are slow.
+    joint = np.exp(np.maximum(joint - top, -700))
+    joint[weights == 0] = 0
+    total = joint.sum(axis=1, keepdims=True)
+    loglik = np.einsum("sr,r->s", (top + np.log(total))[:, 0], patterns.weights)
     if patterns.prior is not None:
         by_node = patterns.priors(theta.size).log_density(proportions.reshape(theta.size, -1).T, theta.ravel())
         loglik += by_node.reshape(len(theta), -1).sum(axis=1)
-    return State(weights, proportions, theta, responsibilities.transpose(0, 2, 1), loglik)
+    return State(weights, proportions, theta, joint / total, loglik)
 
 
 def step(
     patterns: Patterns, responsibilities: Array, state: State | None = None, floor: float = LEAST_RESPONSIBILITY
 ) -> State:
     """An M-step and an E-step. From a `state` it is one update of Minka's and one of Newton's; else the maximum."""
-    starts, rows, count = responsibilities.shape
+    starts, count, rows = responsibilities.shape
     kept = np.maximum(responsibilities, floor) if floor else responsibilities * (responsibilities > _NEGLIGIBLE)
-    tallies = patterns.tallies(kept.transpose(1, 0, 2).reshape(rows, -1))
+    tallies = patterns.tallies(kept.reshape(-1, rows))
     prior = patterns.prior and patterns.priors(tallies.n_groups)
     if state is not None:
         proportions, theta = _one_update(tallies, prior, state)
@@ -106,60 +99,22 @@ def _one_update(tallies: Tallies, prior: Prior | None, state: State) -> tuple[Ar
     return found.proportions.T, found.theta
 
 
-def run(patterns: Patterns, state: State, tolerance: float, cycles: int) -> tuple[State, Array]:
-    """Run each start until a cycle gains less than `tolerance` a row. Also says which got there."""
-    active = np.arange(len(state.loglik))
-    state = state.take(active)
-    tolerance = tolerance * patterns.weights.sum() + _rounding_error(patterns)
-    for _ in range(cycles):
-        before = state.take(active)
-        after = _cycle(patterns, before)
-        state.put(active, after)
-        if not len(active := active[after.loglik - before.loglik > tolerance]):
-            break
-    return state, ~np.isin(np.arange(len(state.loglik)), active)
+def run(patterns: Patterns, state: State, tolerance: float, steps: int) -> tuple[State, bool]:
+    """Run the starts until a step gains less than `tolerance` a row in each. Also says whether they got there."""
+    rounding = _ROUNDING * patterns.pooled.sums[:, -1].sum()
+    for _ in range(steps):
+        before = state
+        state = step(patterns, before.responsibilities, before)
+        # Newton's update can overshoot. The full M-step cannot, and if rounding makes it seem to, nothing moves.
+        if len(lower := np.flatnonzero(~(state.loglik >= before.loglik - rounding))):
+            state.put(lower, step(patterns, before.responsibilities[lower]))
+        lower = np.flatnonzero(~(state.loglik >= before.loglik))
+        state.put(lower, before.take(lower))
+        if (state.loglik - before.loglik).max() <= tolerance * patterns.weights.sum() + rounding:
+            return state, True
+    return state, False
 
 
 def finish(patterns: Patterns, state: State) -> State:
     """A last M-step to the global maximum of each component, which also finds those that lie at a boundary."""
     return step(patterns, state.responsibilities, floor=0)
-
-
-def _cycle(patterns: Patterns, state: State) -> State:
-    """Two steps and a SQUAREM extrapolation, which is kept only where it raises the likelihood further."""
-    once = _safe_step(patterns, state)
-    twice = _safe_step(patterns, once)
-    points = [_coordinates(patterns, each) for each in (state, once, twice)]
-    linear, quadratic = squarem_terms(points[0], points[1], points[2], (1, 2), _MOST_SQUARED_LENGTH)
-    # No coordinate changes by much more than a factor of 3, so all stay positive.
-    point = np.clip(points[0] + linear + quadratic, 0.3 * points[2], 3 * points[2] + 0.1)
-    root_weights, spread, root_shares = np.split(point, [1, 1 + patterns.n_nodes], axis=-1)
-    squares = root_weights[..., 0] ** 2, root_shares.reshape(state.proportions.shape) ** 2
-    weights, proportions = (part / (part.sum(axis=-1, keepdims=True) + TINY) for part in squares)
-    ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(spread * 10, 60)) / patterns.value.max())
-    ahead = step(patterns, ahead.responsibilities, ahead)
-    higher = np.flatnonzero(ahead.loglik > twice.loglik)
-    twice.put(higher, ahead.take(higher))
-    return twice
-
-
-def _safe_step(patterns: Patterns, state: State) -> State:
-    """Newton's update can overshoot. The full M-step cannot, and if rounding makes it seem to, nothing moves."""
-    after = step(patterns, state.responsibilities, state)
-    if len(lower := np.flatnonzero(~(after.loglik >= state.loglik - _rounding_error(patterns)))):
-        after.put(lower, step(patterns, state.responsibilities[lower]))
-    lower = np.flatnonzero(~(after.loglik >= state.loglik))
-    after.put(lower, state.take(lower))
-    return after
-
-
-def _coordinates(patterns: Patterns, state: State) -> Array:
-    """(S, C, 1 + N + N B), on scales where a move of the same length matters about as much in each."""
-    spread = np.log1p(np.minimum(np.nan_to_num(state.theta), _LARGEST_THETA) * patterns.value.max()) / 10
-    shares = np.nan_to_num(state.proportions).reshape(*state.weights.shape, -1)
-    return np.dstack([np.sqrt(state.weights), spread, np.sqrt(shares)])
-
-
-def _rounding_error(patterns: Patterns) -> float:
-    """The rounding error of the log-likelihood: about a hundred units in the last place for each draw."""
-    return 2e-14 * float(patterns.pooled.sums[:, -1].sum())

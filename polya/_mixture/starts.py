@@ -13,7 +13,7 @@ from polya._blocks import each, slices
 from polya._mixture import em
 from polya._mixture.k_means import draw, k_means, unit_rows
 from polya._mixture.patterns import Patterns
-from polya._mixture.quasi_newton import converge
+from polya._mixture.quasi_newton import climb, converge
 from polya._numerics.types import Array
 
 # k-means sees the counts through each of these powers in turn. A low one gives rare categories more say.
@@ -32,9 +32,10 @@ _SEARCH_ROWS = 4000
 # The gain in log-likelihood a row at which a run stops: in the search, and at the end.
 _SEARCH_TOLERANCE = 1e-5
 _TOLERANCE = 1e-10
+# Finalists that still creep after so many steps are compared as they are.
+_SEARCH_STEPS = 25
 # Enough to compare sizes by their BIC.
-_ROUGH_TOLERANCE = 1e-3
-_MOST_CYCLES = 50
+_ROUGH_TOLERANCE = 3e-4
 _CELLS_AT_ONCE = 2**23
 
 
@@ -52,7 +53,7 @@ def best_mixture(
     """
     if components == 1:
         advance(STAGES)
-        return em.step(patterns, np.ones((1, len(patterns.weights), 1)), floor=0), True
+        return em.step(patterns, np.ones((1, 1, len(patterns.weights))), floor=0), True
     sample = _sample(patterns, max(_SEARCH_ROWS, 100 * components), rng)
     views = [unit_rows(sample.block, power) for power in _POWERS]
     # Few rows make many peaks, and cheap steps.
@@ -60,10 +61,10 @@ def best_mixture(
 
     def best_of(labels: Array, best: em.State | None = None) -> em.State:
         finalists = _short_runs(sample, labels, components, _FINALISTS * effort)
-        rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _MOST_CYCLES)[0], 1)
+        rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _SEARCH_STEPS)[0], 1)
         return rival if best is None or rival.loglik[0] > best.loglik[0] else best
 
-    best = best_of(_cluster(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
+    best = best_of(k_means(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
     advance(1)
     # More components have more peaks, so the search goes on longer without a gain.
     patience = failures = min((components - 1) // 2, _MOST_FAILURES) * effort
@@ -74,7 +75,7 @@ def best_mixture(
             failures = patience if best.loglik[0] - before > 0.01 * sample.weights.sum() else failures - 1
         advance(1)
     if smaller is not None:
-        labels = em.e_step(sample, *smaller[:3]).responsibilities[0].argmax(axis=1)
+        labels = em.e_step(sample, *smaller[:3]).responsibilities[0].argmax(axis=0)
         best = best_of(_split(labels, np.unique(labels)[:, None], components - 1, views[:1], sample.weights, rng), best)
     if sample is not patterns:
         best = em.step(patterns, em.e_step(patterns, *best[:3]).responsibilities, floor=_EARLY_FLOORS[-1] ** 2)
@@ -86,20 +87,22 @@ def best_mixture(
     return last, converged
 
 
-def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, Array]:
+def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, bool]:
     """A quick search for one component more: the better split of the two heaviest, and whether it roughly converged."""
     components = smaller.weights.shape[1]
-    labels = np.unique(smaller.responsibilities[0].argmax(axis=1), return_inverse=True)[1]
+    labels = np.unique(smaller.responsibilities[0].argmax(axis=0), return_inverse=True)[1]
     views = [unit_rows(patterns.block, _POWERS[0])]
     splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
-    return em.run(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE, _MOST_CYCLES)
+    # On a ridge the first step of EM gains too little to go on.
+    near = climb(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE)
+    return converge(patterns, near, _ROUGH_TOLERANCE)
 
 
 def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: int) -> em.State:
     """A few steps tell which starts are worth finishing."""
 
     def early(labels: Array) -> em.State:
-        responsibilities, state = (labels[..., None] == np.arange(components)) * 1.0, None
+        responsibilities, state = labels[:, None] == np.c_[:components], None
         for floor in _EARLY_FLOORS:
             state = em.step(patterns, responsibilities, state, floor * min(1, 4 / components))
             responsibilities = state.responsibilities
@@ -118,7 +121,7 @@ def _highest(state: em.State, count: int) -> em.State:
 
 def _distinct_partitions(labels: Array, components: int) -> Array:
     """Of a few rows, many starts make the same clusters under other numbers."""
-    first_rows = (labels[:, None] == np.arange(components)[:, None]).argmax(axis=2)
+    first_rows = (labels[:, None] == np.c_[:components]).argmax(axis=2)
     named = np.take_along_axis(first_rows, labels, 1)
     return labels[list({partition.tobytes(): start for start, partition in enumerate(named)}.values())]
 
@@ -126,7 +129,7 @@ def _distinct_partitions(labels: Array, components: int) -> Array:
 def _split_and_merge(state: em.State, starts: int, views: list[Any], weights: Array, rng: np.random.Generator) -> Array:
     """(starts, rows) labels, each with one component dissolved into the others, and another split in two."""
     freed = draw(1 / (state.weights + 0.01), starts, rng).T
-    second, first = np.argsort(state.responsibilities[0], axis=1).T[-2:]
+    second, first = np.argsort(state.responsibilities[0], axis=0)[-2:]
     labels = np.where(first == freed, second, first)
     return _split(labels, np.take_along_axis(labels, draw(weights[None], starts, rng).T, 1), freed, views, weights, rng)
 
@@ -136,15 +139,7 @@ def _split(
 ) -> Array:
     """Each start has its own component, in the (starts, 1) `old`."""
     members = labels == old
-    return np.where(members & (_cluster(views, members * weights, 2, rng) == 1), new, labels)
-
-
-def _cluster(views: list[Any], weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """k-means, with the starts taking the views in turn."""
-    labels = np.empty(weights.shape, np.intp)
-    for first, rows in enumerate(views[: len(weights)]):
-        labels[first :: len(views)] = k_means(rows, weights[first :: len(views)], count, rng)
-    return labels
+    return np.where(members & (k_means(views, members * weights, 2, rng) == 1), new, labels)
 
 
 def _sample(patterns: Patterns, size: int, rng: np.random.Generator) -> Patterns:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from polya._report import listed, shown
-from polya._storage.values import Record
 from polya._tallies.tree import Tree
 
 TreeSpec: TypeAlias = Literal["learned", "chain", "columns"] | tuple | list | np.ndarray
@@ -61,15 +60,23 @@ class NamedTree(NamedTuple):
             return [(level + 1, part) for part in parts.values()]
 
         tree, items = Tree.grown(len(categories), (0, list(range(len(categories)))), expand)
-        paths = (categories[members[0]][:level] for level, members in items)
-        names = ["/".join("(missing)" if pd.isna(rank) is True else str(rank) for rank in path) for path in paths]
-        return cls(tree, categories, names)
+        return cls(tree, categories, [path_of(categories[members[0]][:level]) for level, members in items])
 
     @property
     def names(self) -> list[Hashable]:
         """Of each vertex."""
         nodes = self.prefixes or [f"node {node}" for node in range(len(self.tree.branches))]
         return [*self.categories, "root", *nodes[1:]]
+
+    @property
+    def nodes(self) -> pd.Index:
+        return index_of(self.names[len(self.categories) :], "node")
+
+    @property
+    def branches(self) -> list[tuple]:
+        """By node, their names."""
+        names = self.names
+        return [tuple(names[branch] for branch in own) for own in self.tree.branches]
 
     def subtrees(self, leaf: Callable = lambda label: label, node: Callable = tuple) -> list[Any]:
         """Each vertex as a label, or as nested tuples of them, unless these functions make something else of those."""
@@ -79,17 +86,16 @@ class NamedTree(NamedTuple):
         return nested
 
     @property
+    def keys(self) -> list[Hashable]:
+        """Each branch's subtree, node by node."""
+        subtrees = self.subtrees()
+        return [subtrees[branch] for own in self.tree.branches for branch in own]
+
+    @property
     def nested(self) -> tuple:
         nested = _Nested(self.subtrees()[len(self.categories)])
         nested.named = self
         return nested
-
-    def record(self) -> Record:
-        return Record(branches=self.tree.branches, prefixes=self.prefixes)
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any], categories: pd.Index) -> NamedTree:
-        return cls(Tree(len(categories), record["branches"]), categories, record["prefixes"])
 
 
 class _Nested(tuple):
@@ -104,9 +110,19 @@ class _Nested(tuple):
         return getattr, (self.named, "nested")
 
 
+def path_of(ranks: tuple) -> str:
+    """The name of a place in a taxonomy."""
+    return "/".join("(missing)" if pd.isna(rank) is True else str(rank) for rank in ranks)
+
+
 def index_of(labels: Sequence[Hashable], name: str | None = None) -> pd.Index:
     """Tuples stay single labels."""
     return pd.Index(labels, name=name, tupleize_cols=False)
+
+
+def star(categories: Sequence[int]) -> Tree:
+    """The tree of one node, which is the Dirichlet."""
+    return Tree(len(categories), [list(categories)])
 
 
 def chain(width: int) -> Tree:
