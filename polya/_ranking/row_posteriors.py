@@ -112,7 +112,7 @@ class RowPosteriors(NamedTuple):
             node = np.add.reduce([chance > below for below in weights.cumsum(axis=0)[:-1]], dtype=np.intp)
         proportions = self.prior.proportions[node, :, groups]
         theta = self._theta(self.prior)[node, groups][:, unit]
-        if self.fitted and self.prior.uncertainty.any():
+        if self.fitted and not self.prior.settled:
             strength = 1 / (self.prior.uncertainty[node, groups] + TINY) - 1
             proportions = sampling.dirichlet(rng, proportions, strength, (size, len(groups)))
         alpha = proportions[:, unit] / theta[..., None] + self.counts.T

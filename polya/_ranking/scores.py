@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polya._blocks import for_each, slices, streams
+from polya._blocks import each, for_each, slices, streams
 from polya._numerics import beta
+from polya._numerics.products import thin_product
 from polya._numerics.types import Array
 from polya._ranking.row_posteriors import Dirichlets
 from polya._ranking.tree_posteriors import Laws
 
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE = 2**21
+_RANKS_AT_ONCE = 2**18
 # A beta law of this strength stands in for a score that cannot vary.
 _CERTAIN = 1e15
 # Pairs of nodes with less weight than this add nothing to a probability that could show.
@@ -76,15 +78,19 @@ def ranks(laws: Laws, values: Array, size: int, tail: float, rng: np.random.Gene
 
     def fill(job: tuple[Array, np.random.Generator]) -> None:
         part, rng = job
-        scores = -(laws.draws(rng, len(part)) @ values)
+        scores = thin_product(laws.draws(rng, len(part)).reshape(-1, len(values)), -values[:, None]).reshape(part.shape)
         order = scores.argsort()
+        starts = rows * np.arange(len(part))[:, None]
         # Scores can tie by rounding, and the order of the rows must not decide those.
-        tied = ~np.diff(np.sort(scores)).all(axis=1)
+        tied = ~np.diff(scores.take(order + starts)).all(axis=1)
         order[tied] = np.lexsort([rng.random((tied.sum(), rows)), scores[tied]])
-        np.put_along_axis(part, order, np.arange(1, rows + 1), 1)
+        part.put(order + starts, np.arange(1, rows + 1))
+
+    def describe(some: slice) -> Array:
+        own = np.sort(found[:, some].T.copy())
+        outside = int(tail * size)
+        return np.array([own.mean(axis=1), own[:, outside], own[:, -1 - outside], (own == 1).mean(axis=1)])
 
     parts = slices(size, _CELLS_AT_ONCE // (laws.counts.size + 1) + 1)
     for_each(fill, zip((found[part] for part in parts), streams(rng), strict=False))
-    found.sort(axis=0)
-    outside = int(tail * size)
-    return np.array([found.mean(axis=0), found[outside], found[-1 - outside], (found == 1).mean(axis=0)])
+    return np.hstack(list(each(describe, slices(rows, _RANKS_AT_ONCE // size))))

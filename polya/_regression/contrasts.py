@@ -74,7 +74,8 @@ def frame_of_contrast(
     margin = np.nan
     if len(estimates.absent) and of_rows.worth is not None:
         found = estimates.found
-        draws = np.array([of_rows.worth.of_mean(found, found.mean.basis(x), *rest).max() for x, *rest in sides])
+        sides = [side._replace(x=found.mean.basis(side.x)) for side in sides]
+        draws = np.array([of_rows.worth.of_mean(found, *side).max() for side in sides])
         margin = min(t_quantile(np.inf, confidence_level) * np.hypot(*error_at_limit(draws)), 1)
     absent = {"pvalue": 1.0, "conf_low": -margin, "conf_high": margin}
     full = {

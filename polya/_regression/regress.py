@@ -199,7 +199,8 @@ def regress(
     fitted = Rows(replace(model, mean=solution.mean.columns), solution.mean, spread_design, clusters, weighting)
     covariates = mean.covariates(table, rows).copy()
     state = fitted, estimates, solution, covariates, weighted
-    return Regression(estimates, LevelsTraining(*state, fit=fit, effects=effects) if effects else Training(*state))
+    training = LevelsTraining(*state, fit=fit, effects=effects) if effects else Training(*state)
+    return Regression(estimates, training, workers)
 
 
 def _of_factors(formula: Formula, terms: design.Columns) -> Array:

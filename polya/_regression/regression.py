@@ -78,6 +78,7 @@ class Regression(Scored, Saved):
 
     _estimates: RegressionEstimates
     _of_rows: Training | Kept
+    _workers: int | None = None  # for the fits that wait until they are needed
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -147,7 +148,8 @@ class Regression(Scored, Saved):
     @property
     def loglik(self) -> float:
         """The maximum, under either method, or else the supremum. The multinomial coefficient is included."""
-        return self._of_rows.loglik
+        with threads(self._workers):
+            return self._of_rows.loglik
 
     @property
     def nobs(self) -> float:
@@ -167,10 +169,11 @@ class Regression(Scored, Saved):
     def tidy(self, *, confidence_level: float = 0.95) -> pd.DataFrame:
         """A row for each coefficient, with a robust interval, error and p-value. `std_error` is the model's."""
         tail_probability(confidence_level)
-        if confidence_level == 0.95:
-            intervals = self._of_rows.intervals_at_95
-        else:
-            intervals = self._of_rows.training("An interval other than 95%").intervals(confidence_level)
+        with threads(self._workers):
+            if confidence_level == 0.95:
+                intervals = self._of_rows.intervals_at_95
+            else:
+                intervals = self._of_rows.training("An interval other than 95%").intervals(confidence_level)
         return tables.tidy(self._estimates, self._of_rows.concentration, intervals)
 
     def cov(self, kind: Literal["observed", "robust"] = "observed") -> pd.DataFrame:
@@ -190,7 +193,8 @@ class Regression(Scored, Saved):
 
     def summary(self) -> Summary:
         """The model, its coefficients with their p-values, and any that are unbounded."""
-        return summarise(self._estimates, self.tidy(), self.per, self._of_rows.report, self._scores())
+        with threads(self._workers):
+            return summarise(self._estimates, self.tidy(), self.per, self._of_rows.report, self._scores())
 
     @overload
     def predict(self, data: pd.DataFrame, kind: Literal["proportions", "alpha"] = ...) -> pd.DataFrame: ...
@@ -432,7 +436,7 @@ class Regression(Scored, Saved):
             spread = spread.with_code("concentration", concentration, caller)
         elif concentration is not None and not is_intercept(concentration):
             raise ValueError("This regression was fitted with rho= fixed, so it takes no concentration=.")
-        return Regression(replace(self._estimates, mean=mean, spread=spread), self._of_rows)
+        return replace(self, _estimates=replace(self._estimates, mean=mean, spread=spread))
 
     @property
     def _predictions(self) -> Predictions:
