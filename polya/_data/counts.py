@@ -53,7 +53,8 @@ class Counts:
         """`map`, for a whole table: its last row is checked at the end."""
 
         def with_footer(rows: slice, block: Block, weights: Array | None) -> tuple[T, Footer]:
-            return function(rows, block, weights), Footer.of(block, self.table, rows.start)
+            footer = Footer.of(block, self.table.index, rows.start) if self.table.labelled else Footer()
+            return function(rows, block, weights), footer
 
         results, footers = zip(*self.map(with_footer, least_rows), strict=True)
         sum(footers, Footer()).check()
@@ -130,6 +131,7 @@ class TalliedTable:
     tallies: Tallies
     keys: pd.Index | None
     footer: Footer
+    labelled: bool
     sample: RowSample | None
 
     @classmethod
@@ -148,7 +150,10 @@ class TalliedTable:
                 selection=selection,
                 tallies=tallies,
                 keys=keys,
-                footer=Footer.of(block, counts.table, rows.start),
+                footer=Footer.of(
+                    block, counts.table.index, rows.start, tallies if weights is None and not tree else None
+                ),
+                labelled=counts.table.labelled,
                 sample=RowSample.of(block, weights, group, n_groups) if request.sample else None,
             )
 
@@ -182,7 +187,8 @@ class TalliedTable:
 
     def finished(self) -> "TalliedTable":
         """Make the checks that need every row."""
-        self.footer.check()
+        if self.labelled:
+            self.footer.check()
         require_counts(len(self.tallies.cell))
         return self
 

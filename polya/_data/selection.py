@@ -83,6 +83,7 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
     others = {**others, "weights": selection.weights}
     taken = {table.position(label) for label in columns_used(table, others)}
 
+    dtypes = None
     left_out: dict[Any, str] = {}
     if selection.columns is not None:
         positions = _named(table, selection.columns)
@@ -92,13 +93,15 @@ def settle(table: RawTable, selection: Selection, others: dict[str, Any]) -> tup
                 "Take it out of columns=; if you mean both, pass its values with to_numpy()."
             )
     elif table.labelled:
-        positions, left_out = _numeric(table, taken)
+        dtypes = table.data.dtypes.to_numpy()
+        positions, left_out = _numeric(table, dtypes, taken)
     else:
         positions = [position for position in range(len(table.columns)) if position not in taken]
     if len(positions) < 2:
         raise CountsError(_too_few(table, positions, left_out))
-    source = source_of(table, positions)
-    labels = pd.Index(source.names)
+    source = source_of(table, positions, dtypes)
+    labels = source.names
+    assert isinstance(labels, pd.Index)
     if not labels.is_unique:
         label = labels[labels.duplicated()][0]
         table.position(label)
@@ -144,11 +147,11 @@ def _named(table: RawTable, columns: Any) -> list[int]:
     return table.positions(columns)
 
 
-def _numeric(table: RawTable, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
+def _numeric(table: RawTable, dtypes: Array, taken: set[int]) -> tuple[list[int], dict[Any, str]]:
     """The columns of numbers, and what each of the others holds."""
     positions, left_out = [], {}
     opens = cache(lambda: pd.notna(table.data.iloc[:1].to_numpy()).any(axis=0))
-    for position, dtype in enumerate(table.data.dtypes):
+    for position, dtype in enumerate(dtypes):
         if position in taken:
             continue
         # Taking out a column is slow, so it is done only where its type and its first value leave a doubt.

@@ -164,8 +164,8 @@ class Sparse(_Labelled):
 CountStorage = Dense | Sparse
 
 
-def source_of(table: RawTable, positions: Sequence[int]) -> CountStorage:
-    """The columns at `positions`."""
+def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = None) -> CountStorage:
+    """The columns at `positions`. A frame is slow to give its `dtypes`, so a caller that has them passes them on."""
     whole = list(positions) == list(range(len(table.columns)))
     names = table.columns if whole else table.columns[positions]
     if not table.is_frame:
@@ -174,12 +174,12 @@ def source_of(table: RawTable, positions: Sequence[int]) -> CountStorage:
         return Sparse(names, table.index, table.data if whole else table.data[:, positions])
 
     frame = table.data
-    dtypes = set(frame.dtypes.to_numpy()[positions])
+    kinds = set((frame.dtypes.to_numpy() if dtypes is None else dtypes)[positions])
     # Gaps that are filled with NaN are missing counts, so a valid table with such columns is not sparse.
-    fills = [dtype.fill_value for dtype in dtypes if isinstance(dtype, pd.SparseDtype)]
+    fills = [dtype.fill_value for dtype in kinds if isinstance(dtype, pd.SparseDtype)]
     if fills and pd.notna(fills).all():
         return Sparse(names, table.index, _stored_entries(frame.iloc[:, positions]))
-    alike = len(dtypes) == 1 and values.is_plain(dtypes.pop())
+    alike = len(kinds) == 1 and values.is_plain(kinds.pop())
     cheap = whole and (frame.size <= _WHOLE_FRAME_CELLS or not table.labelled)
     if alike and (cheap or (len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS)):
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)

@@ -6,14 +6,15 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polya._blocks import slices
 from polya._data.sources import CountStorage
-from polya._data.tables import RawTable
 from polya._errors import CountsError
 from polya._numerics.types import Array
 from polya._report import listed, shown
 from polya._tallies.block import Block
+from polya._tallies.tallies import Tallies
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.#-])?(id|index)|(sample|row|subject|patient|record)[\s_.]?(id|no|num|number)\.?|level_0"
@@ -46,14 +47,15 @@ class Footer:
     label: Any = None
 
     @classmethod
-    def of(cls, block: Block, table: RawTable, start: int) -> "Footer":
-        """Of a block that starts at this row. An array is not checked."""
-        rows = len(block.totals)
-        filled = np.flatnonzero(block.totals > 0)
-        if not (table.labelled and len(filled)):
-            return cls(rows)
-        last = block.take(filled[-1:]).sums()
-        return cls(rows, len(filled), block.sums(), last, table.index[start + filled[-1]])
+    def of(cls, block: Block, index: pd.Index, start: int, tallies: Tallies | None = None) -> "Footer":
+        """Of a block that starts at this position in `index`. Its unweighted `tallies` save a pass over it."""
+        totals = block.totals
+        filled = int(np.count_nonzero(totals) if tallies is None else tallies.occurrences[:, -1].sum())
+        if not filled:
+            return cls(len(totals))
+        row = len(totals) - 1 if totals[-1] else int(totals.nonzero()[0][-1])
+        sums = block.sums() if tallies is None else np.add.reduce(tallies.sums)[:-1]
+        return cls(len(totals), filled, sums, block.take(np.array([row])).dense()[:, 0], index[start + row])
 
     def __add__(self, below: "Footer") -> "Footer":
         end = self if below.last is None else below
@@ -114,7 +116,7 @@ def _named_like_trials(names: list[str]) -> list[int]:
 
 def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int, str]:
     """Columns that show a sign of being no counts. Equal totals clear all, and fractions alone are refused later."""
-    suspects = np.flatnonzero(_may_show_a_sign(head, totals))
+    suspects = _may_show_a_sign(head, totals, is_whole=len(source.index) <= _HEAD).nonzero()[0]
     size = _HEAD
     while len(suspects) and size < len(source.index) and (size := size * 32) * len(head) < 2**22:
         more, sums = _opening(source, size)
@@ -140,15 +142,18 @@ def _unlike_counts(source: CountStorage, head: Array, totals: Array) -> dict[int
     return {} if (columns[list(found)] % 1).any(axis=1).all() else {suspects[k]: sign for k, sign in found.items()}
 
 
-def _may_show_a_sign(columns: Array, totals: Array) -> Array:
+def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> Array:
     """By the first rows. Counts soon fall and soon repeat a value, so few columns are read far."""
     ordered = np.sort(columns)
-    if (rises := (ordered == columns).all(axis=1)).any():
+    if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
-        creeps = ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1)
-        rises &= creeps | (columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1))
-    distinct = np.diff(ordered).all(axis=1) & (len(totals) > 2 * _NEIGHBOURS)
-    return rises | distinct | _is_date(columns)
+        may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
+    if _is_narrow(columns).any():
+        may |= _is_date(columns)
+    if len(totals) <= 2 * _NEIGHBOURS or not (distinct := np.diff(ordered).all(axis=1)).any():
+        return may
+    # Only from all the rows can it be told that distinct values are too far apart to be a sign.
+    return may | distinct & (not is_whole or (_ties_due(ordered) > 5) | _dwarfs(columns, totals))
 
 
 def _ties_due(ordered: Array) -> Array:
@@ -172,6 +177,10 @@ def _is_narrow(columns: Array) -> Array:
 def _is_date(columns: Array) -> Array:
     within = [((columns >= first) & (columns <= last)).all(axis=1) for first, last in (_YEARS, _DAYS)]
     return np.any(within, axis=0) & _is_narrow(columns)
+
+
+def _dwarfs(columns: Array, totals: Array) -> Array:
+    return columns.sum(axis=1) > 10 * _rest(columns, totals).sum(axis=1)
 
 
 def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:

@@ -17,7 +17,7 @@ from polya._aliases import Seed
 from polya._blocks import each, slices, streams
 from polya._data.counts import Counts
 from polya._diagnostics.exceedance import least_counts
-from polya._diagnostics.frequencies import RowTotals, expected_rows, observed_rows
+from polya._diagnostics.frequencies import RowTotals, bins_of, expected_rows, observed_rows
 from polya._diagnostics.predictive import are_same_rows, predictive_prior
 from polya._diagnostics.test_result import DEFAULT_RESAMPLES, resampled_pvalue, resamples, whole_rows
 from polya._distributions import sampling, tails
@@ -156,14 +156,14 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
     unmerged = [_margin(fitted, rows, k) for k in tested]
     margins = [unmerged[0].merged(1.0)]
     df: int | None = len(margins[0].expected) - 1 - estimated * fitted.n_parameters
-    known = not fitted.n_parameters or (not estimated and fitted.nobs > _KNOWN_FROM * rows.nobs)
+    known = not fitted.n_parameters or (not estimated and fitted.nobs > _KNOWN_FROM * rows.weights.sum())
     source: _Source = "known" if known else "these rows" if estimated else "other rows"
     if n_resamples or source == "other rows" or not _suits_chi_square(fitted, rows, margins[0], df):
         if n_resamples == 0:
             case = "rows other than the fitted ones" if source == "other rows" else "this table"
             raise ValueError(f"Chi-square does not hold for {case}, so the test needs n_resamples above 0.")
         # Each cell must expect a row in a simulated table too, and those may be smaller.
-        floor = max(1.0, rows.nobs / _MOST_SIMULATED_ROWS)
+        floor = max(1.0, rows.weights.sum() / _MOST_SIMULATED_ROWS)
         df = None
         margins = [margin.merged(floor) for margin in unmerged]
     observed = [observed_rows(block.column(m.category), block.totals, weights, m.edges) for m in margins]
@@ -173,7 +173,7 @@ def goodness_of_fit(fitted: TableEstimate, counts: Counts, n_resamples: int | No
         pvalue = 0.0
         log_pvalue = -np.inf
         method = "some rows are impossible under the fit"
-    elif rows.nobs < _FEWEST_ROWS or all(len(margin.expected) == 1 for margin in margins):
+    elif rows.weights.sum() < _FEWEST_ROWS or all(len(margin.expected) == 1 for margin in margins):
         raise ValueError(
             f"There are no frequencies to test: that takes {_FEWEST_ROWS} rows or more, in which some category's share "
             "can vary. To judge single rows, use outliers()."
@@ -212,11 +212,11 @@ def _suits_chi_square(fitted: TableEstimate, rows: RowTotals, margin: _Margin, d
 def _margin(fitted: TableEstimate, rows: RowTotals, k: int) -> _Margin:
     """A cell for every count, or for equally likely parts of the distribution at the median total."""
     law = fitted.proportions[k], sum_of_others(fitted.proportions)[k], fitted.concentration
-    [n] = _thinned(rows, 1)
-    if len(rows.totals) == 1 and n <= _EVERY_COUNT_UP_TO and rows.nobs >= _FEWEST_ROWS * n:
+    n = rows.totals[np.searchsorted(rows.weights.cumsum(), rows.weights.sum() / 2)]
+    if len(rows.totals) == 1 and n <= _EVERY_COUNT_UP_TO and rows.weights.sum() >= _FEWEST_ROWS * n:
         edges = (np.arange(n) + 0.5) / n
     else:
-        bins = int(np.clip(2 * rows.nobs**0.4, _FEWEST_BINS, _MOST_BINS))
+        bins = int(np.clip(2 * rows.weights.sum() ** 0.4, _FEWEST_BINS, _MOST_BINS))
         cuts = tails.quantile(np.arange(1, bins) / bins, n, *law, upper=False)
         # Rows with none of the category, and with nothing else, get cells of their own.
         edges = np.unique(np.append(cuts[(cuts > 0) & (cuts < n - 1)] + 0.5, [0, n]) / n)
@@ -246,9 +246,10 @@ def _bootstrap(
     if source == "other rows":
         shifts = _posterior_shifts(fitted, margins, tables, rng)
     statistic = np.zeros(tables)
+    scale = rows.weights.sum() / len(totals)
     for place, (margin, observed) in enumerate(zip(margins, frequencies, strict=True)):
         law = truth[place], sum_of_others(truth)[place], fitted.concentration
-        expected = expected_rows(thinned, margin.edges, *law)
+        expected = margin.expected if scale == 1 else expected_rows(thinned, margin.edges, *law)
         residual = observed - expected
         if source == "these rows":
             p, rho = (shift / (shift.std() or 1) for shift in (shifts[:, place], shifts[:, -1]))
@@ -262,7 +263,7 @@ def _bootstrap(
                 rows, margin.edges, truth[place], fitted.rho, shifts[:, [place, -1]]
             )
             # Beside the noise of more rows than are simulated, the same change counts for more.
-            residual += change * np.sqrt(rows.nobs / len(totals))
+            residual += change * np.sqrt(scale)
         # Cells were merged to expect a row. Thinning the totals can leave one far less, which must not rule the sum.
         statistic += (residual**2 / np.maximum(expected, 0.5)).sum(axis=1)
     return statistic[:count]
@@ -284,8 +285,8 @@ def _posterior_shifts(fitted: TableEstimate, margins: list[_Margin], tables: int
 
 def _thinned(rows: RowTotals, most: int) -> Array:
     """The totals of so many rows, at evenly spaced quantiles."""
-    size = int(np.clip(rows.nobs, 1, most))
-    return rows.totals[np.searchsorted(rows.weights.cumsum(), (np.arange(size) + 0.5) * rows.nobs / size)]
+    size = int(np.clip(rows.weights.sum(), 1, most))
+    return rows.totals[np.searchsorted(rows.weights.cumsum(), (np.arange(size) + 0.5) * rows.weights.sum() / size)]
 
 
 def _change_in_chances(rows: RowTotals, edges: Array, p: float, rho: float, shifts: Array) -> Array:
@@ -321,13 +322,14 @@ def _simulate(
     estimator = Estimator(method, None if given.proportions is None else truth, given.theta)
 
     def draw(stream: np.random.Generator, tables: int) -> Array:
-        return sampling.dirichlet_multinomial(stream, totals, truth, fitted.concentration, (tables, len(totals)))
+        law = totals, truth, np.array(fitted.concentration)
+        return sampling.dirichlet_multinomial(stream, *law, (tables, len(totals)))
 
     pool = draw(rng, depth) if (depth := _POOLED_ROWS // len(totals)) < count else None
 
     def batch(job: tuple[slice, np.random.Generator]) -> list[Array]:
-        part, stream = job
-        tables = part.stop - part.start
+        tables = job[0].stop - job[0].start
+        stream = job[1]
         if pool is None:
             x = draw(stream, tables)
         else:
@@ -338,7 +340,12 @@ def _simulate(
             own = estimate(tally_tables(x, squares=method == "moments"), estimator)
             shifts[:, :-1] = (own.proportions - truth)[:, : len(margins)]
             shifts[:, -1] = np.nan_to_num(rho_of(own.theta) - fitted.rho)
-        return [shifts, *(observed_rows(x[..., k], totals, None, margin.edges) for k, margin in enumerate(margins))]
+        result: list[Array] = [shifts]
+        for place, margin in enumerate(margins):
+            cells = len(margin.expected)
+            bins = bins_of(x[:, :, place], totals, margin.edges) + cells * np.arange(tables)[:, None]
+            result.append(np.bincount(bins.ravel(), minlength=tables * cells).reshape(tables, cells))
+        return result
 
     parts = slices(count, _CELLS_AT_ONCE // (len(totals) * len(truth)))
     batches = each(batch, zip(parts, streams(rng), strict=False))

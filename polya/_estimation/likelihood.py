@@ -14,14 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from polya._blocks import slices
+from polya._numerics.products import thin_product
 from polya._numerics.quadrature import node_powers, step_weights
 from polya._numerics.types import TINY, Array
+from polya._tallies.block import ranges
 from polya._tallies.tallies import Tallies
 
 # A score below this fraction of its largest term is rounding error, and counts as 0.
 _ROUNDING = 3e-15
-# The next three affect only speed.
+# The next four affect only speed.
 _CACHE_VALUES = 2**16
+_BAND_CELLS = 2**14
 _BAND_LIMITS = np.array([4, 16, 40, *(16**power for power in range(2, 14))])
 _FEW_CATEGORIES = 64
 # Up to this count and this theta, the plain sums of the score lose few digits.
@@ -74,25 +77,30 @@ class Likelihood(NamedTuple):
     def with_pseudocounts(self, pseudocounts: Array) -> "Likelihood":
         """The likelihood times Π p^a, for (K, G) pseudocounts a, as if so many rows held a single count."""
         added = np.vstack([pseudocounts, _sum(pseudocounts)])
-        bands = [band._replace(weights=band.weights.copy()) for band in self.bands]
-        for band in bands:
-            band.weights[..., 0] += added[band.categories]
+        bands = []
+        for band in self.bands:
+            bands.append(band._replace(weights=band.weights.copy()))
+            bands[-1].weights[..., 0] += added[band.categories]
         padding = np.zeros(added.shape)
         padding[-1] = 1
         return Likelihood(bands, padding, 1 - padding[:-1], self.largest)
 
     def value(self, proportions: Array, theta: Array) -> Array:
         """The log-likelihood less a constant, with a rounding error of about 1e-15 for each draw."""
-        p = self._of_cells(proportions)
-        cells = np.empty(p.shape)
+        lines = np.empty((*self.padding.shape, 2))
+        cells = np.empty(self.padding.shape)
+        lines[..., 0] = self.padding
+        lines[..., 1] = theta
+        lines[:-1, :, 0] += proportions
         for band in self.bands:
-            terms = p[band.categories, :, None] + np.outer(theta, band.powers[1])
+            terms = thin_product(lines[band.categories].reshape(-1, 2), band.powers[:2]).reshape(band.weights.shape)
             cells[band.categories] = np.einsum("kgt,kgt->kg", np.log(terms, out=terms), band.weights)
         return _sum(cells[:-1]) - cells[-1]
 
     def sums(self, proportions: Array, theta: Array, cubed: bool = False) -> tuple[Array, Array]:
         """Each cell's p (1 for a total), and Σ tⁱ / (p + t·theta)² for i = 0, 1, 2 as (3, K + 1, G)."""
-        p = self._of_cells(proportions)
+        p = self.padding.copy()
+        p[:-1] += proportions
         square = np.empty((3, *p.shape))
         square[0] = p * p
         square[1] = p * (theta + theta)
@@ -152,11 +160,6 @@ class Likelihood(NamedTuple):
             inverse_information=inverse_information,
         )
 
-    def _of_cells(self, proportions: Array) -> Array:
-        p = self.padding.copy()
-        p[:-1] += proportions
-        return p
-
 
 def categories_first(values: Array) -> Array:
     """(G, K) to (K, G), laid out so that sums over categories are quick. `.T` goes back."""
@@ -188,19 +191,21 @@ def _bands(tallies: Tallies, largest: int) -> Iterator[Band]:
     """The cells, in bands by their largest count. Of many categories most are rare, and those need few nodes."""
     width = tallies.n_categories + 1
     groups = tallies.n_groups
-    # A band's weights go by category first, and the tallies by group.
+
+    def band(categories: slice | Array, count: int, place: Array, entry: slice | Array, top: int) -> Band:
+        weights = step_weights(place, tallies.value[entry], tallies.weight[entry], count * groups, top)
+        return Band(categories, node_powers(top), weights.reshape(count, groups, -1))
+
     if width <= _FEW_CATEGORIES:
-        place = np.arange(width * groups).reshape(width, groups).T.take(tallies.cell)
-        weights = step_weights(place, tallies.value, tallies.weight, width * groups, largest)
-        yield Band(slice(None), node_powers(largest), weights.reshape(width, groups, -1))
+        place = np.arange(width * groups).reshape(width, groups).T.ravel()
+        yield band(slice(None), width, place[tallies.cell], slice(None), largest)
         return
-    group, category = np.divmod(tallies.cell, width)
     reach = tallies.largest.max(axis=0)
     rank = np.searchsorted(_BAND_LIMITS, reach)
     for level in np.unique(rank):
         members = np.flatnonzero(rank == level)
-        entry = rank[category] == level
-        place = members.searchsorted(category[entry]) * groups + group[entry]
-        top = int(reach[members].max(initial=1))
-        weights = step_weights(place, tallies.value[entry], tallies.weight[entry], len(members) * groups, top)
-        yield Band(members, node_powers(top), weights.reshape(len(members), groups, -1))
+        for categories in np.array_split(members, min(-(-len(members) * groups // _BAND_CELLS), len(members))):
+            cells = (categories[:, None] + np.arange(groups) * width).ravel()
+            entry, sizes = ranges(tallies.bounds[cells], tallies.bounds[cells + 1])
+            place = np.repeat(np.arange(len(cells)), sizes)
+            yield band(categories, len(categories), place, entry, max(int(reach[categories].max()), 1))

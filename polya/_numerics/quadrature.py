@@ -41,7 +41,7 @@ def step_weights(cell: Array, value: Array, weight: Array, cells: int, largest: 
     Entries of one cell must be adjacent, and in order of value.
     """
     width = min(largest, _TABULATED) + 1
-    capped = np.minimum(value, _TABULATED)
+    capped = value if largest <= _TABULATED else np.minimum(value, _TABULATED)
     table = _table()[0][:width, :largest] if largest <= _STEP_BY_STEP else _table()[1][:width]
     if cells * width > _MOST_DENSE_BINS:
         from scipy.sparse import csr_array
@@ -78,7 +78,14 @@ def _upper_weights(cell: Array, value: Array, weight: Array, cells: int, panels:
 
 def _basis(value: Array, low: Array, weight: Array | float) -> Array:
     """weight · (x − low) · T_i(s), (nodes, values), where s runs from −1 to 1 with log x over the panel."""
-    return chebvander(_SCALE * np.log(value / low) - 1, _PANEL_NODES - 1).T * (weight * (value - low))
+    twice = 2 * _SCALE * np.log(value / low) - 2
+    basis = np.empty((_PANEL_NODES, len(value)))
+    basis[0] = weight * (value - low)
+    basis[1] = basis[0] * twice / 2
+    for before, last, row in zip(basis, basis[1:], basis[2:], strict=False):
+        np.multiply(twice, last, out=row)
+        row -= before
+    return basis
 
 
 @cache

@@ -6,7 +6,7 @@ from scipy.special import gammaln
 from polya._numerics.types import Array
 
 HALF_LOG_TWO_PI = 0.9189385332046728
-_STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _SERIES_FROM = 10.0
 _DEVIANCE_SERIES = (2 / 15, 2 / 13, 2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3)
 
@@ -14,7 +14,7 @@ _DEVIANCE_SERIES = (2 / 15, 2 / 13, 2 / 11, 2 / 9, 2 / 7, 2 / 5, 2 / 3)
 def stirling_remainder(z: Array) -> Array:
     """log Γ(z) − (z − ½) log z + z − ½ log 2π, for z > 0."""
     inverse = 1 / np.maximum(z, _SERIES_FROM)
-    remainder = polynomial(_STIRLING_SERIES, inverse * inverse) * inverse
+    remainder = polynomial(STIRLING_SERIES, inverse * inverse) * inverse
     small = z < _SERIES_FROM
     low = z[small]
     remainder[small] = gammaln(low) - (low - 0.5) * np.log(low) + low - HALF_LOG_TWO_PI

@@ -56,20 +56,6 @@ class Block:
         """Each count's category, made to broadcast with `counts`."""
         return np.arange(self.n_categories)[:, None] if self.category is None else self.category
 
-    def with_totals(self) -> "Block":
-        """For tallying: int64 counts, with the totals as a last category. If sparse, they follow all other entries."""
-        width = self.n_categories + 1
-        if self.row is None:
-            return Block(width, np.vstack([self.counts, self.totals], dtype=np.int64), self.totals)
-        rows = np.arange(len(self.totals))
-        return Block(
-            n_categories=width,
-            counts=np.concatenate([self.counts, self.totals], dtype=np.int64),
-            totals=self.totals,
-            row=np.append(self.row, rows),
-            category=np.append(self.categories, np.full_like(rows, self.n_categories)),
-        )
-
     def occupied(self) -> Array:
         """The number of categories that occur in each row."""
         if self.row is None:

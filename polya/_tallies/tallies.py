@@ -1,6 +1,6 @@
 """All that the likelihood sees of a table: how many rows hold each value in each column, and each total."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,9 +16,8 @@ _MERGE_FRACTIONS_UP_TO = 2**20
 _LONG_COLUMN = 1024
 _MARGINS_AT_ONCE = 2**18
 
+
 T = TypeVar("T", bound=Any)
-# Cells, values and weights.
-_Entries = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +104,16 @@ def tally(
 ) -> Tallies:
     """Tally a block. `weights` and `group` have one entry a row."""
     n_categories, counts, totals = block.n_categories, block.counts, block.totals
-    width = n_categories + 1
-    span = int(totals.max(initial=0)) + 1
+    width, span = n_categories + 1, int(np.maximum.reduce(totals, initial=0)) + 1
+    count_cell, total_cell = block.categories, np.array([n_categories])
+    if group is not None:
+        count_cell, total_cell = count_cell + block.of_rows(group * width), group * width + n_categories
     if block.row is None and group is None and len(totals) >= max(span, _LONG_COLUMN):
-        cell, value, weight = _non_zero(np.array([np.bincount(column, weights, span) for column in [*counts, totals]]))
+        cell, value, weight = _count_columns([*counts, totals], weights, span)
     else:
-        wide = block.with_totals()
-        row_weights = None if weights is None else wide.of_rows(weights)
-        cell, value, weight = _distinct(_cells(wide, group, width), wide.counts, row_weights, n_groups * width)
+        count_weights = None if weights is None else block.of_rows(weights)
+        parts = [(count_cell, counts, count_weights), (total_cell, totals, weights)]
+        cell, value, weight = _distinct(parts, n_groups * width, span)
 
     if weights is None:
         occurrences = np.bincount(cell, weight, n_groups * width).reshape(n_groups, width)
@@ -125,8 +126,8 @@ def tally(
     square_sums = None
     if squares:
         terms = counts * block.of_rows((1.0 if weights is None else weights) / np.maximum(totals, 1)) * counts
-        cells = np.broadcast_to(_cells(block, group, n_categories), terms.shape)
-        square_sums = np.bincount(cells.ravel(), terms.ravel(), n_groups * n_categories).reshape(-1, n_categories)
+        square_sums = np.bincount(np.broadcast_to(count_cell, terms.shape).ravel(), terms.ravel(), n_groups * width)
+        square_sums = square_sums.reshape(n_groups, width)[:, :-1]
     return Tallies(n_groups, n_categories, cell, value, weight, excess, square_sums)
 
 
@@ -172,7 +173,7 @@ def pool(pieces: list[Tallies], targets: list[Array], n_groups: int) -> Tallies:
     if pieces[0].squares is not None:
         squares = np.zeros((n_groups, n_categories))
         np.add.at(squares, target, np.concatenate([np.asarray(piece.squares) for piece in pieces]))
-    entries = _distinct(cell, value, weight, n_groups * width, in_runs=True)
+    entries = _distinct([(cell, value, weight)], n_groups * width, int(value.max(initial=0)) + 1, in_runs=True)
     return Tallies(n_groups, n_categories, *entries, np.bincount(target, excess, n_groups), squares)
 
 
@@ -194,48 +195,74 @@ def fold(pieces: Iterable[T], combine: Callable[[list[T]], T], shrink: Callable[
     return batch[0] if len(batch) == 1 else combine(batch)
 
 
-def _cells(block: Block, group: Array | None, width: int) -> Array:
-    """Each count's cell, where a group has `width` of them. It broadcasts with the counts."""
-    return block.categories if group is None else block.categories + block.of_rows(group * width)
-
-
-def _non_zero(counted: Array) -> _Entries:
-    """From the weight of each (cell, value)."""
+def _count_columns(columns: list[Array], weights: Array | None, span: int) -> tuple[Array, Array, Array]:
+    """`_distinct` for long columns of small values."""
+    counted = np.array([np.bincount(column, weights, span) for column in columns])
     counted[:, 0] = 0
-    keys = np.flatnonzero(counted)
-    return *np.divmod(keys, counted.shape[1]), counted.take(keys).astype(float)
+    cell, value = counted.nonzero()
+    return cell, value, counted[cell, value].astype(float)
 
 
-def _distinct(cell: Array, value: Array, weight: Array | None, n_cells: int, in_runs: bool = False) -> _Entries:
-    """Merge equal (cell, value) pairs, and drop zeros. Cells and weights broadcast with the values.
+def _distinct(
+    parts: Sequence[tuple[Array, Array, Array | None]], cells: int, span: int, in_runs: bool = False
+) -> tuple[Array, Array, Array]:
+    """Merge equal (cell, value) pairs, and drop zeros. Each part broadcasts to its values, all below `span`.
 
     `in_runs` says that the pairs come in a few sorted runs, which a stable sort has only to merge.
     """
-    span = int(value.max(initial=0)) + 1
-    n_keys = n_cells * span
-    # Where cell and value do not fit in one integer, a complex number holds both, and sorts by its real part first.
-    fits = n_keys < 2**63
-    keys = (cell * span + value if fits else cell + 1j * value).ravel()
-    if weight is not None:
-        weight = np.broadcast_to(weight, value.shape).ravel()
-    if n_keys <= 2 * len(keys) + 2**12 and span <= _MERGE_FRACTIONS_UP_TO:
-        return _non_zero(np.bincount(keys, weight, n_keys).reshape(n_cells, span))
+    levels = None
+    if (cells << span.bit_length()) >= 2**63:
+        # Cell and value do not fit in one integer, but cell and rank do.
+        levels = np.unique(np.concatenate([[0], *(value.ravel() for _, value, _ in parts)]))
+        parts = [(cell, np.searchsorted(levels, value), weight) for cell, value, weight in parts]
+        span = len(levels)
+    bits = (span - 1).bit_length()
+    size = sum(value.size for _, value, _ in parts)
+    counting = (cells << bits) <= min(2 * size + 2**12, cells * _MERGE_FRACTIONS_UP_TO)
+    # Sorting is twice as fast on short keys.
+    keys = np.empty(size, np.int32 if not counting and (cells << bits) < 2**31 else np.int64)
+    weights = None if parts[0][2] is None else np.empty(size)
+    start = 0
+    for cell, value, weight in parts:
+        part = slice(start, start := start + value.size)
+        np.add(np.left_shift(cell, bits, dtype=np.int64), value, out=keys[part].reshape(value.shape), casting="unsafe")
+        if weights is not None:
+            weights[part].reshape(value.shape)[...] = weight
 
-    value = value.ravel()
-    if weight is None:
-        # Sorting is twice as fast on short keys.
-        keys, weight = np.unique(keys[value > 0].astype(np.int32 if n_keys < 2**31 else keys.dtype), return_counts=True)
+    mask = (1 << bits) - 1
+    if counting:
+        counted = np.bincount(keys, weights, cells << bits)
+        counted[:: 1 << bits] = 0
+        keys = counted.nonzero()[0]
+        merged = counted[keys]
     else:
-        order = np.flatnonzero((value > 0) & (weight > 0))
-        order = order[keys[order].argsort(kind="stable" if in_runs else None)]
-        keys, weight = _merged(keys[order], value[order], weight[order])
-    cell, value = np.divmod(keys, span) if fits else (keys.real, keys.imag)
-    return cell.astype(np.int64), value.astype(np.int64), weight.astype(float)
+        keys, merged = _sort_and_merge(keys, weights, mask, levels, in_runs)
+    cell, value = np.right_shift(keys, bits, dtype=np.int64), np.bitwise_and(keys, mask, dtype=np.int64)
+    return cell, value if levels is None else levels[value], merged.astype(float, copy=False)
 
 
-def _merged(keys: Array, value: Array, weight: Array) -> tuple[Array, Array]:
-    """Add up the weights of each run of equal keys."""
-    apart = (value > _MERGE_FRACTIONS_UP_TO) & (weight != np.floor(weight))
-    is_first = np.ones(len(keys), bool)
-    is_first[1:] = (keys[1:] != keys[:-1]) | apart[1:] | apart[:-1]
-    return keys[is_first], np.add.reduceat(weight, np.flatnonzero(is_first))
+def _sort_and_merge(
+    keys: Array, weights: Array | None, mask: int, levels: Array | None, in_runs: bool
+) -> tuple[Array, Array]:
+    wanted = (keys & mask) > 0
+    if weights is not None:
+        wanted &= weights > 0
+    keys = keys[wanted]
+    if weights is None:
+        keys.sort()
+    else:
+        order = keys.argsort(kind="stable" if in_runs else None)
+        keys = keys[order]
+        weights = weights[wanted][order]
+    edge = np.ones(len(keys) + 1, bool)
+    edge[1:-1] = keys[1:] != keys[:-1]
+    if weights is None:
+        edges = edge.nonzero()[0]
+        return keys[edge[:-1]], np.subtract(edges[1:], edges[:-1], out=np.empty(len(edges) - 1))
+    if mask > _MERGE_FRACTIONS_UP_TO or levels is not None:
+        value = keys & mask if levels is None else levels[keys & mask]
+        apart = (value > _MERGE_FRACTIONS_UP_TO) & (weights != np.floor(weights))
+        edge[:-1] |= apart
+        edge[1:] |= apart
+    starts = edge[:-1].nonzero()[0]
+    return keys[starts], np.add.reduceat(weights, starts)

@@ -37,7 +37,7 @@ def read_chunks(chunks: Iterator[Any], request: TallyRequest) -> TalliedTable:
     pieces = _tallied_pieces(chain(opening, chunks), selection, request)
     tallied = fold(pieces, TalliedTable.join, TalliedTable.thinned)
     for argument in request.row_arguments:
-        if _by_position(argument, selection.from_array is None) and len(argument) != tallied.footer.rows:
+        if _by_position(argument, tallied.labelled) and len(argument) != tallied.footer.rows:
             raise CountsError(f"An array of {len(argument):,} values was given for {tallied.footer.rows:,} rows.")
     return tallied
 
