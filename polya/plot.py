@@ -40,6 +40,7 @@ __all__ = [
 
 _MOST_INTERVALS = 40
 _MOST_LABELS = 15
+_MOST_TICKS = 6
 # More points or bars than this are drawn small, and as an image.
 _MANY = 500
 _MOST_COLOURS = 9
@@ -391,9 +392,8 @@ def efficiency(
         ax.plot(curve[along], curve["crlb"], color=colours[key] if several else "k", **bound)
     if several:
         keys |= {f"{across} = {_text(key)}": {"color": colour, "lw": 4} for key, colour in colours.items()}
-    if lone:
-        x = table[along].iloc[0]
-        ax.set_xticks([x], [f"{x:,g}"])
+    if len(sizes := table[along].unique()) <= _MOST_TICKS:
+        ax.set_xticks(sizes, [f"{size:,.12g}" for size in sizes])
         ax.set_xticks([], minor=True)
     _legend_above(ax, keys)
     return ax

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from polya._blocks import each, for_each
+from polya._blocks import each
 from polya._data.arguments import checked_weights, numbers_per_row
 from polya._data.groups import groups_of, unite
 from polya._data.selection import Selection
-from polya._data.sources import CountStorage, Dense
+from polya._data.sources import CountStorage
 from polya._data.strays import Footer
 from polya._data.tables import RawTable
 from polya._errors import CountsError
@@ -26,7 +26,6 @@ T = TypeVar("T")
 MOST_DENSE_CELLS = 2 * 10**8
 # Results by group are dense frames of groups by categories.
 MOST_GROUP_CELLS = 10**8
-_CHECKED_FIRST_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +76,6 @@ class Counts:
 
     def whole(self) -> tuple[Block, Array | None]:
         """All rows as one block, with their weights."""
-        if isinstance(self.source, Dense) and len(self.table.index) * len(self.source.names) > _CHECKED_FIRST_CELLS:
-            # Sparse columns that fill with NaN would take far more memory than they hold before a gap was found.
-            for_each(self.source.block, self.source.parts())
         return self.map_whole(lambda _, block, weights: (block, weights), len(self.table.index))[0]
 
     def filled(self) -> tuple[Block, Array | None, Array | slice]:

@@ -27,6 +27,7 @@ _SPARSE_BLOCK_ENTRIES = 2**23
 # Taking a frame whole may copy it, and taking it by columns costs a little for each.
 _WHOLE_FRAME_CELLS = 2**18
 _FEWEST_ROWS = 2048
+_FIRST_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +165,9 @@ class Sparse(_Labelled):
 CountStorage = Dense | Sparse
 
 
-def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = None) -> CountStorage:
+def source_of(
+    table: RawTable, positions: Sequence[int], dtypes: Array | None = None, allow_gaps: bool = False
+) -> CountStorage:
     """The columns at `positions`. A frame is slow to give its `dtypes`, so a caller that has them passes them on."""
     whole = list(positions) == list(range(len(table.columns)))
     names = table.columns if whole else table.columns[positions]
@@ -184,7 +187,11 @@ def source_of(table: RawTable, positions: Sequence[int], dtypes: Array | None = 
     if alike and (cheap or (len(positions) > 16 and len(frame) <= 4 * _FEWEST_ROWS)):
         return Dense(names, table.index, (frame if whole else frame.iloc[:, positions]).to_numpy().T)
     columns = [values.numeric(table.uncopied(position), name_of(table.columns[position])) for position in positions]
-    return Dense(names, table.index, columns)
+    source = Dense(names, table.index, columns)
+    if fills and not allow_gaps:
+        # The first rows name a gap before a whole block is made dense.
+        source.block(slice(0, min(_FIRST_ROWS, len(frame))))
+    return source
 
 
 def _stored_entries(frame: pd.DataFrame) -> Any:

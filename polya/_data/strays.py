@@ -28,9 +28,7 @@ _HEAD = 32
 _FEWEST_ROWS = 6
 _NEIGHBOURS = 7  # the sorted values over which their density is measured
 _FEWEST_DISTINCT_ROWS = 4
-# Only its size tells a date from the failures beside some rare events. Days are 2010 to 2034, as spreadsheets count.
-_YEARS = 1950, 2034
-_DAYS = 40_179, 49_309
+_FIRST_YEAR = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +73,6 @@ def check_columns(source: CountStorage) -> None:
     # Values too wild to add are refused later, by name.
     with np.errstate(all="ignore"):
         head, totals = _opening(source, _HEAD)
-        if not len(totals):
-            # No column could be cleared, so all would be read to the end. Gaps in the first rows are named sooner.
-            source.block(slice(0, min(_HEAD, len(source.index))))
         strays = _unlike_counts(source, head, totals)
         strays |= {k: "is named like an identifier" for k, name in enumerate(names) if _IDENTIFIER.fullmatch(name)}
         trials = {k: below for k in _named_like_trials(names) if (below := _below(source, head, k))}
@@ -148,8 +143,8 @@ def _may_show_a_sign(columns: Array, totals: Array, is_whole: bool = False) -> A
     if (may := (ordered == columns).all(axis=1)).any():
         span = columns[:, -1:] - columns[:, :1]
         may &= ((span == len(totals) - 1) | (span**2 < columns[:, :1])).all(axis=1) | _dwarfs(columns, totals)
-    if _is_narrow(columns).any():
-        may |= _is_date(columns)
+    if (narrow := _is_narrow(columns)).any():
+        may |= narrow & _dwarfs(columns, totals)
     if len(totals) <= 2 * _NEIGHBOURS or not (distinct := np.diff(ordered).all(axis=1)).any():
         return may
     # Only from all the rows can it be told that distinct values are too far apart to be a sign.
@@ -170,13 +165,9 @@ def _rest(columns: Array, totals: Array) -> Array:
 
 
 def _is_narrow(columns: Array) -> Array:
-    """Whether a column stays within 5% of one value, as years and dates do."""
-    return columns.max(axis=-1, initial=0) < 1.05 * columns.min(axis=-1, initial=np.inf)
-
-
-def _is_date(columns: Array) -> Array:
-    within = [((columns >= first) & (columns <= last)).all(axis=1) for first, last in (_YEARS, _DAYS)]
-    return np.any(within, axis=0) & _is_narrow(columns)
+    """Whether a column stays within 5% of one value, as years and dates do. None is a small number."""
+    least = columns.min(axis=-1, initial=np.inf)
+    return (least >= _FIRST_YEAR) & (columns.max(axis=-1, initial=0) < 1.05 * least)
 
 
 def _dwarfs(columns: Array, totals: Array) -> Array:
@@ -191,7 +182,7 @@ def _outgrows(columns: Array, steps: Array, totals: Array) -> Array:
     margin = 3 * np.sqrt((y.var(axis=1) / x.var(axis=1) - slope**2) / (len(totals) - 2))
     is_large = (ratio > 100) | ((ratio > 10) & (slope + margin < 1) & (x.std(axis=1) > 0.3))
     rises = (steps < 0).mean(axis=1) < 0.1
-    return ((is_large & rises) | ((ratio > 10) & _is_date(columns))) & (abs(slope) < np.fmax(margin, 0.3))
+    return ((is_large & rises) | ((ratio > 10) & _is_narrow(columns))) & (abs(slope) < np.fmax(margin, 0.3))
 
 
 def _row_sums(source: CountStorage, head: Array, totals: Array, without: list[int]) -> list[int]:

@@ -79,7 +79,7 @@ def _downhill_runs(laws: Laws, first: Array, last: Array) -> tuple[Array, Laws, 
     high = np.array([np.minimum(last, left_stop), last])
     # Past a turn at 2**53, adding 1 changes nothing.
     side, law = np.nonzero((low <= high) & [first <= last, left_stop < last])
-    rising = peaked[law] != side
+    rising = peaked[law] == (side == 0)
     ends = np.array([low, high])[:, side, law]
     start, stop = np.where(rising, laws.n[law] - ends[::-1], ends)
     return law, laws[law].mirrored(rising), start, stop

@@ -62,7 +62,7 @@ class FitArguments:
             theta=theta,
             start=start,
             accelerate=self.accelerate,
-            max_iter=self.max_iter and int(self.max_iter),
+            max_iter=None if self.max_iter is None else int(self.max_iter),
         )
 
     def _proportions(self, tallied: TalliedTable) -> Array:

@@ -151,7 +151,8 @@ def _evaluate(tallies: Tallies, prior: Prior, likelihood: Likelihood, start: Arr
             peak = batch.value(p, theta)
         else:
             peak = log_likelihood(tallies.take(copies), p.T, theta)
-            peak += xlogy(free * prior.pseudocounts[:, copies], p).sum(axis=0)
+            if free:
+                peak += xlogy(prior.pseudocounts[:, copies], p).sum(axis=0)
         if free:
             peak += (information * (step / p) ** 2).sum(axis=0) / 2
             p = moved(p, step)

@@ -25,6 +25,10 @@ class GroupUncertainty:
 
     fitted: GroupEstimates
 
+    def __getstate__(self) -> dict[str, GroupEstimates]:
+        """A pickle leaves out what can be computed again."""
+        return {"fitted": self.fitted}
+
     @cached_property
     def covariance(self) -> InverseFisher:
         return observed_covariance(self.fitted)
@@ -106,8 +110,9 @@ class Uncertainty(GroupUncertainty):
         leverage, adjusted = self.draws / (self.draws @ rows)[:, None]
         df = _degrees_of_freedom(adjusted, rows)
         for_model = t_quantile(np.inf, confidence_level)
-        for_sandwich = t_quantile(df, confidence_level) * (leverage[-1] < FULL_LEVERAGE)
-        if not for_sandwich and self.fitted.estimator.theta is None:
+        leaves_residuals = leverage[-1] < FULL_LEVERAGE
+        for_sandwich = t_quantile(df, confidence_level) if leaves_residuals else 0.0
+        if not leaves_residuals and self.fitted.estimator.theta is None:
             # With no sandwich to allow for the noise in rho, the model's interval must. Every category tells of rho.
             df = max(df * (np.count_nonzero(self.fitted.proportions) - 1), 1)
             for_model = t_quantile(df, confidence_level)

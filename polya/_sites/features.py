@@ -181,7 +181,7 @@ def _matrix(table: RawTable, samples: pd.Index, name: str, by: Any = None) -> An
         raise CountsError(f"{name} has {len(table.columns):,} columns, but samples has {len(samples):,} rows.")
     positions = _match(table, samples, name, by) if table.labelled else range(len(samples))
     try:
-        source = source_of(table, positions)
+        source = source_of(table, positions, allow_gaps=True)
     except CountsError as error:
         raise CountsError(f"In {name}: {error}") from None
     matrix = source.matrix.astype(float) if isinstance(source, Sparse) else source.raw(slice(None)).T.copy()

@@ -59,9 +59,10 @@ def test_a_fill_value_of_nan_is_not_zero():
     assert_allclose(table.fillna(0).polya.fit().alpha, SMALL_ALPHA, rtol=1e-9)
 
 
+@pytest.mark.parametrize("rows", [30_000, 100_000])
 @pytest.mark.parametrize("columns", [None, range(400)])
-def test_gaps_in_a_large_sparse_frame_are_named_in_little_memory(columns):
-    column = np.full(100_000, np.nan)
+def test_gaps_in_a_large_sparse_frame_are_named_in_little_memory(columns, rows):
+    column = np.full(rows, np.nan)
     frame = pd.DataFrame({k: pd.arrays.SparseArray(np.insert(column, k, 3)) for k in range(400)})
     tracemalloc.start()
     with pytest.raises(polya.CountsError, match="Column 1, row 0, is missing"):

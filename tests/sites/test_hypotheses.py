@@ -234,3 +234,12 @@ def test_in_a_balanced_design_each_sites_own_interval_is_that_of_compare():
     found = polya.regress_by(table, "site", "~ arm", **options).test("arm")
     assert set(found["method"]) == {"chi-square", "robust F test"}
     assert_allclose(found[["conf_low", "conf_high"]], wanted[["conf_low_success", "conf_high_success"]], atol=0.01)
+
+
+def test_a_sparse_frame_may_lack_a_sample_at_a_site():
+    hits, trials, samples = reads(20, 3)
+    tables = [table.astype(float).mask(np.eye(20, 6, dtype=bool)) for table in (hits, trials)]
+    stored = [table.astype(pd.SparseDtype(float, np.nan)) for table in tables]
+    wanted, found = (polya.regress_features(x, samples, "~ arm", trials=n).test("arm") for x, n in (tables, stored))
+    assert (wanted["nobs"] == 5).any()
+    pd.testing.assert_frame_equal(found, wanted)
