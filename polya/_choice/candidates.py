@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Candidate(NamedTuple):
 class Choice(NamedTuple):
     candidates: dict[str, Candidate]
     name: str = "Dirichlet"
-    best: Any = None  # a `TreeModel`, or None for the Dirichlet
+    best: TreeFit | TreeTrend | TreeMixture | None = None  # None for the Dirichlet
 
 
 def choose(counts: Counts) -> Choice:
@@ -86,7 +86,7 @@ def choose(counts: Counts) -> Choice:
             choice = Choice(candidates, name, model)
     if choice.name == "tree":
         return choice._replace(best=TreeFit._of_counts(counts, NamedTree(law.tree, selection.categories), "map"))
-    if choice.best and sample.weights.sum() < nobs - 0.5:
+    if isinstance(choice.best, TreeTrend | TreeMixture) and sample.weights.sum() < nobs - 0.5:
         # A rare category's prior must come from all the rows, since the sample may lack it.
         return choice._replace(best=_on_all_rows(choice.best, counts))
     return choice
@@ -127,7 +127,9 @@ def simple_candidates(sample: Sample) -> dict[str, Candidate]:
     }
 
 
-def _richer(sample: Sample, law: TreeLaw, tree: Candidate, selection: Selection) -> Iterator[tuple[str, TreeModel]]:
+def _richer(
+    sample: Sample, law: TreeLaw, tree: Candidate, selection: Selection
+) -> Iterator[tuple[str, TreeTrend | TreeMixture]]:
     """The tree with a trend, and ever larger mixtures of it for as long as their BIC falls."""
     if trend := fit_trend(sample, law, selection):
         yield "tree with a trend", trend
@@ -143,7 +145,7 @@ def _richer(sample: Sample, law: TreeLaw, tree: Candidate, selection: Selection)
     rng = np.random.default_rng(0)
     for size in range(2, min(most, len(rows)) + 1):
         state, converged = grown_mixture(searched, state, rng)
-        mixture = table.result(em.e_step(patterns, *state[:3]), converged)
+        mixture = table.result(em.e_step(patterns, *state[:3]), bool(converged.all()))
         yield f"mixture of {size} trees", mixture
         if mixture.bic >= before:
             return

@@ -68,10 +68,10 @@ def select_model(
         candidates = candidates or simple_candidates(Sample.of(*counts.filled()[:2], counts.selection.categories))
         table = pd.DataFrame(list(candidates.values()), pd.Index(list(candidates), name="law"))
         table["best"] = table.index == name
-        if best is None:
-            tallied = TalliedTable.of(counts, TallyRequest(counts.selection, sample=True)).finished()
-            best = Fit(estimate_table(tallied, FitArguments("map")))
-        return ModelSelection(table, best)
+        if best is not None:
+            return ModelSelection(table, best)
+        tallied = TalliedTable.of(counts, TallyRequest(counts.selection, sample=True)).finished()
+        return ModelSelection(table, Fit(estimate_table(tallied, FitArguments("map"))))
 
 
 class ModelSelection(NamedTuple):

@@ -3,7 +3,7 @@
 The model is that of Holmes, Harris and Quince (2012), "Dirichlet multinomial mixtures: generative models for microbial
 metagenomics", PLoS ONE 7, e30126, fitted here by maximum likelihood or, if
 the patterns have a prior, by the posterior mode. A row's *responsibilities* are the posterior
-probabilities of its components. Most M-steps only raise the likelihood (generalised EM).
+probabilities of its components. Most M-steps only raise the likelihood (generalised EM), and SQUAREM speeds them up.
 
 A component is a tree of N nodes with up to B branches each. The Dirichlet is the tree of one node.
 """
@@ -17,7 +17,8 @@ from polya._estimation.likelihood import Likelihood, categories_first
 from polya._estimation.priors import Prior, climb
 from polya._estimation.solvers import minka, newton
 from polya._mixture.patterns import Patterns
-from polya._numerics.types import Array
+from polya._numerics.squarem import squarem_terms
+from polya._numerics.types import TINY, Array
 from polya._tallies.tallies import Tallies
 
 # With a responsibility of exactly 0 a component could lose a category, and then never take a row that has it.
@@ -26,8 +27,7 @@ LEAST_RESPONSIBILITY = 1e-25
 _NEGLIGIBLE = 1e-12
 # This stands in for rho = 1 where theta must be finite.
 _LARGEST_THETA = 1e12
-# The rounding error of the log-likelihood for each draw: about a hundred units in the last place.
-_ROUNDING = 2e-14
+_MOST_SQUARED_LENGTH = 1e6
 
 
 class State(NamedTuple):
@@ -99,22 +99,60 @@ def _one_update(tallies: Tallies, prior: Prior | None, state: State) -> tuple[Ar
     return found.proportions.T, found.theta
 
 
-def run(patterns: Patterns, state: State, tolerance: float, steps: int) -> tuple[State, bool]:
-    """Run the starts until a step gains less than `tolerance` a row in each. Also says whether they got there."""
-    rounding = _ROUNDING * patterns.pooled.sums[:, -1].sum()
-    for _ in range(steps):
-        before = state
-        state = step(patterns, before.responsibilities, before)
-        # Newton's update can overshoot. The full M-step cannot, and if rounding makes it seem to, nothing moves.
-        if len(lower := np.flatnonzero(~(state.loglik >= before.loglik - rounding))):
-            state.put(lower, step(patterns, before.responsibilities[lower]))
-        lower = np.flatnonzero(~(state.loglik >= before.loglik))
-        state.put(lower, before.take(lower))
-        if (state.loglik - before.loglik).max() <= tolerance * patterns.weights.sum() + rounding:
-            return state, True
-    return state, False
+def run(patterns: Patterns, state: State, tolerance: float, cycles: int) -> tuple[State, Array]:
+    """Run each start until a cycle gains less than `tolerance` a row. Also says which got there."""
+    active = np.arange(len(state.loglik))
+    state = state.take(active)
+    tolerance = tolerance * patterns.weights.sum() + _rounding_error(patterns)
+    for _ in range(cycles):
+        before = state.take(active)
+        after = _cycle(patterns, before)
+        state.put(active, after)
+        if not len(active := active[after.loglik - before.loglik > tolerance]):
+            break
+    return state, ~np.isin(np.arange(len(state.loglik)), active)
 
 
 def finish(patterns: Patterns, state: State) -> State:
     """A last M-step to the global maximum of each component, which also finds those that lie at a boundary."""
     return step(patterns, state.responsibilities, floor=0)
+
+
+def _cycle(patterns: Patterns, state: State) -> State:
+    """Two steps and a SQUAREM extrapolation, which is kept only where it raises the likelihood further."""
+    once = _safe_step(patterns, state)
+    twice = _safe_step(patterns, once)
+    points = [_coordinates(patterns, each) for each in (state, once, twice)]
+    linear, quadratic = squarem_terms(points[0], points[1], points[2], (1, 2), _MOST_SQUARED_LENGTH)
+    # No coordinate changes by much more than a factor of 3, so all stay positive.
+    point = np.clip(points[0] + linear + quadratic, 0.3 * points[2], 3 * points[2] + 0.1)
+    root_weights, spread, root_shares = np.split(point, [1, 1 + patterns.n_nodes], axis=-1)
+    squares = root_weights[..., 0] ** 2, root_shares.reshape(state.proportions.shape) ** 2
+    weights, proportions = (part / (part.sum(axis=-1, keepdims=True) + TINY) for part in squares)
+    ahead = e_step(patterns, weights, proportions, np.expm1(np.minimum(spread * 10, 60)) / patterns.value.max())
+    ahead = step(patterns, ahead.responsibilities, ahead)
+    higher = np.flatnonzero(ahead.loglik > twice.loglik)
+    twice.put(higher, ahead.take(higher))
+    return twice
+
+
+def _safe_step(patterns: Patterns, state: State) -> State:
+    """Newton's update can overshoot. The full M-step cannot, and if rounding makes it seem to, nothing moves."""
+    after = step(patterns, state.responsibilities, state)
+    if len(lower := np.flatnonzero(~(after.loglik >= state.loglik - _rounding_error(patterns)))):
+        after.put(lower, step(patterns, state.responsibilities[lower]))
+    lower = np.flatnonzero(~(after.loglik >= state.loglik))
+    after.put(lower, state.take(lower))
+    return after
+
+
+def _coordinates(patterns: Patterns, state: State) -> Array:
+    """(S, C, 1 + N + N B), on scales where a move of the same length matters about as much in each."""
+    spread = np.log1p(np.minimum(np.nan_to_num(state.theta), _LARGEST_THETA) * patterns.value.max()) / 10
+    shares = np.nan_to_num(state.proportions).reshape(*state.weights.shape, -1)
+    return np.dstack([np.sqrt(state.weights), spread, np.sqrt(shares)])
+
+
+def _rounding_error(patterns: Patterns) -> float:
+    """The rounding error of the log-likelihood: about a hundred units in the last place for each draw."""
+    return 2e-14 * float(patterns.pooled.sums[:, -1].sum())

@@ -21,7 +21,7 @@ from polya._numerics.types import TINY
 
 # Of the gamma prior that Holmes, Harris and Quince put on each alpha.
 _SHAPE = _RATE = 0.1
-# The search for the mode stops when a step gains this much in log posterior.
+# The search for the mode stops when a cycle gains this much in log posterior.
 _TOLERANCE = 1e-5
 
 

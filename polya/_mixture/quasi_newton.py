@@ -12,7 +12,7 @@ from polya._mixture import em
 from polya._mixture.patterns import LEAST_PROPORTION, Patterns
 from polya._numerics.types import Array
 
-_EM_STEPS = 6
+_EM_CYCLES = 3
 _MOST_ROUNDS = 100
 _MOST_EVALUATIONS = 200
 _MEMORY = 30
@@ -21,16 +21,16 @@ _LOG_THETA_RANGE = (-57.0, 27.0)
 
 
 def converge(patterns: Patterns, state: em.State, tolerance: float) -> tuple[em.State, bool]:
-    """From one start, until a step of EM gains less than `tolerance` a row; and whether it got there."""
+    """From one start, until a cycle of EM gains less than `tolerance` a row; and whether it got there."""
     for _ in range(_MOST_ROUNDS):
-        state, converged = em.run(patterns, state, tolerance, _EM_STEPS)
-        if converged:
+        state, converged = em.run(patterns, state, tolerance, _EM_CYCLES)
+        if converged[0]:
             return state, True
-        state = climb(patterns, state, tolerance)
+        state = _climb(patterns, state, tolerance)
     return state, False
 
 
-def climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
+def _climb(patterns: Patterns, state: em.State, tolerance: float) -> em.State:
     """One round of L-BFGS-B. Its vector has the logs of the weights, the proportions and theta, in that order."""
     from scipy.optimize import minimize
 

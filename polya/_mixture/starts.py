@@ -13,7 +13,7 @@ from polya._blocks import each, slices
 from polya._mixture import em
 from polya._mixture.k_means import draw, k_means, unit_rows
 from polya._mixture.patterns import Patterns
-from polya._mixture.quasi_newton import climb, converge
+from polya._mixture.quasi_newton import converge
 from polya._numerics.types import Array
 
 # k-means sees the counts through each of these powers in turn. A low one gives rare categories more say.
@@ -32,10 +32,9 @@ _SEARCH_ROWS = 4000
 # The gain in log-likelihood a row at which a run stops: in the search, and at the end.
 _SEARCH_TOLERANCE = 1e-5
 _TOLERANCE = 1e-10
-# Finalists that still creep after so many steps are compared as they are.
-_SEARCH_STEPS = 25
 # Enough to compare sizes by their BIC.
-_ROUGH_TOLERANCE = 3e-4
+_ROUGH_TOLERANCE = 1e-3
+_MOST_CYCLES = 50
 _CELLS_AT_ONCE = 2**23
 
 
@@ -61,7 +60,7 @@ def best_mixture(
 
     def best_of(labels: Array, best: em.State | None = None) -> em.State:
         finalists = _short_runs(sample, labels, components, _FINALISTS * effort)
-        rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _SEARCH_STEPS)[0], 1)
+        rival = _highest(em.run(sample, finalists, _SEARCH_TOLERANCE, _MOST_CYCLES)[0], 1)
         return rival if best is None or rival.loglik[0] > best.loglik[0] else best
 
     best = best_of(k_means(views, np.tile(sample.weights, (starts * effort, 1)), components, rng))
@@ -87,15 +86,13 @@ def best_mixture(
     return last, converged
 
 
-def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, bool]:
+def grown_mixture(patterns: Patterns, smaller: em.State, rng: np.random.Generator) -> tuple[em.State, Array]:
     """A quick search for one component more: the better split of the two heaviest, and whether it roughly converged."""
     components = smaller.weights.shape[1]
     labels = np.unique(smaller.responsibilities[0].argmax(axis=0), return_inverse=True)[1]
     views = [unit_rows(patterns.block, _POWERS[0])]
     splits = _split(labels, np.argsort(-np.bincount(labels))[:2, None], components, views, patterns.weights, rng)
-    # On a ridge the first step of EM gains too little to go on.
-    near = climb(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE)
-    return converge(patterns, near, _ROUGH_TOLERANCE)
+    return em.run(patterns, _short_runs(patterns, splits, components + 1, 1), _ROUGH_TOLERANCE, _MOST_CYCLES)
 
 
 def _short_runs(patterns: Patterns, labels: Array, components: int, finalists: int) -> em.State:

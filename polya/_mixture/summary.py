@@ -23,7 +23,7 @@ def summarise(
     grids = [Grid(("component", *cells), list(cells.itertuples()), caption, labels=1 + ("status" in cells))]
     if np.count_nonzero(components["weight"]) > 1:
         grids.append(_marks(components["weight"].to_numpy(), proportions))
-    notes = [] if converged else ["NOT CONVERGED: EM ran out of steps."]
+    notes = [] if converged else ["NOT CONVERGED: EM ran out of cycles."]
     notes += [
         f"Component {c} {_MEANINGS[status]}." for c, status in shown.get("status", {}).items() if status in _MEANINGS
     ]

@@ -97,7 +97,7 @@ def test_em_never_lowers_its_objective(seed):
     patterns = Patterns.of(Block(12, x.T, x.sum(axis=1)).sparse(), np.ones(40), Tree(12, [list(range(12))]))
     states = [em.step(patterns, rng.dirichlet(np.ones(4), (5, 40)).swapaxes(1, 2))]
     for _ in range(25):
-        states.append(em.run(patterns, states[-1], 0, steps=1)[0])
+        states.append(em.run(patterns, states[-1], 0, cycles=1)[0])
     heights = np.array([state.loglik for state in states])
     assert (np.diff(heights, axis=0) >= 0).all()
     assert (heights[-1] > heights[0] + 1).all()

@@ -18,6 +18,7 @@ from polya._estimation.solvers.newton import (
     relative_size,
     scale_of,
 )
+from polya._numerics.squarem import squarem_terms
 from polya._numerics.types import TINY, Array
 
 MAX_PLAIN_ITER = 200_000
@@ -47,20 +48,11 @@ def best_proportions(
         twice = update(likelihood, once, theta)[0]
         done = relative_size(twice - once, once) <= _PROPORTIONS_TOLERANCE
         if not done.all():
-            ahead = moved(state[0], _squarem_step(state[0], once, twice))
-            twice = update(likelihood, np.where(done, twice, ahead), theta)[0]
+            linear, quadratic = squarem_terms(state[0], once, twice, 0, _MOST_SQUARED_LENGTH, once + TINY)
+            twice = update(likelihood, np.where(done, twice, moved(state[0], linear + quadratic)), theta)[0]
         return (twice, theta), done, 1
 
     return iterate(cycle, likelihood, (proportions, theta), max_iter, together=True)
-
-
-def _squarem_step(start: Array, once: Array, twice: Array) -> Array:
-    """The extrapolation of Varadhan and Roland (2008), with their third step length. A length of 1 gives `twice`."""
-    r = once - start
-    v = twice - 2 * once + start
-    r_norm, v_norm = ((difference**2 / (once + TINY)).sum(axis=0) for difference in (r, v))
-    length = np.sqrt(np.clip(r_norm / (v_norm + TINY), 1, _MOST_SQUARED_LENGTH))
-    return 2 * length * r + length**2 * v
 
 
 def plain(
