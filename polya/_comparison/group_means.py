@@ -88,7 +88,8 @@ class GroupMeans(NamedTuple):
         least = np.where(tested, self.means, 2).argmin(axis=2)
         base = np.where(tested.sum(axis=2) > 2, least, tested.argmax(axis=2))
         if reference is not None:
-            base[(tested == present)[..., reference]] = reference
+            passed_over = (present & ~tested)[..., reference]
+            base = np.where(passed_over, base, reference)
         distance = np.where(tested, np.nan_to_num(np.abs(self.means - _pick(self.means, base)[..., None])), -1)
         np.put_along_axis(distance, base[..., None], -2, 2)
         return base, distance.argmax(axis=2)

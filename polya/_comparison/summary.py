@@ -106,7 +106,7 @@ def _effects(about: About, categories: pd.DataFrame, order: Array, permuted: boo
     what = "log2_fold is the log odds of" if folds else "the effect is"
     caption = f"Mean proportions by group; {what} {pair if count == 2 else 'that of the two groups furthest apart'}"
     caption += ", in base 2" * folds
-    caption += ", of which one is the reference." if count > 2 and about.reference is not None else "."
+    caption += ", of which one is the reference." if count > 2 and (about.pairs[0] == about.reference).all() else "."
     if not has_effect:
         caption = "Mean proportions by group. `effects` has each group's fold change from the reference."
     caption += f" `proportions` has all {count:,} groups." * (shown < count)

@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
     """The sums behind each site's test. The variances are what `explained` is expected to be under the null."""
 
     explained: Array  # Q: the sum of squares of the tested contrasts
-    sandwich: Array  # T: the variance that the residuals give, or that a known rho does
+    sandwich: Array  # T: the variance that the residuals give, or a known rho at the full model's means
     sampling: Array  # the variance at rho = 0
     slope: Array  # what each unit of rho adds to it
     within: Array  # p (1 − p) at the full model's means, over that at the null's
@@ -130,13 +130,16 @@ def examine(rows: WeightedSites, hypothesis: Hypothesis) -> Evidence:
     status, rho = _status(rows, sums, dimension, unreplicated)
     # An interval needs the variance at the estimate, so the correction for skew is undone.
     skew = np.sqrt(np.divide(sums.own, sums.within, out=np.ones(count), where=sums.within > _NEGLIGIBLE))
+    within = sums.within / (sums.working + TINY)
+    # No second group cancels the skew of a level. In its long tail, this root makes the statistic nearly the deviance.
+    stretch = np.cbrt(np.maximum(within, 1)) if linear and hypothesis.tests_level else 1.0
     draws = weighted_mean(rows.totals, everything).ravel()
     return Evidence(
         explained=sums.explained * (dimension > 0),
-        sandwich=sums.sampling + rows.rho * sums.slope if rows.known else sums.sandwich,
-        sampling=sums.sampling,
-        slope=sums.slope,
-        within=sums.within / (sums.working + TINY),
+        sandwich=(sums.sampling + rows.rho * sums.slope) * within if rows.known else sums.sandwich,
+        sampling=sums.sampling * stretch,
+        slope=sums.slope * stretch,
+        within=within / stretch,
         contrasts=contrasts,
         dimension=dimension,
         df_numerator=categories * np.maximum(contrasts * evenness, 1),

@@ -69,20 +69,24 @@ def contrast(
 def frame_of_contrast(
     estimates: RegressionEstimates, of_rows: Training | Kept, sides: Sequence[Side], confidence_level: float
 ) -> pd.DataFrame:
-    """With the categories that never occur, whose effect of 0 has the error of two proportions of 0."""
     columns = contrast(estimates, of_rows, sides, confidence_level)[0]
+    absent = {"pvalue": 1.0, "ratio": np.nan, "ratio_low": np.nan, "ratio_high": np.nan}
+    absent |= _ends_of_absent(estimates, of_rows, sides, confidence_level)
+    full = {name: estimates.of_all(values, absent.get(name, 0.0)) for name, values in columns.items()}
+    return pd.DataFrame(full, estimates.selection.categories)
+
+
+def _ends_of_absent(
+    estimates: RegressionEstimates, of_rows: Training | Kept, sides: Sequence[Side], confidence_level: float
+) -> dict[str, float]:
+    """The effect of a category that never occurs has the error of two proportions of 0."""
     margin = np.nan
     if len(estimates.absent) and of_rows.worth is not None:
         found = estimates.found
         sides = [side._replace(x=found.mean.basis(side.x)) for side in sides]
         draws = np.array([of_rows.worth.of_mean(found, *side).max() for side in sides])
         margin = min(t_quantile(np.inf, confidence_level) * np.hypot(*error_at_limit(draws)), 1)
-    absent = {"pvalue": 1.0, "conf_low": -margin, "conf_high": margin}
-    full = {
-        name: estimates.of_all(values, absent.get(name, np.nan if name.startswith("ratio") else 0.0))
-        for name, values in columns.items()
-    }
-    return pd.DataFrame(full, estimates.selection.categories)
+    return {"conf_low": -margin, "conf_high": margin}
 
 
 def pairwise(training: Training, factor: Hashable, confidence_level: float) -> pd.DataFrame:
@@ -144,19 +148,22 @@ def category_tests(training: Training, places: list[int], confidence_level: floa
     evidence = tests.each_category(training.design.dropping(places))
     test = tests.of(evidence)
     columns = {}
+    absent = _OF_ABSENT.copy()
     if len(places) == 1 and estimates.method == "quasi" and not estimates.of_factors[places[0]]:
         columns = mirrored(effects_of(Tested(evidence, test), False, confidence_level), count)
     elif len(places) == 1:
         sides, step = _unit_change(training, places[0])
         found, test = contrast(estimates, training, sides, confidence_level)
         columns = {name: found[name] / step for name in ("effect", "conf_low", "conf_high")}
+        if step == 1:
+            absent |= _ends_of_absent(estimates, training, sides, confidence_level)
     elif estimates.method == "mle":
         test = _wald_test(training, places)[0]
     # Two categories share one test, and one that never occurs is added last.
     evidence = evidence.take(np.arange(count) % len(evidence.status))
     test = test.take(np.arange(count) % len(test.statistic))
     frame = frame_of(Tested(evidence, test), evidence.rho).assign(**columns)
-    absent = _OF_ABSENT | dict(frame.loc[0, ["nobs", "per"]])
+    absent |= dict(frame.loc[0, ["nobs", "per"]])
     frame = frame.set_axis(estimates.order).reindex(range(len(estimates.selection.categories)))
     for name in frame.columns.intersection(list(absent)):
         frame.loc[estimates.absent, name] = absent[name]

@@ -86,6 +86,8 @@ def _read(
     counts: Any, trials: Any, expected: Any, samples: pd.Index, by: Any, clusters: Partition | None
 ) -> tuple[Features, Margins]:
     table = as_table(counts)
+    if not len(samples):
+        raise CountsError("samples has no rows. Give it one for each column of counts.")
     if len(table.index) * len(samples) > MOST_CELLS:
         raise ValueError(
             f"{len(table.index):,} features by {len(samples):,} samples is over the limit of {MOST_CELLS:,} values. "

@@ -124,6 +124,13 @@ def expected_rows():
             fits = polya.regress_features(hits, samples, "~ 1", trials=0 * hits + depth, expected=share, rho=kind)
             rates.append(f"{np.mean(fits.test('Intercept')['pvalue'] < 0.05):.1%}")
         yield figure(f"An expected share of {share}, moderated and alone", ", ".join(rates), "6.5%")
+    for share in (0.5, 0.9, 0.98, 0.998):
+        changed = np.arange(20_000) < 1000
+        p = np.where(changed, share - 1.5 * np.sqrt(share * (1 - share)), share).clip(0.02)[:, None]
+        hits = rng.binomial(40, rng.beta(p * 99, (1 - p) * 99))
+        fits = polya.regress_features(hits, pd.DataFrame(index=[0]), "~ 1", trials=0 * hits + 40, expected=share)
+        found = fits.test("Intercept")["qvalue"].to_numpy() < 0.05
+        yield figure(f"One sample against {share}: false discoveries", f"{np.mean(~changed[found]):.1%}", "6.5%")
 
 
 def simulated(sites, scale):

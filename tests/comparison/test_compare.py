@@ -310,3 +310,10 @@ def test_effects_keep_their_sign_and_groups_their_labels():
     )
     assert list(np.sign(table.polya.compare_by("site", "arm", **OUT_OF)["effect_success"])) == [1, -1]
     assert "proportion_" + "z" * 99 in table.polya.compare("arm", **OUT_OF).categories
+
+
+@pytest.mark.parametrize(("reference", "named"), [("a", False), ("b", True)])
+def test_the_caption_names_the_reference_only_if_the_effect_is_from_it(reference, named):
+    table = pd.DataFrame({"x": [39, 3, 5, 9, 12, 20, 15], "g": list("abbbccc")})
+    summary = polya.compare(table, "g", successes="x", trials=40, reference=reference).summary()
+    assert ("one is the reference" in " ".join(summary.split())) == named

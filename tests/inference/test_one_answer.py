@@ -287,3 +287,4 @@ def test_a_category_that_never_occurs_has_one_interval(level):
     assert wanted["conf_high"] > 0.05
     assert_allclose(model.contrast({"g": "u"}, {"g": "v"}, confidence_level=level).loc["never", ends], wanted)
     assert_allclose(model.pairwise("g", confidence_level=level).iloc[2][ends], wanted)
+    assert_allclose(model.test_categories("g", confidence_level=level).loc["never", ends].astype(float), wanted)

@@ -243,3 +243,21 @@ def test_a_sparse_frame_may_lack_a_sample_at_a_site():
     wanted, found = (polya.regress_features(x, samples, "~ arm", trials=n).test("arm") for x, n in (tables, stored))
     assert (wanted["nobs"] == 5).any()
     pd.testing.assert_frame_equal(found, wanted)
+
+
+@pytest.mark.parametrize(("size", "rho"), [(3, 0.01), (3, "own"), (1, "moderated")])
+@pytest.mark.parametrize("expected", [0.02, 0.98])
+def test_an_interval_has_the_variance_at_its_estimate_whatever_is_expected(expected, size, rho):
+    shares = np.where(np.arange(3000) < 300, 0.3, expected)
+    hits, trials = simulated(shares[:, None].repeat(size, axis=1), 40, 0.01)
+    fits = polya.regress_features(
+        hits, pd.DataFrame(index=range(size)), "~ 1", trials=trials, expected=expected, rho=rho
+    )
+    ends = fits.test("Intercept")[:300][["conf_low", "conf_high"]] + expected
+    assert np.mean((ends["conf_low"] < 0.3) & (ends["conf_high"] > 0.3)) > 0.88
+
+
+def test_one_sample_in_the_long_tail_of_its_law_holds_its_level():
+    hits, trials = simulated(np.full((5000, 1), 0.98), 40, 0.01)
+    fits = polya.regress_features(hits, pd.DataFrame(index=[0]), "~ 1", trials=trials, expected=0.98, rho=0.01)
+    assert np.mean(fits.test("Intercept")["pvalue"] < 0.05) < 0.05

@@ -79,7 +79,7 @@ class _Prior(NamedTuple):
 def moderated(evidence: Evidence, rho: Rho, at_null: bool = False) -> tuple[FTest, Array]:
     """The test of each site of two categories, and its rho. Unless `rho` is "moderated", they are the site's own.
 
-    `at_null` is for a test against a known mean, whose skew no second group cancels.
+    `at_null` takes the variance at the null's mean, for a test against a known one, as Wilson's interval does.
     """
     test = mean_test(evidence, known(rho))
     tested = np.flatnonzero(np.isfinite(test.statistic) & (evidence.dimension > 0) & (evidence.sampling > 0))
@@ -91,8 +91,7 @@ def moderated(evidence: Evidence, rho: Rho, at_null: bool = False) -> tuple[FTes
     df = sites.df_denominator
     covariate = np.log(sites.trend)
     if at_null:
-        # The null's variance, as in a score test. In the long tail, this root makes the statistic nearly the deviance.
-        unit = sites.sampling * np.cbrt(np.maximum(sites.within, 1))
+        unit = sites.sampling
         # A site near 0 or 1 looks quiet whatever its dispersion, so it says less of that.
         df = df * np.minimum(sites.within, 1)
     elif np.ptp(np.quantile(covariate, _ENDS)) < _SAME_DEPTH:

@@ -42,7 +42,7 @@ class Tested(NamedTuple):
         floored = np.isinf(self.test.df_denominator)
         error = unit * np.sqrt(np.where(floored, evidence.sandwich, self.test.variance))
         df = np.where(floored, evidence.df_denominator, self.test.df_denominator)
-        least = np.hypot(unit * np.sqrt(evidence.sampling * np.minimum(evidence.within, 1)), evidence.limit_error)
+        least = np.hypot(unit * np.sqrt(evidence.sampling * evidence.within), evidence.limit_error)
         return Estimate(evidence.effect, error, df, least)
 
 

@@ -67,8 +67,8 @@ class Factor(NamedTuple):
         scope = formulaic("transforms").TRANSFORMS | {name: _unpacked(value) for name, value in self.context.items()}
         scope |= {f"_column{k}": frame[name] for k, name in enumerate(self.columns)}
         scope |= {f"_function{k}": function(name, self.context) for k, name in enumerate(self.functions)}
-        # Once it is filled, no later call may change it.
-        state = copy.deepcopy(self.state) or self.state
+        # The first call fills the state, and no later one may change it.
+        state = copy.deepcopy(self.state) if self.state else self.state
         stateful_eval = formulaic("utils.stateful_transforms").stateful_eval
         try:
             with np.errstate(all="ignore"):
