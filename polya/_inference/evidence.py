@@ -205,7 +205,7 @@ def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites,
     noise = fit.share * fit.noise
     products = contrast_products(units) if fit.contrasts.max() > 1.5 else np.zeros((2, 1))
     effect = effect_unit = limit_error = np.full(len(shares), np.nan)
-    if tested.shape[2] == 1 and shares.shape[1] == 1:
+    if tested.shape[2] == 1 and rows.shares.shape[1] == 1:
         direction = tested[:, :, 0]
         length = dot(direction, hypothesis.full.columns[:, -1:] * fit.root).ravel()
         length[length <= 0] = np.nan

@@ -288,3 +288,10 @@ def test_a_category_that_never_occurs_has_one_interval(level):
     assert_allclose(model.contrast({"g": "u"}, {"g": "v"}, confidence_level=level).loc["never", ends], wanted)
     assert_allclose(model.pairwise("g", confidence_level=level).iloc[2][ends], wanted)
     assert_allclose(model.test_categories("g", confidence_level=level).loc["never", ends].astype(float), wanted)
+
+
+def test_a_table_so_long_that_its_categories_go_one_at_a_time():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.multinomial(9, rng.dirichlet([2, 3, 4], 140_000))).assign(arm=np.arange(140_000) % 2)
+    wanted = polya.compare(table, "arm").pvalue
+    assert polya.regress(table, "~ arm", [0, 1, 2]).test("arm").pvalue == pytest.approx(wanted)
