@@ -1,6 +1,7 @@
 """The picked columns of a table, read in blocks of checked counts without copying the whole.
 
-`Dense` and `Sparse` have the same methods. `parts` gives the rows of each block, and `block` their checked counts.
+`Dense` and `Sparse` have the same methods. `parts` gives the rows of each block, and `block` their checked counts,
+in an array of their own.
 `raw` gives some rows as unchecked floats, (K, rows), and `raw_column` and `raw_totals` a float for every row.
 """
 

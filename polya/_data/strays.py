@@ -165,7 +165,7 @@ def _rest(columns: Array, totals: Array) -> Array:
 
 
 def _is_narrow(columns: Array) -> Array:
-    """Whether a column stays within 5% of one value, as years and dates do. None is a small number."""
+    """Whether a column stays within 5% of one value that is at least as large as a year, as dates do."""
     least = columns.min(axis=-1, initial=np.inf)
     return (least >= _FIRST_YEAR) & (columns.max(axis=-1, initial=0) < 1.05 * least)
 

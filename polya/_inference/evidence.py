@@ -211,7 +211,9 @@ def _sums(fit: Regressed, shares: Array, importance: Array, rows: WeightedSites,
         length[length <= 0] = np.nan
         effect_unit = np.ravel(fit.unit) * (importance[:, 0] > 0) / length
         effect = dot(direction, fit.change).ravel() * effect_unit
-        limit_error = _limit_error(direction * fit.root * (fit.share > 0), rows) / length
+        limit_error = np.zeros(len(shares))
+        if rows.log_odds is None:
+            limit_error = _limit_error(direction * fit.root * (fit.share > 0), rows) / length
     return _Sums(
         explained=dot(importance, squared_length(fit.change)),
         sandwich=dot(importance, sandwich),
@@ -237,7 +239,7 @@ def _limit_error(contrast: Array, rows: WeightedSites) -> Array:
     """(sites,): Wilson's error for each side of a `contrast` of the rows' shares that has only one category."""
     sides = np.maximum(contrast * [[1], [-1]], 0)
     draws = dot(rows.draws * rows.sites.frequency, sides > 0)
-    at_limit = ~occurring(rows.shares, sides) & (rows.log_odds is None)
+    at_limit = ~occurring(rows.shares, sides)
     return np.sqrt(squared_length(at_limit * sides.sum(axis=2) * error_at_limit(draws)))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal
 
@@ -107,8 +106,7 @@ def regress_by(
     block, row_weights, rows = counts.filled()
     require_room(len(sites), width := block.n_categories)
     source = SiteRows(
-        # The block may be a view of the caller's frame, which can change before the next test.
-        block=replace(block, counts=block.counts.copy()),
+        block=block,
         weights=row_weights,
         site=site[rows],
         n_sites=len(sites),

@@ -88,8 +88,7 @@ class TreeModel(RowModel):
             priors=priors,
             weight=np.ones((1, rows)) if weight is None else weight,
             groups=groups or [np.zeros(rows, np.intp)] * len(priors[0]),
-            # A dense block may be the caller's own array.
-            counts=block.dense().copy(),
+            counts=block.dense(),
             totals=block.totals,
             fitted=fitted,
         )
